@@ -15,8 +15,8 @@ fn a_launch_that_the_driver_refuses_is_an_error_on_the_event() {
     let Some(gpu) = &*GPU else { return };
     let mut pjx = compile(NEGATE, &options_for(gpu)).pjx().clone();
     let Some(KernelCode::Gpu(kernel)) = &mut pjx.program.kernels[0].code else { panic!("not a GPU's kernel") };
-    // No card holds this many blocks at once.
-    (kernel.cooperative, kernel.grid) = (true, 1 << 20);
+    // The code requires the size of block that it was compiled for.
+    kernel.block = 1024;
     let loaded = Executable::new(pjx).unwrap().load(gpu).unwrap();
     let x = Buffer::from_bytes(gpu, import(NEGATE).signature.parameters[0].shape.clone(), &[0; 16]).unwrap();
     let execution = loaded.execute(&[&x], &ExecuteOptions::default()).unwrap();

@@ -69,6 +69,7 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
     let call = |name: &str| format!("{name}({})", printer.list(&inst.operands()));
     Some(match inst {
         Inst::BlockId => "blockIdx.x".into(),
+        Inst::Blocks => "gridDim.x".into(),
         Inst::ThreadId => "threadIdx.x".into(),
         Inst::Load(address) => match (pointer(address, ty.dtype), address.mask.map(|mask| printer.operand(mask))) {
             (from, None) if ty.lanes == 1 => format!("*({from})"),

@@ -125,6 +125,7 @@ impl Thread {
                     Cell { bits: intrinsic(*which, x, y), poison: a.poison | b.poison }
                 }
                 Inst::BlockId => Cell::new(around.block as u64),
+                Inst::Blocks => Cell::new(code.program.blocks as u64),
                 Inst::ThreadId => Cell::new(self.now.thread.into()),
                 Inst::Ramp => Cell::new(Scalar::from_bits(ty.dtype, lane as u64).bits()),
                 Inst::Splat(a) => at(a, 0),

@@ -128,7 +128,7 @@ impl Verifier<'_> {
                 result == Type::scalar(DType::U32) && halves.iter().all(|a| ty(a) == Type::scalar(DType::F32))
             }
             Inst::Intrinsic(_, operands) => result.dtype.is_float() && operands.iter().all(|a| ty(a) == result),
-            Inst::BlockId | Inst::ThreadId => result == ID,
+            Inst::BlockId | Inst::Blocks | Inst::ThreadId => result == ID,
             Inst::Ramp => result.dtype.is_integer(),
             Inst::Splat(a) => ty(a) == element,
             Inst::Extract(a, lane) => Type::scalar(ty(a).dtype) == result && *lane < ty(a).lanes,

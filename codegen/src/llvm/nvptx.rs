@@ -51,6 +51,7 @@ impl<'c> Platform<'c> for Nvptx {
         let whole_warp = e.int(I32, -1);
         match inst {
             Inst::BlockId => e.call("llvm.nvvm.read.ptx.sreg.ctaid.x", &[], &[]),
+            Inst::Blocks => e.call("llvm.nvvm.read.ptx.sreg.nctaid.x", &[], &[]),
             Inst::ThreadId => e.call("llvm.nvvm.read.ptx.sreg.tid.x", &[], &[]),
             Inst::Intrinsic(which, operands) => {
                 let name = match which {

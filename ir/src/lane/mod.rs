@@ -44,7 +44,8 @@ pub struct Program {
     pub threads: u32,
     /// How many blocks a multiprocessor should hold at once, which bounds the registers of a thread.
     pub resident_blocks: u32,
-    /// All blocks run at once, so that they can wait for each other.
+    /// All blocks run at once, so that they can wait for each other. A device with too few cores runs fewer blocks, so
+    /// the program shares its work out by [`Inst::Blocks`].
     pub cooperative: bool,
     /// Its blocks may start before earlier launches have ended, and must wait for those before they touch memory. So
     /// even an argument that it never writes is not constant for as long as it runs.
@@ -128,6 +129,8 @@ pub enum Inst {
     Intrinsic(Intrinsic, SmallVec<[Reg; 3]>),
     /// An `I32`.
     BlockId,
+    /// How many blocks the launch has, as an `I32`.
+    Blocks,
     /// An `I32`.
     ThreadId,
     /// 0, 1, 2, … in an integer type.
@@ -236,7 +239,9 @@ impl Address {
 impl Inst {
     pub fn operands(&self) -> SmallVec<[Reg; 4]> {
         match self {
-            Self::Constant(_) | Self::BlockId | Self::ThreadId | Self::Ramp | Self::Get(_) => SmallVec::new(),
+            Self::Constant(_) | Self::BlockId | Self::Blocks | Self::ThreadId | Self::Ramp | Self::Get(_) => {
+                SmallVec::new()
+            }
             Self::Map(_, operands) | Self::Intrinsic(_, operands) => operands[..].into(),
             Self::Pack(operands) => operands[..].into(),
             Self::Splat(a) | Self::Extract(a, _) | Self::Any(a) | Self::Ballot(a) => [*a][..].into(),
@@ -252,7 +257,7 @@ impl Inst {
         let mut inst = self.clone();
         let rename = |reg: &mut Reg| *reg = new(*reg);
         match &mut inst {
-            Self::Constant(_) | Self::BlockId | Self::ThreadId | Self::Ramp | Self::Get(_) => {}
+            Self::Constant(_) | Self::BlockId | Self::Blocks | Self::ThreadId | Self::Ramp | Self::Get(_) => {}
             Self::Map(_, operands) | Self::Intrinsic(_, operands) => operands.iter_mut().for_each(rename),
             Self::Pack(operands) => operands.iter_mut().for_each(rename),
             Self::Splat(a) | Self::Extract(a, _) | Self::Any(a) | Self::Ballot(a) => rename(a),
@@ -275,6 +280,7 @@ impl Inst {
                 | Map(..)
                 | Intrinsic(..)
                 | BlockId
+                | Blocks
                 | ThreadId
                 | Ramp
                 | Splat(_)

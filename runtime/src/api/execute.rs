@@ -10,14 +10,13 @@ use smallvec::SmallVec;
 use super::buffer::Value;
 use super::device::Retained;
 use super::executable::Loaded;
-use super::transfer::ARGUMENT_ALIGNMENT;
 use super::{Buffer, Event, HostHandler, LoadedExecutable, MemoryKind};
 use crate::Result;
 use crate::allocator::{Contents, Memory, Writer};
 use crate::collective::{Exchange, Seat};
 use crate::driver::{Bindings, RunContext};
 use crate::error::{ensure, error};
-use crate::format::{Cost, ElementType, Shape, Signature};
+use crate::format::{Cost, ElementType, LEAST_ALIGNMENT, Shape, Signature};
 
 #[derive(Clone, Default)]
 pub struct ExecuteOptions {
@@ -192,7 +191,7 @@ impl Loaded {
             *bindings.parameter(position) = memory.address;
             if memory.is_foreign() {
                 retained.push(memory.clone());
-                if !memory.address.is_multiple_of(ARGUMENT_ALIGNMENT) {
+                if !memory.address.is_multiple_of(LEAST_ALIGNMENT as usize) {
                     let copy =
                         duplicate(memory, MemoryKind::Device, Contents::Other("an aligned copy of an argument"))?;
                     *bindings.parameter(position) = copy.address;

@@ -7,13 +7,11 @@ use super::{Buffer, Device, Event, MemoryKind};
 use crate::allocator::{Contents, Writer};
 use crate::driver::{host_copy, try_zeroed};
 use crate::error::ensure;
-use crate::format::Shape;
+use crate::format::{LEAST_ALIGNMENT, Shape};
 use crate::{Result, strided};
 
 /// Up to this size, a copy costs less than handing it to another thread or stream.
 const SMALL_BYTES: u64 = 64 << 10;
-/// What kernels assume of their arguments.
-pub(super) const ARGUMENT_ALIGNMENT: usize = 16;
 
 /// For how long the runtime may use a host array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +67,7 @@ impl Buffer {
 
         let from = array.data as usize;
         let lent = matches!(array.semantics, HostSemantics::ImmutableZeroCopy | HostSemantics::MutableZeroCopy);
-        if lent && device.0.is_host && size > 0 && from.is_multiple_of(ARGUMENT_ALIGNMENT) {
+        if lent && device.0.is_host && size > 0 && from.is_multiple_of(LEAST_ALIGNMENT as usize) {
             let released = Event::pending();
             let event = released.clone();
             // SAFETY: the caller keeps the array until the event completes.

@@ -10,8 +10,10 @@ use prost::{DecodeError, Message};
 use super::{BlobId, Collective, Convolution, CustomCall, Fft, Host, LinAlg, Matmul};
 
 /// The temp arena, constants and the runtime's own buffers start at a multiple of this on a GPU, and of 64 on the CPU.
-/// Foreign memory is copied unless it is aligned to 16, so that is all that a kernel may assume of a parameter.
 pub const ALIGNMENT: u64 = 256;
+
+/// All that a kernel or a library may assume of an allocation. Foreign memory that lacks it is copied.
+pub(crate) const LEAST_ALIGNMENT: u64 = 16;
 
 /// A block of memory that a plan can name. Parameters are read-only unless an output aliases them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

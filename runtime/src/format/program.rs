@@ -256,10 +256,17 @@ pub struct GpuKernel {
     /// Dynamic shared memory. It may exceed 48 KiB.
     #[prost(uint32, tag = "6")]
     pub shared_bytes: u32,
-    /// All blocks are resident at once, so that they may wait for each other.
+    /// All blocks are resident at once, so that they may wait for each other. The kernel works with any smaller grid.
     #[prost(bool, tag = "7")]
     pub cooperative: bool,
     /// The kernel itself waits for earlier work, so it may be started before that has ended.
     #[prost(bool, tag = "8")]
     pub starts_early: bool,
+}
+
+impl GpuKernel {
+    /// The launch on a device with this many multiprocessors, each of which is sure to hold one block.
+    pub(crate) fn fitted(&self, cores: u32) -> Self {
+        Self { grid: if self.cooperative { self.grid.min(cores) } else { self.grid }, ..self.clone() }
+    }
 }

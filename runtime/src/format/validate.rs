@@ -176,6 +176,8 @@ impl Scope<'_> {
                 };
                 let fits = fit(&call.parameters, &subplan.parameter_sizes) && fit(&call.outputs, &subplan.output_sizes);
                 check!(fits && call.temp.size >= subplan.temp_size, "the slices do not fit subplan {index}");
+                let mut slices = call.parameters.iter().chain(&call.outputs).chain([&call.temp]);
+                check!(slices.all(is_aligned), "a slice for subplan {index} is not aligned");
                 deepest += 1 + self.depths[index];
                 check!(deepest <= MAX_NESTING, "commands nest more than {MAX_NESTING} deep");
             }
@@ -218,8 +220,17 @@ impl Scope<'_> {
     }
 }
 
+/// Whether the slice can stand in for an allocation, so that offsets within it keep the alignment that they show.
+fn is_aligned(slice: &Slice) -> bool {
+    slice.offset.is_multiple_of(LEAST_ALIGNMENT)
+}
+
 fn swapped_slices(swaps: &[Swap], aliases: &HashMap<u32, u32>) -> Result<Vec<Slice>> {
     check!(swaps.iter().all(|swap| swap.current.size == swap.next.size), "swapped slices differ in size");
+    check!(
+        swaps.iter().all(|swap| is_aligned(&swap.current) && is_aligned(&swap.next)),
+        "a swapped slice is not aligned"
+    );
     let mut slices: Vec<_> = swaps
         .iter()
         .flat_map(|swap| [swap.current, swap.next].map(|slice| slice.unaliased(aliases)))

@@ -29,6 +29,14 @@ fn arrays_of_every_size_survive_every_route() {
 }
 
 #[test]
+fn many_small_arrays_keep_their_own_values() {
+    for device in devices() {
+        let buffers: Vec<_> = (0..300).map(|value| upload(&device, &vec![value; 15_000])).collect();
+        assert!((0..).zip(&buffers).all(|(value, buffer)| download::<i32>(buffer) == vec![value; 15_000]));
+    }
+}
+
+#[test]
 fn strides_are_honoured_both_ways() {
     for device in devices() {
         let (values, mut by_columns) = ([0, 1, 2, 3, 4, 5], [0i32; 6]);

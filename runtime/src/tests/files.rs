@@ -30,8 +30,8 @@ fn any_damage_to_a_pjx_is_noticed() {
 fn plans_that_reach_outside_their_memory_are_refused() {
     let slice = Slice::new;
     let (out, fill) = (slice(Allocation::Output(0), 0, 8), |to| Command::from(Fill { to, pattern: vec![0] }));
-    let halves =
-        vec![Swap { current: slice(Allocation::Parameter(0), 0, 4), next: slice(Allocation::Output(0), 4, 4) }];
+    let (half, askew) = (slice(Allocation::Parameter(0), 0, 4), slice(Allocation::Temp, 4, 4));
+    let swapping = |next| Repeat { count: 1, body: vec![fill(out)], swaps: vec![Swap { current: half, next }] }.into();
     let matrix = Matrix {
         slice: out,
         element: ElementType::F32.into(),
@@ -47,12 +47,11 @@ fn plans_that_reach_outside_their_memory_are_refused() {
         (fill(slice(Allocation::Parameter(1), 0, 8)), "Parameter(1) is read-only"),
         (Launch { kernel: 1, arguments: Vec::new() }.into(), "no kernel 1"),
         (CopySlice { from: Slice::default(), to: out }.into(), "a copy's slices do not match"),
-        (Call::default().into(), "no subplan 0 comes before this call"),
-        (Case { index: halves[0].current, branches: Vec::new() }.into(), "a case has no branch"),
-        (
-            Repeat { count: 1, body: vec![fill(out)], swaps: halves }.into(),
-            "a slice crosses the edge of a loop's swapped state",
-        ),
+        (Call { subplan: 1, ..Call::default() }.into(), "no subplan 1 comes before this call"),
+        (Call { temp: askew, ..Call::default() }.into(), "a slice for subplan 0 is not aligned"),
+        (Case { index: half, branches: Vec::new() }.into(), "a case has no branch"),
+        (swapping(slice(Allocation::Temp, 0, 4)), "a slice crosses the edge of a loop's swapped state"),
+        (swapping(askew), "a swapped slice is not aligned"),
         (Matmul { batch: 1, m: 2, n: 1, k: 1, lhs: matrix, ..Matmul::default() }.into(), "does not fit its slice"),
         (Host { results: vec![tensor], ..Host::default() }.into(), "i32[3] does not fit its slice"),
         (LinAlg::default().into(), "the shapes do not suit Cholesky"),
@@ -61,7 +60,9 @@ fn plans_that_reach_outside_their_memory_are_refused() {
     ];
     for (command, expected) in cases {
         let mut pjx = sample();
-        pjx.program.specialisations[0].commands.push(command);
+        let plan = &mut pjx.program.specialisations[0];
+        (plan.memory.temp, plan.subplans) = (8, vec![Subplan::default()]);
+        plan.commands.push(command);
         let message = Pjx::from_bytes(pjx.to_bytes().into()).unwrap_err().message;
         assert!(message.starts_with("invalid .pjx: command 1: ") && message.ends_with(expected), "{message}");
     }

@@ -14,7 +14,7 @@ union Offer {
 
 extern "C" {
 struct Index { unsigned x; };
-extern Index blockIdx, threadIdx;
+extern Index gridDim, blockIdx, threadIdx;
 
 void __syncthreads();
 // Waits for the whole wavefront, and gives what each of its lanes brought.

@@ -14,7 +14,7 @@ constexpr unsigned WAVEFRONT = 64, MOST_THREADS = 1024, SHARED_BYTES = 64 << 10,
 constexpr unsigned char POISON = 0xff;
 
 extern "C" {
-Index blockIdx, threadIdx;
+Index gridDim, blockIdx, threadIdx;
 alignas(1024) unsigned char shared[SHARED_BYTES];
 }
 
@@ -162,7 +162,7 @@ void multiply_in_wavefront(const Offer& offer, int each, float* sums) {
 
 int launch(void (*kernel)(void**), unsigned grid, unsigned threads, unsigned shared_bytes, void** given) {
     if (threads > MOST_THREADS || shared_bytes > SHARED_BYTES) return fail("the block is too large");
-    instance = kernel, arguments = given;
+    instance = kernel, arguments = given, gridDim.x = grid;
     Block* running = nullptr;
     for (unsigned started = 0; running || started < grid;) {
         if (started < grid) running = start(started++, threads, shared_bytes, running);

@@ -137,13 +137,19 @@ impl Sketch {
 
         targets.map(|target| {
             let warp = if let Execution::Threads { warp } = target.execution { warp } else { 1 };
-            let (scheduled, mut buffers) = (schedule(&kernel, &target), inputs.clone());
+            let scheduled = schedule(&kernel, &target);
             let shared = scheduled.launches.iter().map(|launch| launch.shared_layout().1).max().unwrap_or(0);
             assert!(warp == 1 || shared <= target.scratch_bytes.into(), "{kernel}");
-            emulate::run(&scheduled, warp, &mut buffers).unwrap_or_else(|error| panic!("{error}\n{kernel}"));
-            for buffer in (0..buffers.len()).filter(|buffer| !spare.contains(buffer)) {
-                let wrong = buffers[buffer].iter().zip(&expected[buffer]).position(|(found, right)| found != right);
-                assert_eq!(wrong, None, "the first wrong byte of b{buffer}, with warps of {warp}, in\n{kernel}");
+            let mut on_a_small_card = scheduled.clone();
+            let cooperative = on_a_small_card.launches.iter_mut().filter(|launch| launch.cooperative);
+            cooperative.for_each(|launch| launch.blocks = launch.blocks.min(2));
+            for run in [&scheduled].into_iter().chain((on_a_small_card != scheduled).then_some(&on_a_small_card)) {
+                let mut buffers = inputs.clone();
+                emulate::run(run, warp, &mut buffers).unwrap_or_else(|error| panic!("{error}\n{kernel}"));
+                for buffer in (0..buffers.len()).filter(|buffer| !spare.contains(buffer)) {
+                    let wrong = buffers[buffer].iter().zip(&expected[buffer]).position(|(found, right)| found != right);
+                    assert_eq!(wrong, None, "the first wrong byte of b{buffer}, with warps of {warp}, in\n{kernel}");
+                }
             }
             scheduled
         })

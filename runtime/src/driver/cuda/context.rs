@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Handle;
 use super::kernel::Helpers;
 use super::library::Libraries;
-use super::staging::Staging;
+use super::staging::{Outbox, Staging};
 use crate::{Error, ErrorCode, MemoryKind, Result};
 
 /// Calls a function of the driver API, and turns its status into a `Result`.
@@ -26,10 +26,6 @@ pub fn check(status: CUresult, function: &str) -> Result<()> {
     let code = match status {
         CUresult::CUDA_SUCCESS => return Ok(()),
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorCode::ResourceExhausted,
-        CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
-            let why = "this GPU has too few multiprocessors for a loop that was compiled into one kernel";
-            return Err(Error::new(ErrorCode::FailedPrecondition, format!("{function}: {why}")));
-        }
         _ => ErrorCode::Internal,
     };
     let mut text = null();
@@ -42,11 +38,13 @@ pub fn check(status: CUresult, function: &str) -> Result<()> {
 }
 
 pub struct Context {
+    pub multiprocessors: u32,
     pub compute: Stream,
     pub uploads: Mutex<Staging>,
     pub downloads: Mutex<Staging>,
     pub libraries: Libraries,
     pub helpers: Helpers,
+    outbox: Mutex<Outbox>,
     spare_events: Mutex<Vec<Event>>,
     /// Last, so that it outlives what was made in it.
     primary: Primary,
@@ -100,21 +98,32 @@ impl Deref for Entered<'_> {
 }
 
 impl Context {
-    pub fn new(device: sys::CUdevice) -> Result<Self> {
+    pub fn new(device: sys::CUdevice, multiprocessors: u32) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a local variable.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
         let primary = Primary(raw as usize, device);
         let _current = Current::set(primary.0)?;
         Ok(Self {
+            multiprocessors,
             compute: Stream::new()?,
             uploads: Staging::new()?.into(),
             downloads: Staging::new()?.into(),
             libraries: Libraries::default(),
             helpers: Helpers::default(),
+            outbox: Outbox::new()?.into(),
             spare_events: Mutex::default(),
             primary,
         })
+    }
+
+    /// Copies `bytes` to the card, in order with the work of the compute stream.
+    ///
+    /// # Safety
+    /// The context is current, and `to` has room until the stream has made the copy.
+    pub unsafe fn enqueue_upload(&self, to: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.outbox.lock().send(&self.compute, to, bytes) }
     }
 
     pub fn raw(&self) -> sys::CUcontext {
@@ -212,13 +221,6 @@ impl Stream {
         }
         // SAFETY: passed on from the caller.
         unsafe { call!(cuMemcpyAsync(to as u64, from as u64, size as usize, self.raw())) }
-    }
-
-    /// # Safety
-    /// `to` has room until the stream has made the copy. `bytes` is not pinned, so the driver reads it before returning.
-    pub unsafe fn upload(&self, to: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.copy(to, bytes.as_ptr() as usize, bytes.len() as u64) }
     }
 }
 

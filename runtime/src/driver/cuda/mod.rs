@@ -90,7 +90,10 @@ impl Gpu {
     }
 
     fn context(&self) -> Result<&Arc<Context>> {
-        self.context.get_or_init(|| Context::new(self.device).map(Arc::new)).as_ref().map_err(Clone::clone)
+        self.context
+            .get_or_init(|| Context::new(self.device, self.description.cores).map(Arc::new))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn enter(&self) -> Result<Entered<'_>> {
@@ -153,7 +156,7 @@ impl Driver for Gpu {
 
     unsafe fn enqueue_upload(&self, to: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.enter()?.compute.upload(to, bytes) }
+        unsafe { self.enter()?.enqueue_upload(to, bytes) }
     }
 
     unsafe fn enqueue_copy(&self, to: usize, from: usize, size: u64) -> Result<()> {

@@ -1,5 +1,4 @@
-//! Transfers on a stream of their own. Large ones pass through two pinned chunks: the host fills or empties one
-//! while the card's copy engine works on the other.
+//! The host's side of transfers: two chunks, of which the host fills or empties one while the card works on the other.
 
 use super::context::{self, Event, Stream};
 use crate::driver::host_copy;
@@ -9,6 +8,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 /// Smaller transfers are left to the driver's own staging.
 const DIRECT_BYTES: usize = 256 << 10;
 
+/// Transfers on a stream of their own. Large ones pass through pinned chunks.
 pub struct Staging {
     stream: Stream,
     /// When the card is done with each chunk.
@@ -91,5 +91,39 @@ impl Drop for Staging {
     fn drop(&mut self) {
         // SAFETY: every transfer waited for its copies.
         self.pinned.into_iter().for_each(|start| unsafe { context::release(MemoryKind::PinnedHost, start) });
+    }
+}
+
+/// The sources of uploads that nobody waits for. CUDA does not promise to have read pageable memory when an
+/// asynchronous copy returns, so they are kept until it has.
+pub struct Outbox {
+    /// The one being filled, and the one before it.
+    chunks: [Vec<u8>; 2],
+    /// When the card is done with the one before.
+    copied: Event,
+}
+
+impl Outbox {
+    pub fn new() -> Result<Self> {
+        Ok(Self { chunks: [(); 2].map(|()| Vec::with_capacity(CHUNK_BYTES)), copied: Event::new()? })
+    }
+
+    /// # Safety
+    /// `stream` is always the same, and `to` has room until it has made the copy.
+    pub unsafe fn send(&mut self, stream: &Stream, to: usize, bytes: &[u8]) -> Result<()> {
+        if bytes.len() > DIRECT_BYTES {
+            // SAFETY: the caller vouches for `to`, and the copy is done before `bytes` is given back.
+            return unsafe { stream.copy(to, bytes.as_ptr() as usize, bytes.len() as u64) }.and(stream.synchronize());
+        }
+        if self.chunks[0].len() + bytes.len() > CHUNK_BYTES {
+            self.copied.synchronize()?;
+            self.copied.record(stream.raw())?;
+            self.chunks.swap(0, 1);
+            self.chunks[0].clear();
+        }
+        let from = self.chunks[0].as_ptr_range().end;
+        self.chunks[0].extend_from_slice(bytes);
+        // SAFETY: a chunk never outgrows its memory, and is cleared only after the card has read it.
+        unsafe { stream.copy(to, from as usize, bytes.len() as u64) }
     }
 }

@@ -54,7 +54,7 @@ impl<'a> Preparer<'a> {
                     vacant.insert(binary.map_or_else(|| Module::load(&pjx.blobs[code.source as usize]), Ok)?).clone()
                 }
             };
-            Kernel::new(module, code)
+            Kernel::new(module, &code.fitted(context.multiprocessors))
         };
         let kernels = pjx.program.kernels.iter().map(|kernel| match &kernel.code {
             Some(KernelCode::Gpu(code)) => load(code).map_err(|error: Error| error.context(&kernel.label)),

@@ -223,7 +223,7 @@ impl Driver for StreamDevice {
     fn load(&self, pjx: &Pjx, constants: &[usize], _: &Arc<Allocator>) -> Result<Vec<Box<dyn Runner>>> {
         let (needed, present) = (&pjx.program.target.architecture, &self.description.target.architecture);
         ensure!(needed == present, FailedPrecondition, "the .pjx is for {needed}; compile it with --target {present}");
-        runner::load(self.streams()?, pjx, constants)
+        runner::load(self.streams()?, self.description.cores, pjx, constants)
     }
 
     unsafe fn upload(&self, to: usize, from: usize, size: u64) -> Result<()> {

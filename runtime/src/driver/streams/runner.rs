@@ -27,6 +27,7 @@ enum Work {
 /// A program's loaded code, by its source and binary blobs.
 struct Modules {
     streams: Arc<Streams>,
+    cores: u32,
     loaded: BTreeMap<(BlobId, Option<BlobId>), (Handle, Bytes)>,
 }
 
@@ -59,7 +60,7 @@ impl Modules {
         };
         // SAFETY: the module is loaded.
         let function = unsafe { vendor.function(*module, &CString::new(code.entry.as_str()).unwrap_or_default()) }?;
-        Ok(Work::Launch(function, code.clone()))
+        Ok(Work::Launch(function, code.fitted(self.cores)))
     }
 }
 
@@ -71,9 +72,9 @@ impl Drop for Modules {
     }
 }
 
-pub fn load(streams: &Arc<Streams>, pjx: &Pjx, constants: &[usize]) -> Result<Vec<Box<dyn Runner>>> {
+pub fn load(streams: &Arc<Streams>, cores: u32, pjx: &Pjx, constants: &[usize]) -> Result<Vec<Box<dyn Runner>>> {
     let runner = |specialisation: &Specialisation| {
-        let mut modules = Modules { streams: streams.clone(), loaded: BTreeMap::new() };
+        let mut modules = Modules { streams: streams.clone(), cores, loaded: BTreeMap::new() };
         let plan = Plan::new(pjx, specialisation, constants, &mut |operation| modules.prepare(pjx, operation))?;
         let waits_for_device =
             specialisation.operations().any(|operation| operation.calls_host() || operation.branches());

@@ -56,9 +56,7 @@ pub fn phases<'a>(step: &'a StepLoop, context: &mut Context<'a>, room: Room) -> 
         let first = b.holds(&Guard::within(&block, 1));
         b.masked(first, |b| private.iter().for_each(|&buffer| copy(b, places[buffer], homes[buffer])));
     });
-    // Room for two blocks lets the grid fit a card with half the cores.
-    let run = Phase { cooperative: blocks > 1, resident_blocks: if blocks > 1 { 2 } else { 1 }, ..run };
-    clear.into_iter().chain([run]).collect()
+    clear.into_iter().chain([Phase { cooperative: blocks > 1, ..run }]).collect()
 }
 
 /// The written buffers that live in shared memory.
@@ -93,6 +91,10 @@ fn private_buffers(tasks: &[&Task], loops: &[&Loop], context: &Context, room: Ro
     }
 }
 
+fn launched_blocks(b: &mut Builder) -> Reg {
+    b.inst(Inst::Blocks, Type::scalar(DType::I32))
+}
+
 fn is_first_thread(b: &mut Builder) -> Option<Reg> {
     let thread = thread(b);
     b.holds(&Guard::within(&thread, 1))
@@ -108,6 +110,7 @@ fn copy(b: &mut Builder, from: Place, to: Place) {
 }
 
 struct Grid<'g> {
+    /// The most that are launched.
     blocks: i64,
     private: &'g BTreeSet<Resource>,
     /// How many blocks have reached a barrier, in all, and how many will have once the last barrier is complete.
@@ -134,8 +137,20 @@ impl Grid<'_> {
         if task.phase.blocks == 1 && task.effects.written.is_subset(self.private) {
             return run(b, 0.into());
         }
-        let block = variable(b.block_id(), self.blocks);
-        b.stride(&block, task.phase.blocks, self.blocks, run);
+        let (first, count) = (b.block_id(), task.phase.blocks);
+        if self.blocks == 1 || count == 1 {
+            return b.stride(&variable(first, self.blocks), count, self.blocks, run);
+        }
+        let (next, step) = (b.var(first), launched_blocks(b));
+        let any_left = |b: &mut Builder| {
+            let block = b.get(next);
+            (b.map_int(ScalarOp::Compare(Comparison::Lt), block, count), block)
+        };
+        b.while_loop(any_left, |b, block| {
+            run(b, variable(block, count));
+            let later = b.map(ScalarOp::Add, &[block, step]);
+            b.set(next, later);
+        });
     }
 
     fn looping(&self, b: &mut Builder, inner: &Loop, places: &[Place]) {
@@ -182,8 +197,8 @@ impl Grid<'_> {
         let first = is_first_thread(b);
         b.masked(first, |b| {
             let (address, one) = (arrivals.address(b, &0.into(), 1), b.int(DType::I32, 1));
-            let before = b.get(expected);
-            let all = b.map_int(ScalarOp::Add, before, self.blocks);
+            let (before, blocks) = (b.get(expected), launched_blocks(b));
+            let all = b.map(ScalarOp::Add, &[before, blocks]);
             b.set(expected, all);
             b.stmt(Stmt::Fence);
             b.inst(Inst::Atomic { op: Some(ScalarOp::Add), address, value: one }, Type::scalar(DType::I32));

@@ -79,7 +79,7 @@ pub unsafe fn run_linalg(context: &Context, command: &LinAlg, addresses: &[usize
         let mut results = command.results.iter().zip(&matrices[command.operands.len()..]);
         // SAFETY: each result is as large as its bytes.
         return results.try_for_each(|(tensor, result)| unsafe {
-            context.compute.upload(result.address, &factor_of_nothing(&tensor.shape))
+            context.enqueue_upload(result.address, &factor_of_nothing(&tensor.shape))
         });
     }
     // SAFETY: the handles and the stream are alive.
@@ -466,7 +466,7 @@ impl Call<'_> {
         let pointers: Vec<_> = (0..self.batch).map(|index| matrices.at(index)).collect();
         let address = self.scratch.take(size_of_val(&pointers[..]))?;
         // SAFETY: the scratch memory is as large as the array.
-        unsafe { self.context.compute.upload(address, bytemuck::cast_slice(&pointers)) }.map(|()| address)
+        unsafe { self.context.enqueue_upload(address, bytemuck::cast_slice(&pointers)) }.map(|()| address)
     }
 
     fn copy(&self, to: Matrices, from: Matrices) -> Result<()> {

@@ -19,7 +19,7 @@ pub use self::matmul::MatmulPlan;
 use super::Handle;
 use crate::allocator::{Allocator, Contents, Memory, Writer};
 use crate::error::ensure;
-use crate::format::{ALIGNMENT, Allocation, Slice};
+use crate::format::{ALIGNMENT, Allocation, LEAST_ALIGNMENT, Slice};
 use crate::{Result, find_library};
 
 /// Calls a function of the `sys` module in scope, and turns its status into a `Result`. Every library's success is 0.
@@ -105,11 +105,8 @@ impl Libraries {
     }
 }
 
-/// Every allocation is aligned at least this well, and no library asks more of an operand.
-const BASE_ALIGNMENT: u64 = 16;
-
 fn alignment(offset: u64) -> u64 {
-    1 << (offset | BASE_ALIGNMENT).trailing_zeros()
+    1 << (offset | LEAST_ALIGNMENT).trailing_zeros()
 }
 
 /// Keeps only what planning depends on, so that equal calls on different memory share a plan.
