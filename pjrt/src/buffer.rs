@@ -107,9 +107,13 @@ impl Buffer {
     ) -> Result<()> {
         let shape = self.runtime.shape();
         let strides = byte_strides(layout, shape)?;
+        ensure!(
+            strides.iter().flatten().all(|&stride| stride >= 0),
+            Unimplemented,
+            "the host layout has a negative stride"
+        );
         let needed = strides.as_ref().map_or(Some(shape.bytes()), |strides| extent(shape, strides));
-        let needed =
-            needed.ok_or_else(|| error!(InvalidArgument, "the host layout's strides are negative or too large"))?;
+        let needed = needed.ok_or_else(|| error!(InvalidArgument, "the host layout's strides are too large"))?;
         if to.0.is_null() && needed > 0 {
             size.set(needed as usize);
             return Ok(());

@@ -1,5 +1,8 @@
 #include <dlfcn.h>
 
+#include <chrono>
+#include <thread>
+
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -20,6 +23,20 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(affine, Affine,
                                   .Attr<ffi::Span<const int32_t>>("offsets")
                                   .Attr<std::string_view>("mode")
                                   .Ret<ffi::Buffer<ffi::F32>>());
+
+static ffi::Future Later(ffi::Buffer<ffi::F32> x, bool fails, ffi::ResultBuffer<ffi::F32> y) {
+  ffi::Promise promise;
+  ffi::Future future(promise);
+  std::thread([=, from = x.typed_data(), to = y->typed_data(), count = x.element_count()]() mutable {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::copy_n(from, count, to);
+    fails ? promise.SetError(ffi::Error::Internal("too late")) : promise.SetAvailable();
+  }).detach();
+  return future;
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    later, Later, ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::F32>>().Attr<bool>("fails").Ret<ffi::Buffer<ffi::F32>>());
 
 // Through the driver, so that building this needs no CUDA toolkit.
 static ffi::Error DeviceCopy(void* stream, ffi::Buffer<ffi::F32> x, ffi::ResultBuffer<ffi::F32> y) {

@@ -52,6 +52,14 @@ def test_a_handlers_error_is_raised(cpu, handlers):
         affine("failing", "cubic").block_until_ready()
 
 
+def test_a_handler_may_finish_on_another_thread(cpu, handlers):
+    jax.ffi.register_ffi_target("later", jax.ffi.pycapsule(handlers.later), platform="xlac")
+    later = jax.jit(lambda x, fails: -jax.ffi.ffi_call("later", x)(x + 1, fails=fails), static_argnums=1)
+    assert_array_equal(later(X, False), -(X + 1))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="too late"):
+        later(X, True).block_until_ready()
+
+
 def test_a_missing_handler_is_named():
     with pytest.raises(jax.errors.JaxRuntimeError, match="never_registered"):
         affine("never_registered", "affine").block_until_ready()

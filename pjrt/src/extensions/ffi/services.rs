@@ -1,7 +1,7 @@
 //! `XLA_FFI_Api`: what a handler may ask of the runtime.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 
 use xlac_runtime::{CustomCallFrame, Error, ErrorCode, Event, Result};
 
@@ -37,7 +37,7 @@ pub static API: Api = Api {
         entry!(|| unsupported("scratch memory")),
         entry!(|| unsupported("the thread pool")),
         entry!(|| unsupported("the thread pool")),
-        entry!(crate::event::create),
+        create_future,
         entry!(|future: &Event| future.clone().complete(Ok(()))),
         entry!(|future: &Event, error: Option<Box<Error>>| future
             .clone()
@@ -48,6 +48,13 @@ pub static API: Api = Api {
         entry!(|| unsupported("custom options")),
     ],
 };
+
+/// The header counts this struct's size only up to the result, which `entry!` would therefore not write.
+unsafe extern "C" fn create_future(arguments: *mut c_void) -> Option<Box<Error>> {
+    // SAFETY: in every version of the struct, the future follows the header.
+    unsafe { arguments.cast::<Header>().add(1).cast::<Box<Event>>().write(crate::event::create()) };
+    None
+}
 
 fn unsupported(what: &str) -> Result<()> {
     Err(error!(Unimplemented, "xlac does not offer {what} to custom calls"))
