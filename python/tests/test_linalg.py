@@ -1,5 +1,7 @@
 """Factors are unique only up to signs, so these tests multiply them together again."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,3 +50,36 @@ ROUTINES = {
 @pytest.mark.parametrize("name", ROUTINES)
 def test_routine(name, dtype):
     assert_like_xla(ROUTINES[name], normal(2, 5, 5, dtype=dtype), tolerance=1e-4)
+
+
+# Up to an order of 8 these are written out, and beyond it they are a library's.
+@pytest.mark.parametrize("order", [1, 3, 8, 9])
+def test_factors_and_their_failures(order):
+    def factors(a):
+        return jax.lax.linalg.lu(a), jnp.linalg.cholesky(
+            a @ a.mT + jnp.eye(order) * jnp.float32([[[1]], [[-99]], [[2]]])
+        )
+
+    a = normal(3, order, order)
+    a[2, :, 0] = 0
+    assert_like_xla(factors, a, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("batch", "order", "sides"), [((2,), 4, 11), ((2,), 9, 3), ((), 9, 1)])
+def test_every_kind_of_triangular_solve(batch, order, sides):
+    def solve_all(a, b):
+        names = "left_side", "lower", "transpose_a", "unit_diagonal"
+        kinds = [dict(zip(names, flags, strict=True)) for flags in itertools.product([False, True], repeat=4)]
+        return [jax.lax.linalg.triangular_solve(a, b if kind["left_side"] else b.mT, **kind) for kind in kinds]
+
+    a = normal(*batch, order, order) / 4 + 2 * np.eye(order, dtype="f")
+    assert_like_xla(solve_all, a, normal(*batch, order, sides), tolerance=1e-4)
+
+
+def test_small_solves_in_a_loop():
+    def step(state, a):
+        return jnp.linalg.solve(a + 4 * jnp.eye(3), state) + jnp.linalg.cholesky(a @ a.T + jnp.eye(3))[2], state
+
+    assert_like_xla(
+        jax.vmap(lambda *inputs: jax.lax.scan(step, *inputs)), normal(5, 3), normal(5, 7, 3, 3), tolerance=1e-4
+    )

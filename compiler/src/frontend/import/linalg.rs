@@ -8,12 +8,12 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, TensorType};
 use xlac_runtime::format::{LinAlg, Routine, Shape, Transpose};
 
-use super::Result;
 use super::builder::{Builder, flatten};
 use super::custom_call::config;
 use super::external::{Call, shapes};
 use super::math::formula;
 use super::types::{Parts, element_type, packed_type, parts_in};
+use super::{Result, small_matrices};
 use crate::frontend::module::{Attr, Attributes, Op};
 
 /// LAPACK's name for what `target` does, without the letter of the type.
@@ -148,12 +148,24 @@ impl Builder<'_> {
             results: results.iter().map(widened).collect(),
             ..Call::default()
         };
-        let computed = self.external(call, |operands, results| LinAlg { operands, results, ..command }.into());
+        let computed = self
+            .written_out(&command, &call)
+            .unwrap_or_else(|| self.external(call, |operands, results| LinAlg { operands, results, ..command }.into()));
         computed
             .iter()
             .zip(results)
             .map(|(parts, shape)| self.convert(parts, dtype(shape), parts.len()).into())
             .collect()
+    }
+
+    /// A call whose types do not suit it is left to the library, which refuses it.
+    fn written_out(&mut self, command: &LinAlg, call: &Call) -> Option<Vec<Parts>> {
+        let (shapes, parts) = &call.operands;
+        let is_real = shapes.len() == parts.len() && call.results.iter().all(|shape| parts_in(shape) == 1);
+        let values = is_real.then(|| small_matrices::write_out(&mut self.graph, command, parts))??;
+        let checked =
+            |(&value, shape): (&Value, &Shape)| (self.shape(&[value]) == *shape).then(|| Parts::from_slice(&[value]));
+        values.iter().zip(&call.results).map(checked).collect()
     }
 
     fn adjoint(&mut self, matrix: &[Value]) -> Parts {

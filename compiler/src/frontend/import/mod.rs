@@ -32,6 +32,7 @@ mod scan;
 mod sharding;
 mod signature;
 mod size;
+mod small_matrices;
 mod sort;
 mod types;
 

@@ -104,11 +104,12 @@ pub unsafe fn run_linalg(context: &Context, command: &LinAlg, addresses: &[usize
 }
 
 impl Call<'_> {
-    fn cholesky(&mut self, a: Matrices, factor: Matrices) -> Result<()> {
+    fn cholesky(&mut self, a: Matrices, result: Matrices) -> Result<()> {
         use cudarc::cusolver::sys::{self, cublasFillMode_t::*};
-        self.copy(factor, a)?;
         let (handle, n, lower) = (self.solver.dense.0, a.rows, self.command.lower);
-        let fill = if lower { CUBLAS_FILL_MODE_UPPER } else { CUBLAS_FILL_MODE_LOWER };
+        // The library is much quicker on what it sees as the lower triangle.
+        let factor = if lower { self.column_major(a)? } else { self.copy(result, a).map(|()| result)? };
+        let fill = CUBLAS_FILL_MODE_LOWER;
         // SAFETY: the sizes are those of the matrices, and the workspace is as large as the library asks.
         unsafe {
             if self.is_batched(n) {
@@ -151,7 +152,10 @@ impl Call<'_> {
                 })?;
             }
         }
-        self.finish(factor, if lower { Clear::AboveDiagonal } else { Clear::BelowDiagonal })
+        if lower {
+            self.transpose(result, factor)?;
+        }
+        self.finish(result, if lower { Clear::AboveDiagonal } else { Clear::BelowDiagonal })
     }
 
     fn triangular_solve(&mut self, a: Matrices, b: Matrices, x: Matrices) -> Result<()> {
@@ -180,6 +184,26 @@ impl Call<'_> {
                         handle, side, fill, operation, diagonal, m, n, one, all_a, a.rows, all_x, m, self.batch
                     )
                 );
+            }
+            if command.left_side && x.columns == 1 && !self.element.is_complex() {
+                // To the library the vector is a row, so as a column it meets the transpose.
+                let operation = if operation == CUBLAS_OP_N { CUBLAS_OP_T } else { CUBLAS_OP_N };
+                return self.each(|index, _| {
+                    typed!(
+                        self.element,
+                        [cublasStrsv_v2, cublasDtrsv_v2, cublasCtrsv_v2, cublasZtrsv_v2](
+                            handle,
+                            fill,
+                            operation,
+                            diagonal,
+                            n,
+                            a.at(index),
+                            n,
+                            x.at(index),
+                            1
+                        )
+                    )
+                });
             }
             self.each(|index, _| {
                 typed!(
