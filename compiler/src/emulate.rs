@@ -29,7 +29,7 @@ pub fn run(
         on_workers(|| Ok(Planned::new(program.clone(), options))).map_err(|errors: Diagnostics| errors.to_string())?;
     let arguments: Vec<_> = arguments.iter().map(|argument| argument.data.to_vec()).collect();
     let mut machine =
-        Machine { plan: &planned.plan, target: options.machine.target(), reused: FxHashMap::default(), externals };
+        Machine { plan: &planned.plan, target: options.target(), reused: FxHashMap::default(), externals };
     let outputs = machine.routine(planned.plan.routines.len() - 1, &arguments, &planned.donated)?;
     Ok(program
         .graph

@@ -30,7 +30,7 @@ impl Args {
         let (source, options) = (read(&self.model)?, self.flags.options()?);
         let planned = self.flags.compiler().plan(&self.model.to_string_lossy(), source.clone(), &options)?;
         let render = |planned| {
-            let report = Report::new(planned, &source, &options.machine.target());
+            let report = Report::new(planned, &source, &options.target());
             if self.html { report.html() } else { report.to_string() }
         };
         let text: String = on_workers(|| Ok(planned.iter().map(render).collect::<Vec<_>>().join("\n")))?;

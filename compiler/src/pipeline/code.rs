@@ -4,6 +4,7 @@ use std::{io, thread};
 
 use bytes::Bytes;
 use xlac_codegen::{Binary, Error, Machine};
+use xlac_ir::Target;
 use xlac_ir::kernel::{Form, Kernel};
 use xlac_ir::lane::{Program, Scheduled};
 use xlac_runtime::toolchain::{Compiled, Toolchain};
@@ -68,14 +69,14 @@ pub fn tool_version(machine: &Machine) -> Option<String> {
 }
 
 impl KernelCode {
-    pub fn generate(kernel: &Kernel, machine: &Machine) -> Result<Self, Error> {
+    pub fn generate(kernel: &Kernel, target: &Target, machine: &Machine) -> Result<Self, Error> {
         if kernel.nests().iter().any(|nest| nest.form == Form::Sort && nest.points(nest.inner_axes()) > LONGEST_SORT) {
             return Err(Error::Refused(format!(
                 "it sorts more than 2^{} elements, which is the limit",
                 LONGEST_SORT.ilog2()
             )));
         }
-        Self::from_schedule(&xlac_codegen::schedule::schedule(kernel, &machine.target()), machine)
+        Self::from_schedule(&xlac_codegen::schedule::schedule(kernel, target), machine)
     }
 
     pub fn from_schedule(scheduled: &Scheduled, machine: &Machine) -> Result<Self, Error> {

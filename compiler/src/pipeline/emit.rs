@@ -26,18 +26,15 @@ impl Compiler {
         on_workers(|| {
             let mut text = String::new();
             for (number, kernel) in distinct_kernels(&planned).into_iter().enumerate() {
-                let launches = xlac_codegen::schedule::schedule(kernel, &options.machine.target()).launches;
+                let launches = xlac_codegen::schedule::schedule(kernel, &options.target()).launches;
                 for (_, program) in
                     launches.iter().enumerate().filter(|(place, program)| !launches[..*place].contains(program))
                 {
                     let code = xlac_codegen::emit(program, &options.machine, language)
                         .map_err(|error| Diagnostic::new(error.to_string()))?;
                     let (name, blocks, threads) = (&program.name, program.blocks, program.threads);
-                    let each = if options.machine.target().has_threads() {
-                        format!(" of {threads} threads")
-                    } else {
-                        String::new()
-                    };
+                    let each =
+                        if options.target().has_threads() { format!(" of {threads} threads") } else { String::new() };
                     let _ = writeln!(text, "{comment} ---- k{number} {name}: {blocks} blocks{each}\n{}\n", code.trim());
                 }
             }

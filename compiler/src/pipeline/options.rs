@@ -1,6 +1,7 @@
 //! All that a compilation depends on besides its module.
 
 use xlac_codegen::Machine;
+use xlac_ir::Target;
 use xlac_runtime::format::{self, Platform};
 
 use crate::frontend::Argument;
@@ -21,6 +22,8 @@ pub struct Options {
     pub shapes: Vec<Vec<Argument>>,
     /// The replicas and partitions, in place of those that the module names.
     pub devices: Option<format::Grid>,
+    /// For tests: plans for a tiny device, on which small tensors get the fusions and schedules of large ones.
+    pub miniature: bool,
     /// Whether the plan says what each command should compute.
     pub(crate) meanings: bool,
 }
@@ -35,6 +38,7 @@ impl Options {
             tune: false,
             shapes: Vec::new(),
             devices: None,
+            miniature: false,
             meanings: false,
         }
     }
@@ -78,8 +82,13 @@ impl Options {
         format::Target { features, ..format::Target::new(platform, self.machine.architecture()) }
     }
 
+    pub(crate) fn target(&self) -> Target {
+        let real = self.machine.target();
+        if self.miniature { Target { cores: 1, launch_ns: real.launch_ns / 100, ..real } } else { real }
+    }
+
     pub(crate) fn passes(&self) -> xlac_passes::Options {
         let Self { tf32, fold_constants, deterministic, meanings, .. } = *self;
-        xlac_passes::Options { target: self.machine.target(), tf32, fold_constants, deterministic, meanings }
+        xlac_passes::Options { target: self.target(), tf32, fold_constants, deterministic, meanings }
     }
 }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use xlac_codegen::Machine;
+use xlac_ir::Target;
 use xlac_ir::kernel::Kernel;
 use xlac_passes::plan::Plan;
 
@@ -87,6 +88,7 @@ struct Module<'db> {
 struct TargetedKernel<'db> {
     kernel: Arc<Kernel>,
     machine: Machine,
+    target: Target,
 }
 
 #[salsa::tracked(no_eq, returns(clone))]
@@ -109,17 +111,18 @@ fn plan<'db>(db: &'db dyn Db, module: Module<'db>) -> Result<Arc<[Planned]>, Dia
 
 #[salsa::tracked(no_eq, returns(clone))]
 fn generate_code<'db>(db: &'db dyn Db, targeted: TargetedKernel<'db>) -> Result<Arc<KernelCode>, Diagnostic> {
-    let (database, kernel, machine) = (db.database(), targeted.kernel(db), targeted.machine(db));
+    let (database, kernel) = (db.database(), targeted.kernel(db));
+    let (machine, target) = (targeted.machine(db), targeted.target(db));
     let entry = database
         .shared
         .cache
         .as_ref()
-        .map(|cache| (cache, Key::new("kernel", &(kernel, machine, tool_version(machine)))));
+        .map(|cache| (cache, Key::new("kernel", &(kernel, machine, target, tool_version(machine)))));
     let code = match entry.and_then(|(cache, key)| KernelCode::decode(cache.get(&key)?).ok()) {
         Some(cached) => cached,
         None => {
             let failed = |error| Diagnostic::new(format!("cannot compile the kernel {}: {error}", kernel.label()));
-            let code = KernelCode::generate(kernel, machine).map_err(failed)?;
+            let code = KernelCode::generate(kernel, target, machine).map_err(failed)?;
             database.kernels_compiled.update(|count| count + code.programs.len());
             entry.inspect(|(cache, key)| cache.put(key, &code.encode_to_vec()));
             code
@@ -138,7 +141,7 @@ pub fn plans(db: &Database, input: &Input) -> Result<Arc<[Planned]>, Diagnostics
 }
 
 pub fn code(db: &Database, kernel: &Arc<Kernel>, options: &Options) -> Result<Arc<KernelCode>, Diagnostic> {
-    generate_code(db, TargetedKernel::new(db, kernel.clone(), options.machine))
+    generate_code(db, TargetedKernel::new(db, kernel.clone(), options.machine, options.target()))
 }
 
 impl Input {

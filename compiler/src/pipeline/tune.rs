@@ -72,7 +72,7 @@ fn fastest(
     device: &Device,
     key: &Key,
 ) -> Outcome<Arc<KernelCode>> {
-    let schedules = alternatives(kernel, &options.machine.target());
+    let schedules = alternatives(kernel, &options.target());
     let others =
         schedules[1..].par_iter().map(|other| KernelCode::from_schedule(other, &options.machine).map(Arc::new));
     let mut candidates = [vec![usual], others.collect::<Result<_, _>>()?].concat();

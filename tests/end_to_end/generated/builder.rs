@@ -66,6 +66,7 @@ const VARIATIONS: &[(usize, &str)] = &[
     (15, "test.portable"),
     (30, "test.tf32"),
     (10, "test.verified"),
+    (35, "test.miniature"),
 ];
 
 /// Where the cost models split reductions, tile products and stop fusing.

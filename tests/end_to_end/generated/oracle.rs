@@ -125,7 +125,7 @@ pub fn compiles(text: &str) -> Result<(), Failure> {
 fn varied(main: Function, mut options: Options) -> Options {
     let has = |name| main.op.attr(name).is_some();
     (options.deterministic, options.fold_constants) = (has("test.deterministic"), !has("test.unfolded"));
-    options.tf32 = has("test.tf32");
+    (options.tf32, options.miniature) = (has("test.tf32"), has("test.miniature"));
     if has("test.portable") {
         let older = match &options.machine.to_string()[..] {
             "x86-64-v4" => "x86-64-v3",

@@ -141,9 +141,10 @@ impl Builder {
     pub fn concatenate_step(&mut self) -> Value {
         let a = self.any(1);
         let (dimension, mut parts) = (self.random.below(a.rank()), vec![a.clone()]);
-        for _ in 0..self.random.choose(&[1, 1, 2, 3, 9]).min(2 * self.room(&a.shape)) {
+        let odd_percent = self.random.choose(&[0, 60]);
+        for _ in 0..self.random.choose(&[1, 1, 2, 3, 5, 9]).min(2 * self.room(&a.shape)) {
             let mut shape = a.shape.clone();
-            if self.random.percent(50) {
+            if self.random.percent(odd_percent) {
                 shape[dimension] = self.size(shape[dimension]);
             }
             let part = self.operand(&shape, a.dtype);
