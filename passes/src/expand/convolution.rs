@@ -9,7 +9,7 @@ use xlac_ir::{Dims, Target, TensorType};
 
 use super::contraction::dot;
 use super::phases;
-use crate::library::takes_convolution;
+use crate::library::{is_thin, takes_convolution};
 use crate::strides::fastest_dim;
 
 /// Tensor cores are fed at full rate only from channels that fill a multiple of this many bytes.
@@ -30,7 +30,7 @@ pub fn expand(
 ) -> Value {
     let pointwise = convolution.window.iter().all(|window| *window == Window::UNIT);
     let is_a_product = convolution.groups == 1 && (pointwise || pixels(&ty.dims) == 1);
-    if is_a_product || !takes_convolution(target, convolution, graph.dtype(operands[0]), ty) {
+    if is_a_product || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
         return as_dot(graph, convolution, operands, ty, target);
     }
     as_kernel_gradient(graph, convolution, operands, ty)
@@ -54,7 +54,8 @@ fn as_dot(
     target: &Target,
 ) -> Value {
     // Without a library to please, the result keeps channels where the program had them.
-    let channels_first = !target.matrix_library && fastest_dim(graph, input).is_some_and(|dim| dim != ty.rank() - 1);
+    let is_generated = !target.matrix_library || is_thin(convolution, graph.ty(kernel));
+    let channels_first = is_generated && fastest_dim(graph, input).is_some_and(|dim| dim != ty.rank() - 1);
     if !target.matrix_library && phases::applies(graph, convolution, [input, kernel]) {
         return phases::as_dot(graph, convolution, [input, kernel], channels_first, ty, target);
     }
@@ -97,8 +98,8 @@ fn as_forward(graph: &mut Graph, convolution: &Convolution, [input, kernel]: [Va
     }
     let mut operands = [pad_with_zeros(graph, input, &padding), kernel];
     let (channels, across) = (graph.dims(kernel)[ty.rank() - 1], convolution.window[convolution.window.len() - 1].size);
-    let is_thin = channels * ty.dtype.bytes() < CHANNEL_ALIGNMENT && across > 1 && channels * across <= MOST_FOLDED;
-    if is_thin && convolution.window.len() > 1 && repays_padding(&convolution, graph.dims(kernel), ty) {
+    let is_narrow = channels * ty.dtype.bytes() < CHANNEL_ALIGNMENT && across > 1 && channels * across <= MOST_FOLDED;
+    if is_narrow && convolution.window.len() > 1 && repays_padding(&convolution, graph.dims(kernel), ty) {
         operands = fold_into_channels(graph, &mut convolution, operands);
     }
     library_call(graph, convolution, None, operands, ty)

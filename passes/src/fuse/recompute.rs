@@ -6,6 +6,7 @@ use xlac_ir::{Target, TensorType};
 
 use super::roots::{Demand, UNROLLED, reduced_elements};
 use crate::library;
+use crate::rewrite::{ViewOperands, varies_along};
 
 /// The most nodes that an estimate visits. A value that needs more is stored.
 const LARGEST_CONE: usize = 64;
@@ -18,6 +19,12 @@ const EXPOSED_ARITHMETIC: f64 = 0.5;
 
 /// A load from the cache, in simple operations.
 const LOAD_COST: f64 = 2.0;
+
+/// A load that brings a whole sector from beyond the nearest cache, which holds about this many bytes.
+const FAR_GATHER_COST: u32 = 100;
+const NEAR_BYTES: i64 = 256 << 10;
+
+pub const TOO_MUCH_CODE: &str = "that would repeat too much code";
 
 /// All that computing a value from stored ones takes.
 pub struct Cone {
@@ -42,6 +49,7 @@ impl Cone {
             let cost = match &node.op {
                 Op::Map(op) => op.cost(),
                 Op::Reduce { combiner, .. } => combiner.cost() * fan as u32,
+                Op::View(map) if is_far_gather(graph, map, &node.operands) => FAR_GATHER_COST,
                 Op::View(_) | Op::Concatenate(_) => 2 * (node.operands.len() as u32 - 1),
                 _ => 0,
             };
@@ -61,6 +69,16 @@ impl Cone {
     }
 }
 
+/// Whether a view looks up each element by itself, in a large source.
+fn is_far_gather(graph: &Graph, map: &IndexMap, operands: &[Value]) -> bool {
+    let ViewOperands { source, symbols, .. } = ViewOperands::of(map, operands);
+    let varies = |&symbol: &Value| {
+        let fastest = graph.dims(symbol).iter().rposition(|&extent| extent > 1);
+        fastest.is_some_and(|dim| varies_along(graph, symbol, dim))
+    };
+    graph.ty(source).bytes() > NEAR_BYTES && symbols.iter().any(varies)
+}
+
 /// How many neighbouring elements of a view share one evaluation of its source, by being in one vector or one thread.
 pub fn sharing(map: &IndexMap, dims: &[i64]) -> i64 {
     let repeats = (0..dims.len()).rev().take_while(|&dim| !map.uses_axis(dim as u32)).map(|dim| dims[dim]);
@@ -75,7 +93,7 @@ pub fn reason_to_store(
     target: &Target,
 ) -> Option<&'static str> {
     let Some(cone) = cone.filter(|cone| cone.nodes * (demands.len() - 1) <= MOST_DUPLICATED) else {
-        return Some("that would repeat too much code");
+        return Some(TOO_MUCH_CODE);
     };
     let users = demands.chunk_by(|a, b| a.root == b.root).count() as f64;
     let repeats = demands.iter().map(|demand| demand.evaluations as f64).sum::<f64>() / ty.elements() as f64;

@@ -84,6 +84,14 @@ pub struct Roots {
     pub rounded: Vec<bool>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Recomputed,
+    Loaded,
+    /// Loaded only because its users ask for it in too many places.
+    Crowded,
+}
+
 #[derive(PartialEq, Eq, Hash)]
 enum Turn<'a> {
     View(&'a IndexMap),
@@ -96,7 +104,8 @@ struct Chooser<'a> {
     target: &'a Target,
     roles: Vec<Role>,
     stored: Vec<bool>,
-    likely: Vec<bool>,
+    likely: Vec<Outcome>,
+    crowded: Vec<bool>,
     demands: Vec<Demands>,
     inlined: Vec<u32>,
     paths: FxHashMap<(u32, Turn<'a>), u32>,
@@ -105,23 +114,29 @@ struct Chooser<'a> {
 impl Roots {
     pub fn choose(graph: &Graph, target: &Target, lane_loops: &FxHashMap<NodeId, Task>, notes: &mut Vec<Note>) -> Self {
         // A value is weighed before its operands are. A first sweep tells the second which of them will be at hand.
-        let first = Self::sweep(graph, target, lane_loops, vec![false; graph.value_count()], &mut Vec::new());
-        Self::sweep(graph, target, lane_loops, first.loaded, notes)
+        let unknown = vec![Outcome::Recomputed; graph.value_count()];
+        let first = Self::sweep(graph, target, lane_loops, unknown, &mut Vec::new());
+        let (stored, outcomes) = Self::sweep(graph, target, lane_loops, first.1, notes);
+        let loaded = outcomes.iter().map(|&outcome| outcome != Outcome::Recomputed).collect();
+        Self { rounded: precision::rounded(graph, &stored), stored, loaded }
     }
+
+    /// Gives the values that get a buffer, and what becomes of each value.
 
     fn sweep(
         graph: &Graph,
         target: &Target,
         lane_loops: &FxHashMap<NodeId, Task>,
-        likely: Vec<bool>,
+        likely: Vec<Outcome>,
         notes: &mut Vec<Note>,
-    ) -> Self {
+    ) -> (Vec<bool>, Vec<Outcome>) {
         let mut chooser = Chooser {
             likely,
             graph,
             target,
             roles: graph.nodes().iter().map(|node| role(graph, node, target)).collect(),
             stored: vec![false; graph.value_count()],
+            crowded: vec![false; graph.value_count()],
             demands: vec![Demands::new(); graph.value_count()],
             inlined: vec![0; graph.nodes().len()],
             paths: FxHashMap::default(),
@@ -140,11 +155,14 @@ impl Roots {
         for (id, node) in graph.nodes().iter().enumerate().rev() {
             chooser.visit(NodeId::new(id), node, notes);
         }
-        let Chooser { stored, roles, .. } = chooser;
-        let is_loaded =
-            |(id, &stored): (usize, &bool)| stored && roles[graph.producer(Value::new(id)).index()] != Role::Free;
-        let loaded = stored.iter().enumerate().map(is_loaded).collect();
-        Self { rounded: precision::rounded(graph, &stored), stored, loaded }
+        let Chooser { stored, crowded, roles, .. } = chooser;
+        let outcome = |id: usize| match roles[graph.producer(Value::new(id)).index()] {
+            role if role == Role::Free || !stored[id] => Outcome::Recomputed,
+            _ if crowded[id] => Outcome::Crowded,
+            _ => Outcome::Loaded,
+        };
+        let outcomes = (0..stored.len()).map(outcome).collect();
+        (stored, outcomes)
     }
 }
 
@@ -163,7 +181,10 @@ impl<'a> Chooser<'a> {
     fn cone(&self, apex: Value, guess: bool) -> Option<Cone> {
         Cone::of(self.graph, apex, |value| match self.roles[self.graph.producer(value).index()] {
             Role::Free => false,
-            Role::Inlinable => self.stored[value.index()] || guess && value != apex && self.likely[value.index()],
+            Role::Inlinable => {
+                self.stored[value.index()]
+                    || guess && value != apex && self.likely[value.index()] != Outcome::Recomputed
+            }
             _ => true,
         })
     }
@@ -197,6 +218,7 @@ impl<'a> Chooser<'a> {
         {
             notes.push(Note::new(node.origin, format!("not recomputed by its users: {reason}")));
             self.stored[value.index()] = true;
+            self.crowded[value.index()] = reason == recompute::TOO_MUCH_CODE;
         }
         if self.stored[value.index()] {
             if role == Role::Inlinable {
@@ -225,6 +247,12 @@ impl<'a> Chooser<'a> {
             }
             _ if demands.iter().any(|demand| demand.repacked) && !is_layout => Some("a tiled product would repeat it"),
             [] => None,
+            [_, _, ..]
+                if reduced_elements(self.graph, node) > 1
+                    && self.likely[node.operands[0].index()] == Outcome::Crowded =>
+            {
+                Some("its larger operand would be stored instead")
+            }
             [only] if only.evaluations <= self.graph.ty(value).elements() => None,
             _ => recompute::reason_to_store(
                 self.graph,

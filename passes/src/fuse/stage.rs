@@ -1,5 +1,6 @@
 //! One nest for each stored value, holding all that is recomputed for it.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use super::roots::{MOST_GUARDED_PARTS, Role, Roots, opaque_inputs, role};
 use super::{Task, Work, buffer_of, value_in};
 use crate::dag::Footprint;
 use crate::strides::storage;
+
+const LONG_RUN_BYTES: i64 = 256;
 
 pub struct Stage {
     pub task: Task,
@@ -61,7 +64,9 @@ pub fn lower(graph: &Graph, target: &Target, roots: &Roots, mut lane_loops: FxHa
             _ if !roots.stored[node.results[0].index()] || graph.ty(node.results[0]).elements() == 0 => continue,
             (Role::Anchor, _) => start().anchor().map(|stage| vec![stage]),
             (_, Op::Concatenate(dim)) if is_written_in_parts(graph, node, *dim, target) => {
-                (0..node.operands.len()).map(|part| start().part(*dim, part)).collect()
+                let count = node.operands.len();
+                let together = if are_interleaved(graph, node, *dim) { count } else { 1 };
+                (0..count).step_by(together).map(|first| start().parts(*dim, first..first + together)).collect()
             }
             _ => start().map().map(|stage| vec![stage]),
         };
@@ -74,8 +79,16 @@ pub fn lower(graph: &Graph, target: &Target, roots: &Roots, mut lane_loops: FxHa
 fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) -> bool {
     let ty = graph.ty(node.results[0]);
     let is_unrolled = ty.dims[dim] <= super::axes::UNROLLED_AXIS;
+    let repeats = if are_interleaved(graph, node, dim) { node.operands.len() as i64 } else { 1 };
     node.operands.len() > MOST_GUARDED_PARTS
-        || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns)
+        || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
+}
+
+/// Whether parts of one shape take turns in memory so often that each, if written alone, would leave lines half done.
+fn are_interleaved(graph: &Graph, node: &Node, dim: usize) -> bool {
+    let first = graph.ty(node.operands[0]);
+    let run_bytes = first.dims[dim..].iter().product::<i64>() * first.dtype.bytes();
+    run_bytes < LONG_RUN_BYTES && node.operands.iter().all(|&part| graph.ty(part) == first)
 }
 
 fn call(graph: &Graph, id: NodeId, target: &Target) -> Task {
@@ -149,15 +162,19 @@ impl Stager<'_> {
         Ok(Stage::whole(self.finish(Form::Map, outer, stores), true))
     }
 
-    fn part(mut self, dim: usize, part: usize) -> Lowered<Stage> {
-        let parts = &self.node.operands;
-        let (mut coords, outer) = self.rows(parts[part], &[]);
-        let point = self.lowerer.point(coords.clone());
-        let element = self.lowerer.value(TOP, parts[part], point)?;
-        coords[dim] =
-            coords[dim].clone() + parts[..part].iter().map(|&before| self.graph.dims(before)[dim]).sum::<i64>();
-        let store = self.store(self.node.results[0], &coords, element);
-        Ok(Stage { task: self.finish(Form::Map, outer, vec![store]), fusible: true, is_part: true })
+    /// Some parts of a concatenation, which have one shape.
+    fn parts(mut self, dim: usize, numbers: Range<usize>) -> Lowered<Stage> {
+        let (graph, parts) = (self.graph, &self.node.operands);
+        let (mut coords, outer) = self.rows(parts[numbers.start], &[]);
+        let (point, mut stores) = (self.lowerer.point(coords.clone()), Vec::new());
+        let before: i64 = parts[..numbers.start].iter().map(|&part| graph.dims(part)[dim]).sum();
+        coords[dim] = coords[dim].clone() + before;
+        for &part in &parts[numbers] {
+            let element = self.lowerer.value(TOP, part, point)?;
+            stores.push(self.store(self.node.results[0], &coords, element));
+            coords[dim] = coords[dim].clone() + graph.dims(part)[dim];
+        }
+        Ok(Stage { task: self.finish(Form::Map, outer, stores), fusible: true, is_part: true })
     }
 
     fn anchor(mut self) -> Lowered<Stage> {

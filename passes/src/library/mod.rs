@@ -15,14 +15,21 @@ use xlac_ir::{DType, Target, TensorType};
 
 use crate::strides::{Strided, storage};
 
-pub fn takes_convolution(target: &Target, convolution: &Convolution, input: DType, result: &TensorType) -> bool {
-    // With few channels in each group there is no matrix to speak of, and a generated kernel fuses its neighbours.
-    let depthwise = convolution.groups > 1 && result.dims[result.rank() - 1] / convolution.groups < 4;
+/// The most terms in each sum of a convolution that has too few outputs for matrix units.
+const SMALL_FILTER: i64 = 128;
+
+/// With few channels in each group there is no matrix to speak of, and a generated kernel fuses its neighbours.
+pub fn is_thin(convolution: &Convolution, kernel: &TensorType) -> bool {
+    let (outputs, terms) = (kernel.dims[0] / convolution.groups, kernel.dims[1..].iter().product::<i64>());
+    outputs < 4 && convolution.groups > 1 || outputs <= 4 && terms <= SMALL_FILTER
+}
+
+pub fn takes_convolution(target: &Target, convolution: &Convolution, kernel: &TensorType, result: &TensorType) -> bool {
     target.matrix_library
         && (1..=3).contains(&convolution.window.len())
-        && input == result.dtype
-        && is_library_float(input)
-        && !depthwise
+        && kernel.dtype == result.dtype
+        && is_library_float(kernel.dtype)
+        && !is_thin(convolution, kernel)
         && result.elements() <= i32::MAX.into()
 }
 
