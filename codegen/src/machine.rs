@@ -87,7 +87,9 @@ impl Machine {
             Self::Cpu(Cpu::Avx2) => Target::cpu(32, 16),
             Self::Cpu(Cpu::Avx512) => Target::cpu(64, 32),
             Self::Cpu(Cpu::Neon) => Target::cpu(16, 32),
-            Self::Nvidia { sm: 90 } => Target { overlaps_launches: true, ..Target::gpu(32, 132, 227 << 10) },
+            Self::Nvidia { sm: 90 } => {
+                Target { overlaps_launches: true, wide_atomics: true, ..Target::gpu(32, 132, 227 << 10) }
+            }
             // The least shared memory of the cards that run this code.
             Self::Nvidia { .. } => Target::gpu(32, 108, 99 << 10),
             &Self::Nvrtc { sm } => Self::Nvidia { sm }.target(),

@@ -29,6 +29,8 @@ pub struct Target {
     pub launch_ns: u32,
     /// Whether a launch can start while the one before it is still finishing.
     pub overlaps_launches: bool,
+    /// Whether one atomic can add a whole vector of f32 to main memory.
+    pub wide_atomics: bool,
     /// Whether vendor libraries take large matrix products and convolutions.
     pub matrix_library: bool,
     /// Whether there are warp-wide matrix instructions.
@@ -47,6 +49,7 @@ impl Target {
             ops_per_ns: 4 * vector_bytes,
             launch_ns: 100,
             overlaps_launches: false,
+            wide_atomics: false,
             matrix_library: false,
             matrix_units: false,
         }
@@ -63,6 +66,7 @@ impl Target {
             ops_per_ns: 25_000,
             launch_ns: 2000,
             overlaps_launches: false,
+            wide_atomics: false,
             matrix_library: true,
             matrix_units: true,
         }

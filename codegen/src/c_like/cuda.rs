@@ -69,6 +69,12 @@ const HELPERS: &[Helper] = &[
     r#"inline u32 pair_bf16(float low, float high) {
     u32 r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high)); return r;
 }"#,
+    "inline Lanes<float, 2> atomic_add2(float* to, Lanes<float, 2> x) {
+    return bit_cast<Lanes<float, 2>>(atomicAdd((float2*)to, bit_cast<float2>(x)));
+}",
+    "inline Lanes<float, 4> atomic_add4(float* to, Lanes<float, 4> x) {
+    return bit_cast<Lanes<float, 4>>(atomicAdd((float4*)to, bit_cast<float4>(x)));
+}",
     "inline u32 shuffle_xor(u32 x, int by) { return __shfl_xor_sync(~0u, x, by); }",
     "inline u32 shuffle_up(u32 x, int by) { return __shfl_up_sync(~0u, x, by); }",
     "inline u32 shuffle_from(u32 x, int lane) { return __shfl_sync(~0u, x, lane); }",

@@ -78,6 +78,9 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
             (from, Some(mask)) => format!("load<{}>({from}, {mask})", ty.lanes),
         },
         Inst::LoadFresh(address) => format!("load_fresh({})", pointer(address, ty.dtype)),
+        Inst::Atomic { address, value, .. } if ty.lanes > 1 => {
+            format!("atomic_add{}({}, {})", ty.lanes, pointer(address, ty.dtype), printer.operand(*value))
+        }
         Inst::Atomic { op, address, value } => {
             // The vendors spell only these two for signed 64-bit integers.
             let is_signed = ty.dtype.is_float() || matches!(op, Some(ScalarOp::Min | ScalarOp::Max));

@@ -142,8 +142,8 @@ impl Thread {
                 Inst::Load(address) => self.access(around, address, ty.dtype, lane, Some(Access::Read), |old| old)?,
                 Inst::LoadFresh(address) => self.access(around, address, ty.dtype, 0, None, |old| old)?,
                 Inst::Atomic { op, address, value } => {
-                    let value = at(value, 0);
-                    self.access(around, address, ty.dtype, 0, Some(Access::Merge), |old| {
+                    let value = at(value, lane);
+                    self.access(around, address, ty.dtype, lane, Some(Access::Merge), |old| {
                         let Some(op) = op else { return value };
                         let operands = [old, value].map(|cell| Scalar::from_bits(ty.dtype, cell.bits));
                         Cell { bits: eval(*op, &operands, ty.dtype).bits(), poison: old.poison | value.poison }

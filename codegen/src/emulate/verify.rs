@@ -141,7 +141,11 @@ impl Verifier<'_> {
             Inst::Get(var) => self.program.vars[var.index()] == result,
             Inst::Load(address) => self.reads(address, result),
             Inst::LoadFresh(address) => self.reads(address, result) && result.lanes == 1,
-            Inst::Atomic { address, value, .. } => word && self.writes(address, result) && ty(value) == result,
+            Inst::Atomic { op, address, value } => {
+                let is_wide =
+                    *op == Some(ScalarOp::Add) && result.dtype == DType::F32 && ty(&address.offset).lanes == 1;
+                (word || is_wide) && self.writes(address, result) && ty(value) == result
+            }
             Inst::CompareExchange { address, expected, new } => {
                 word && self.writes(address, result) && ty(expected) == result && ty(new) == result
             }

@@ -9,7 +9,7 @@
 //!   `Div`, `Rem` and shifts of operands for which C defines them;
 //! - `Compare`, `Select`, `Bitcast`, and `Convert` of values that fit; on `Bool` only `And`, `Or`, `Xor` and `Select`.
 //!
-//! Except for a CPU it is also scalar, but for vectors that a thread loads or stores in one aligned access.
+//! Except for a CPU it is also scalar, but for vectors that a thread loads, stores or adds to in one aligned access.
 
 mod convert;
 mod dead;
@@ -34,8 +34,8 @@ pub fn legalize(program: &Program, machine: &Machine) -> Program {
     let mut legal = expand::expand(program, Native::of(machine));
     match target.execution {
         Execution::Vectors => {}
-        Execution::Threads { .. } => legal = scalarize::scalarize(&legal, target.vector_bytes),
-        Execution::Strips => legal = scalarize::scalarize(&legal, 1),
+        Execution::Threads { .. } => legal = scalarize::scalarize(&legal, target.vector_bytes, target.wide_atomics),
+        Execution::Strips => legal = scalarize::scalarize(&legal, 1, false),
     }
     dead::remove(&mut legal);
     legal

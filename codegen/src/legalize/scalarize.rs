@@ -1,14 +1,14 @@
 //! Splits vectors into their lanes, for threads that have no vector arithmetic. Wide memory accesses stay.
 
 use smallvec::{SmallVec, smallvec};
-use xlac_ir::lane::{Address, Builder, Inst, Program, Reg, Type, Var};
+use xlac_ir::lane::{Address, Builder, Inst, Memory, Program, Reg, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::rewrite::{Rewrite, builder_like};
 
 type Lanes = SmallVec<[Reg; 4]>;
 
-pub fn scalarize(old: &Program, vector_bytes: u32) -> Program {
+pub fn scalarize(old: &Program, vector_bytes: u32, wide_atomics: bool) -> Program {
     let mut builder = builder_like(old);
     let mut first_vars = Vec::new();
     for ty in &old.vars {
@@ -16,7 +16,7 @@ pub fn scalarize(old: &Program, vector_bytes: u32) -> Program {
         builder.program.vars.extend((0..ty.lanes).map(|_| Type::scalar(ty.dtype)));
     }
     let lanes = vec![smallvec![Reg(0)]; old.regs.len()];
-    let mut pass = Scalarize { old, builder, vector_bytes, lanes, first_vars };
+    let mut pass = Scalarize { old, builder, vector_bytes, wide_atomics, lanes, first_vars };
     pass.statements(&old.body);
     pass.builder.finish()
 }
@@ -25,6 +25,7 @@ struct Scalarize<'a> {
     old: &'a Program,
     builder: Builder,
     vector_bytes: u32,
+    wide_atomics: bool,
     lanes: Vec<Lanes>,
     first_vars: Vec<usize>,
 }
@@ -93,6 +94,14 @@ impl Rewrite for Scalarize<'_> {
             for piece in pieces {
                 let loaded = self.builder.load(piece, Type { lanes: width, ..ty });
                 lanes.extend((0..width).map(|lane| self.builder.extract(loaded, lane)));
+            }
+        } else if let Inst::Atomic { op, address, value } = *inst {
+            let is_wide = self.wide_atomics && matches!(address.memory, Memory::Argument(_));
+            let (width, pieces) = self.pieces(&if is_wide { address } else { address.aligned(1) }, ty);
+            for (address, parts) in pieces.into_iter().zip(self.lanes[value.index()].chunks(width as usize)) {
+                let value = self.builder.pack(parts);
+                let found = self.builder.inst(Inst::Atomic { op, address, value }, Type { lanes: width, ..ty });
+                lanes.extend((0..width).map(|lane| self.builder.extract(found, lane)));
             }
         } else {
             lanes.extend((0..ty.lanes).map(|lane| self.one_lane(inst, lane, ty)));

@@ -76,7 +76,7 @@ impl<'c> Platform<'c> for Cpu<'c> {
             Inst::BlockId => Ok(self.block),
             Inst::ThreadId => Ok(e.int(DType::I32, 0)),
             Inst::Intrinsic(which, operands) => avx512(e, *which, operands.iter().map(|&reg| e.get(reg)).collect(), ty),
-            Inst::Load(address) => load(e, address, ty),
+            Inst::Load(address) => load(e, address, ty, self.level),
             Inst::LoadFresh(address) => {
                 let (value, load) = e.load(place(address).into(), ty, ty.dtype.bytes())?;
                 load.set_atomic_ordering(ORDER).map_err(failure)?;
@@ -155,11 +155,18 @@ fn lane_mask<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Opti
     e.get(address.offset).is_vector_value().then(|| e.splat(mask, ty.lanes)).transpose()
 }
 
-fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Value<'c>> {
+fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type, level: crate::Cpu) -> Built<Value<'c>> {
     let (mut pointer, zero) = (e.pointer(address, ty.dtype), e.ty(ty).const_zero());
     if let Some(mask) = lane_mask(e, address, ty)? {
         let name = if pointer.is_vector_value() { "llvm.masked.gather" } else { "llvm.masked.load" };
-        return e.call(name, &[e.ty(ty), pointer.get_type()], &[pointer, mask, zero]);
+        let masked = || e.call(name, &[e.ty(ty), pointer.get_type()], &[pointer, mask, zero]);
+        let is_native = level == crate::Cpu::Avx512 || level == crate::Cpu::Avx2 && ty.dtype.bytes() >= 4;
+        if is_native || pointer.is_vector_value() || mask.into_vector_value().is_const() {
+            return masked();
+        }
+        // It becomes a branch for each lane, and most masks are full.
+        let whole = || Ok(e.load(pointer, ty, ty.dtype.bytes())?.0);
+        return e.choose(e.call("llvm.vector.reduce.and", &[mask.get_type()], &[mask])?, [&whole, &masked]);
     }
     if let Some(mask) = address.mask {
         // Reading zeros from elsewhere needs no branch.

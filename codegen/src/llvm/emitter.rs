@@ -160,6 +160,17 @@ impl<'a, 'c> Emitter<'a, 'c> {
         self.enter(after)
     }
 
+    /// The same, for alternatives that each give a value.
+    pub fn choose(&self, condition: Value<'c>, arms: [&dyn Fn() -> Built<Value<'c>>; 2]) -> Built<Value<'c>> {
+        let ends = std::cell::RefCell::new(Vec::new());
+        let arm = |number: usize| arms[number]().map(|value| ends.borrow_mut().push((value, self.here())));
+        self.either(condition, [&|| arm(0), &|| arm(1)])?;
+        let ends = ends.into_inner();
+        let chosen = self.builder.build_phi(ends[0].0.get_type(), "")?;
+        ends.iter().for_each(|(value, block)| chosen.add_incoming(&[(value, *block)]));
+        Ok(chosen.as_basic_value())
+    }
+
     pub fn block(&mut self, platform: &impl Platform<'c>, block: &Block) -> Built<()> {
         for stmt in block {
             match stmt {

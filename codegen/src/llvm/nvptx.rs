@@ -73,6 +73,13 @@ impl<'c> Platform<'c> for Nvptx {
                 let text = format!("ld.relaxed.gpu.{}{} $0, [$1];", space(address), words.suffix());
                 words.join(e, &inline(e, &text, &[words.dtype], &[e.pointer(address, ty.dtype)], Effect::Memory)?)
             }
+            Inst::Atomic { address, value, .. } if ty.lanes > 1 => {
+                let words = Words { of: ty, dtype: ty.dtype, count: ty.lanes };
+                let (found, added) = (words.list(0), words.list(ty.lanes + 1));
+                let text = format!("atom.global.add.v{0}.f32 {found}, [${0}], {added};", ty.lanes);
+                let operands = [vec![e.pointer(address, ty.dtype)], words.split(e, e.get(*value))?].concat();
+                e.pack(&inline(e, &text, &vec![ty.dtype; ty.lanes as usize], &operands, Effect::Memory)?)
+            }
             Inst::Atomic { op, address, value } => {
                 let class = match op {
                     Some(ScalarOp::Add) if ty.dtype.is_float() => 'f',

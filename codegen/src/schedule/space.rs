@@ -59,6 +59,14 @@ impl Space {
         self
     }
 
+    /// Keeps only the first point of each `run` along `axis`.
+    pub fn in_runs(mut self, axis: usize, run: i64) -> Self {
+        for digit in self.digits.iter_mut().filter(|digit| digit.axis == axis) {
+            (digit.extent, digit.weight) = (ceil_div(digit.extent, run), digit.weight * run);
+        }
+        self
+    }
+
     /// Sets this space's axes in `coords` to point number `position`. A position past the end puts the slowest axis
     /// out of range.
     pub fn place(&self, position: &Expr, coords: &mut [Expr]) {

@@ -148,7 +148,8 @@ pub enum Inst {
     /// A load of a scalar that sees what other blocks have published with `Fence` or `Atomic`.
     LoadFresh(Address),
     /// Applies `op` to a 32- or 64-bit scalar in memory and `value`, and gives the old one. Integers take `Add`, `Min`,
-    /// `Max`, `And`, `Or` and `Xor`; floats take `Add`. Without an `op`, it exchanges them.
+    /// `Max`, `And`, `Or` and `Xor`; floats take `Add`. Without an `op`, it exchanges them. `Add` also takes a vector of
+    /// consecutive `F32`s, each of which is atomic by itself.
     Atomic {
         op: Option<ScalarOp>,
         address: Address,

@@ -4,10 +4,11 @@ use smallvec::SmallVec;
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lane::{Address, Builder, Inst, Reg, Type};
-use xlac_ir::scalar::{Comparison, ScalarFn, ScalarOp};
+use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarOp};
 
 use super::access::{Place, is_consecutive};
 use super::index::{Indexing, lane_steps};
+use crate::schedule::arithmetic::Arithmetic;
 
 pub(super) struct Update<'a> {
     pub places: &'a [Place],
@@ -44,10 +45,40 @@ impl Update<'_> {
     /// For one buffer that other threads update too.
     pub fn atomically(&self, b: &mut Builder) {
         let (dtype, op) = (self.places[0].dtype, native_atomic(self.combiner));
-        self.each_lane(b, |b, addresses, values| match op {
-            Some(_) => _ = b.inst(Inst::Atomic { op, address: addresses[0], value: values[0] }, Type::scalar(dtype)),
-            None => self.exchange(b, addresses[0], values[0]),
-        });
+        let steps = lane_steps(b, self.offset, self.lanes);
+        let is_wide = self.places[0].strict && self.mask.is_none_or(|mask| b.ty(mask).lanes == 1);
+        match (op, steps) {
+            (None, _) => self.each_lane(b, |b, addresses, values| self.exchange(b, addresses[0], values[0])),
+            (Some(ScalarOp::Add), Some((base, steps))) if is_wide && dtype == DType::F32 && is_consecutive(&steps) => {
+                b.masked(self.mask, |b| {
+                    let address = self.places[0].address(b, &(base + steps[0]), self.lanes);
+                    let value = b.splat(self.values[0], self.lanes);
+                    b.inst(Inst::Atomic { op, address, value }, b.ty(value));
+                });
+            }
+            (Some(merge), steps) => {
+                let (mask, value) =
+                    if steps.is_none() { self.merge_runs(b, merge) } else { (self.mask, self.values[0]) };
+                Update { mask, values: &[value], ..*self }.each_lane(b, |b, addresses, values| {
+                    b.inst(Inst::Atomic { op, address: addresses[0], value: values[0] }, Type::scalar(dtype));
+                });
+            }
+        }
+    }
+
+    /// Hands each lane's update on to the next lane, if both go to one element, as most do when indices are sorted.
+    /// Gives the lanes that are left, and their values.
+    fn merge_runs(&self, b: &mut Builder, op: ScalarOp) -> (Option<Reg>, Reg) {
+        let (offsets, always) = (b.index(self.offset), b.constant(Scalar::bool(true), 1));
+        let [offsets, mut masks, mut values] = [offsets, self.mask.unwrap_or(always), self.values[0]]
+            .map(|vector| (0..self.lanes).map(|lane| b.extract(vector, lane)).collect::<Vec<_>>());
+        for lane in 1..values.len() {
+            let (same, both) = (b.equal(offsets[lane - 1], offsets[lane]), b.and(masks[lane - 1], masks[lane]));
+            let (joins, merged) = (b.and(same, both), b.map(op, &values[lane - 1..=lane]));
+            values[lane] = b.select(joins, merged, values[lane]);
+            masks[lane - 1] = b.xor(masks[lane - 1], joins);
+        }
+        (Some(b.pack(&masks)), b.pack(&values))
     }
 
     fn each_lane(&self, b: &mut Builder, mut update: impl FnMut(&mut Builder, &[Address], &[Reg])) {

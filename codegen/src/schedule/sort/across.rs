@@ -102,7 +102,7 @@ impl<'a> Across<'a> {
     /// Some `levels` of the network over `size` slots from `start`.
     fn network(&self, b: &mut Builder, table: &Table, start: i64, size: i64, levels: std::ops::Range<i64>) {
         let (count, levels) = (b.i32(size), b.i32(levels.start)..b.i32(levels.end));
-        comparisons(b, count, levels, 1, |b, pair| {
+        comparisons(b, count, levels, |b, pair| {
             let slots = pair.map(|slot| variable(slot, size) + start);
             let [first, second]: [Record; 2] = slots.each_ref().map(|slot| {
                 table

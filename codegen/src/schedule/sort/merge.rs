@@ -4,8 +4,8 @@ use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lane::{Builder, Reg};
 
-use super::bitonic::sort_tiles;
 use super::record::{Record, Sort, Table};
+use super::tiles::sort_tiles;
 use crate::schedule::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::evaluate::{Indexing, Place, variable};
 use crate::schedule::phase::{Context, Phase};

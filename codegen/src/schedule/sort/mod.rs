@@ -12,6 +12,7 @@ mod select;
 mod serial;
 #[cfg(test)]
 mod tests;
+mod tiles;
 
 use across::Across;
 use record::Sort;
@@ -30,10 +31,10 @@ pub(super) fn phases<'a>(nest: &'a Nest, context: &mut Context<'a>) -> Vec<Phase
     let Execution::Threads { warp } = context.target.execution else {
         return vec![on_cores(context, sort, sparse)];
     };
-    let tile = bitonic::capacity(&sort, context.target);
+    let tile = tiles::capacity(&sort, context.target);
     match () {
         _ if sparse && sort.length > 1024 && sort.keep <= tile / 4 => select::phases(context, sort, tile, warp.into()),
-        _ if sort.length <= tile => vec![bitonic::sort_tiles(sort, tile, None)],
+        _ if sort.length <= tile => vec![tiles::sort_tiles(sort, tile, None)],
         _ if by_key => radix::phases(context, sort, warp.into()),
         _ => merge::phases(context, sort, tile),
     }

@@ -141,7 +141,7 @@ impl<'a> Best<'a> {
             b.stmt(Stmt::Barrier);
             b.when(grew, |b| {
                 let (levels, kept) = (levels_for(b, filled), b.least(filled, keep));
-                network(b, self.sort, &self.table, filled, levels, 1);
+                network(b, self.sort, &self.table, filled, levels);
                 let full = b.equal(kept, keep);
                 b.when(full, |b| {
                     let worst = self.table.get(b, &(keep - 1).into());

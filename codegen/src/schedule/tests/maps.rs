@@ -73,6 +73,27 @@ fn transposes_turn_in_shared_memory() {
     }
 }
 
+#[test]
+fn a_tile_spans_several_short_axes() {
+    let mut s = Sketch::over(&[2, 90, 5, 3, 4]);
+    let x = s.input(I32, &[0, 4, 3, 1, 2]);
+    s.output(I32, &[0, 1, 2, 3, 4], x);
+    assert!(!s.check_nest(Form::Map, 5).launches[0].shared.is_empty());
+}
+
+#[test]
+fn lanes_that_meet_share_an_atomic() {
+    let mut s = Sketch::over(&[1001]);
+    let totals = s.buffer(I32, 20_000);
+    let (ids, value, three, two) = (s.input(I32, &[0]), s.input(I32, &[0]), s.int(3), s.int(2));
+    let (place, parity) = (Expr::symbol(s.op(Rem, &[ids, three]).0, 0, 2), s.op(Rem, &[value, two]));
+    let mask = s.nodes.convert(parity, Bool);
+    let store = s.store_at(totals, place, value);
+    store.mask = Some(mask);
+    store.write = Write::Combine { combiner: Arc::new(ScalarFn::binary(Add, I32)), unique: false };
+    assert_eq!(widest_load(&s.check_nest(Form::Map, 1)), 4);
+}
+
 fn gather_and_scatter(dtype: DType, op: ScalarOp, width: i64, unique: bool) {
     let mut s = Sketch::over(&[37, width]);
     let (table, totals) = (s.buffer(I32, 8 * width), s.buffer(dtype, if unique { 37 } else { 8 } * width + 1));

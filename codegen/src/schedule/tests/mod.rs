@@ -7,4 +7,5 @@ mod oracle;
 mod pairs;
 mod reductions;
 mod sketch;
+mod sliding;
 mod vectors;

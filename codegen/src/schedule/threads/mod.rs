@@ -9,7 +9,7 @@ mod pairs;
 mod persistent;
 mod reduce;
 mod side_by_side;
-
+mod sliding;
 mod team;
 mod traffic;
 mod transpose;
@@ -85,6 +85,7 @@ fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>, room: Room) -> Vec
     if let Some(product) = wavefronts::product(nest, context.target).filter(|_| room.threads.is_none()) {
         return vec![wavefronts::phase(product)];
     }
+    let sliding = || heuristics::sliding_plan(&traffic, &context.places, room).map(|plan| plan.phase(nest));
     match nest.form {
         Form::Map | Form::Lanes if Evaluator::new(nest, &context.places).needs_one_thread() => {
             vec![map::in_order(nest, room.threads.unwrap_or(room.warp) as u32)]
@@ -92,14 +93,19 @@ fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>, room: Room) -> Vec
         Form::Map => {
             let histogram = heuristics::histogram_plan(&traffic, &context.places, room).map(|plan| plan.phase(nest));
             let tiled = || heuristics::transpose_plan(&traffic, room).map(|plan| plan.phase(nest));
-            vec![histogram.or_else(tiled).unwrap_or_else(|| heuristics::map_plan(&traffic, room).phase(nest))]
+            vec![
+                histogram
+                    .or_else(tiled)
+                    .or_else(sliding)
+                    .unwrap_or_else(|| heuristics::map_plan(&traffic, room).phase(nest)),
+            ]
         }
         Form::Lanes => vec![heuristics::lanes_plan(&traffic, room).phase(nest)],
         Form::Scan => scan::phases(nest, context),
         Form::Sort => sort::phases(nest, context),
         Form::Reduce | Form::Contraction { .. } => {
-            if let Some(plan) = heuristics::pairs_plan(&traffic, room) {
-                return vec![plan.phase(nest)];
+            if let Some(phase) = heuristics::pairs_plan(&traffic, room).map(|plan| plan.phase(nest)).or_else(sliding) {
+                return vec![phase];
             }
             let (plan, ending) = heuristics::reduce_plan(&traffic, room);
             plan.phases(ending, nest, context)

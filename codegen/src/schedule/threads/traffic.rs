@@ -55,7 +55,7 @@ impl Stream<'_> {
     }
 
     /// Whether vectors at `coords` are consecutive and aligned. A load may be off by a constant.
-    fn is_wide(&self, coords: &[Expr], lanes: u32) -> bool {
+    pub fn is_wide(&self, coords: &[Expr], lanes: u32) -> bool {
         let offset = self.offset.at(coords);
         let first = at_lane(&offset, 0);
         let (first, step) = match self.source {

@@ -11,10 +11,9 @@ use crate::schedule::arithmetic::ceil_div;
 use crate::schedule::evaluate::{Evaluator, Place, Point};
 use crate::schedule::phase::Phase;
 
-/// One way through a tile: neighbouring threads are neighbours on `axis`.
-#[derive(Clone, Copy)]
+/// One way through a tile: neighbouring threads are neighbours in `space`.
 pub struct Side {
-    pub axis: usize,
+    pub space: Space,
     /// The tile's extent: a power of two.
     pub size: i64,
     pub lanes: u32,
@@ -42,8 +41,8 @@ struct Visit {
 
 impl<'a> TransposePlan<'a> {
     pub fn phase(self, nest: &'a Nest) -> Phase<'a> {
-        let tiles = |side: Side| ceil_div(nest.extents[side.axis], side.size);
-        let grid = [self.batch.points(), tiles(self.cross), tiles(self.main)];
+        let tiles = |side: &Side| ceil_div(side.space.points(), side.size);
+        let grid = [self.batch.points(), tiles(&self.cross), tiles(&self.main)];
         Phase::new(grid.iter().product(), self.threads, move |b, places, block| {
             self.tile(b, &Evaluator::new(nest, places), &delinearize(&block, &grid));
         })
@@ -65,15 +64,15 @@ impl<'a> TransposePlan<'a> {
     }
 
     fn visits(&self, b: &mut Builder, nest: &Nest, tile: &[Expr], crossing: bool) -> Vec<Visit> {
-        let side = if crossing { self.cross } else { self.main };
+        let side = if crossing { &self.cross } else { &self.main };
         let (thread, threads) = (thread(b), i64::from(self.threads));
         let visit = |step: i64| {
             let place = position(&(thread.clone() + step * threads), side.lanes);
             let (fast, slow) = (place.modulo(side.size), place.floor_div(side.size));
             let local = if crossing { [slow, fast] } else { [fast, slow] };
             let mut coords = self.batch.vector(nest, &tile[0], 1);
-            coords[self.main.axis] = tile[2].clone() * self.main.size + local[0].clone();
-            coords[self.cross.axis] = tile[1].clone() * self.cross.size + local[1].clone();
+            self.main.space.place(&(tile[2].clone() * self.main.size + local[0].clone()), &mut coords);
+            self.cross.space.place(&(tile[1].clone() * self.cross.size + local[1].clone()), &mut coords);
             Visit { point: Point::new(coords, side.lanes), local }
         };
         (0..self.main.size * self.cross.size / (threads * i64::from(side.lanes))).map(visit).collect()

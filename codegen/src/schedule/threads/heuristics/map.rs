@@ -1,6 +1,8 @@
 //! Shapes for nests without reductions.
 
-use xlac_ir::kernel::{NodeId, Write};
+use xlac_ir::DType;
+use xlac_ir::kernel::{Nest, NodeId, Store, Write};
+use xlac_ir::scalar::ScalarOp;
 
 use super::super::histogram::{HistogramPlan, Merge};
 use super::super::map::MapPlan;
@@ -9,7 +11,7 @@ use super::super::traffic::{SECTOR_BYTES, Source, Stream, Traffic};
 use super::super::transpose::{Side, TransposePlan};
 use super::{MODEST_SHARED_BYTES, Room, USUAL_THREADS, halvings, operations_per_point};
 use crate::schedule::arithmetic::{ceil_div, power_above};
-use crate::schedule::evaluate::Place;
+use crate::schedule::evaluate::{Place, native_atomic};
 
 /// Bytes that a thread should have on their way from memory.
 const BYTES_IN_FLIGHT: i64 = 32;
@@ -28,15 +30,43 @@ const LINE_BYTES: i64 = 128;
 /// Fewer points than this stay in the cache, where a strided access costs less than a barrier.
 const TILED_POINTS: i64 = 4096;
 
+/// What the atomics of a scatter mean for its vectors.
+#[derive(PartialEq)]
+enum Atomics {
+    /// There are none, or one takes a whole vector.
+    NoMatter,
+    /// They coalesce only between threads, which vectors would spoil.
+    Narrow,
+    /// Each point has an index of its own. The lanes of a vector that share one share an atomic.
+    Apart,
+}
+
+impl Atomics {
+    fn of(traffic: &Traffic, space: &Space, room: Room) -> Self {
+        let found = traffic.streams.iter().find_map(|stream| match stream.source {
+            Source::Store(Store { write: Write::Combine { combiner, unique: false }, .. }) => Some((stream, combiner)),
+            _ => None,
+        });
+        let (Some((stream, combiner)), Some((axis, _))) = (found, space.fastest()) else { return Self::NoMatter };
+        match native_atomic(combiner) {
+            Some(_) if stream.indirect >> axis & 1 == 1 => Self::Apart,
+            Some(ScalarOp::Add) if room.wide_atomics && combiner.parameters[0] == DType::F32 => {
+                if stream.is_wide(&space.any_vector(traffic.nest, 2), 2) { Self::NoMatter } else { Self::Narrow }
+            }
+            _ => Self::Narrow,
+        }
+    }
+}
+
 pub fn map_plan(traffic: &Traffic, room: Room) -> MapPlan {
     let nest = traffic.nest;
     let space = in_slabs(traffic, Space::new(nest, &Traffic::order(nest.outer_axes(), traffic.dominant())));
     let points = space.points();
-    // Atomics are scalar, and coalesce only between threads.
-    let atomic = nest.stores.iter().any(|store| matches!(store.write, Write::Combine { unique: false, .. }));
+    let atomics = Atomics::of(traffic, &space, room);
     let plenty = if room.persistent { room.busy_threads() / 2 } else { room.cores * room.warp };
     let suits = |&lanes: &u32| {
-        !atomic && points / i64::from(lanes) >= plenty && traffic.is_mostly_wide(&space.any_vector(nest, lanes), lanes)
+        let is_wide = || traffic.is_mostly_wide(&space.any_vector(nest, lanes), lanes);
+        points / i64::from(lanes) >= plenty && (atomics == Atomics::Apart || atomics != Atomics::Narrow && is_wide())
     };
     let lanes = halvings(room.full_lanes(traffic)).find(suits).unwrap_or(1);
 
@@ -78,7 +108,7 @@ pub fn histogram_plan(traffic: &Traffic, places: &[Place], room: Room) -> Option
     let most = nest.points(!0) / (UPDATES_FOR_EACH_TOTAL * target.elements.max(threads));
     let blocks = most.min(2 * room.busy_threads() / threads);
     let fits = target.elements * target.dtype.bytes() <= room.shared_bytes.min(MODEST_SHARED_BYTES);
-    let map = || MapPlan { threads: threads as u32, unroll: 4, ..map_plan(traffic, room) };
+    let map = || MapPlan { threads: threads as u32, lanes: 1, unroll: 4, ..map_plan(traffic, room) };
     (fits && !room.persistent && blocks > room.cores / 8).then(|| HistogramPlan { map: map(), blocks, merge })
 }
 
@@ -93,41 +123,42 @@ pub fn transpose_plan<'a>(traffic: &Traffic<'a>, room: Room) -> Option<Transpose
     let nest = traffic.nest;
     let plain = nest.stores.iter().all(|store| store.write == Write::Replace && !store.offset.has_symbols());
     let mut order = Traffic::order(nest.outer_axes(), traffic.dominant());
-    let main = order.pop().filter(|_| plain && nest.points(!0) >= TILED_POINTS)?;
-    let scattered = |stream: &&Stream| stream.indirect == 0 && stream.step(main) * stream.bytes >= SECTOR_BYTES;
+    let fastest = order.pop().filter(|_| plain && nest.points(!0) >= TILED_POINTS)?;
+    let scattered = |stream: &&Stream| stream.indirect == 0 && stream.step(fastest) * stream.bytes >= SECTOR_BYTES;
     let crossing = |axis: usize| traffic.major().filter(scattered).filter(move |stream| stream.step(axis) == 1);
     let cross = order.iter().copied().max_by_key(|&axis| crossing(axis).map(|stream| stream.bytes).sum::<i64>())?;
     let turned: Vec<&Stream> = crossing(cross).collect();
     let point_bytes: i64 = turned.iter().map(|stream| stream.bytes).sum();
-    if turned.is_empty() || nest.extents[main].min(nest.extents[cross]) < 8 {
+    order.retain(|&axis| axis != cross);
+    let main = widen(nest, fastest, traffic.dominant()?, &mut order);
+    let cross = widen(nest, cross, turned.first()?, &mut order);
+    if main.points().min(cross.points()) < 8 {
         return None;
     }
 
     let threads = room.threads_or(USUAL_THREADS);
     let fitting = room.shared_bytes.min(MODEST_SHARED_BYTES) * 8 / 9 / point_bytes;
     let area = 1 << fitting.min(16 * threads).min((nest.points(!0) / room.cores).max(4 * threads)).max(1).ilog2();
-    let padded = |axis: usize, size: i64| ceil_div(nest.extents[axis], size) * size;
+    let padded = |side: &Space, size: i64| ceil_div(side.points(), size) * size;
     let sizes = (3..=8).map(|power| 1 << power).filter(|size| area >= threads && area / size >= 8);
     // Short runs waste memory's lines, and tiles that overhang waste threads.
     let cost = |&size: &i64| {
-        let short = |axis: usize, size: i64| 64 + 512 / size.min(nest.extents[axis]);
-        padded(main, size) * padded(cross, area / size) * (short(main, size) + short(cross, area / size))
+        let short = |side: &Space, size: i64| 64 + 512 / size.min(side.points());
+        padded(&main, size) * padded(&cross, area / size) * (short(&main, size) + short(&cross, area / size))
     };
     let main_size = sizes.min_by_key(cost)?;
-    let side = |axis: usize, size: i64, streams: Vec<&Stream<'a>>| {
+    let side = |space: Space, size: i64, streams: Vec<&Stream<'a>>| {
         let own = Traffic { nest, streams: streams.into_iter().copied().collect() };
-        let space = Space::new(nest, &[axis]);
         let suits = |&lanes: &u32| {
-            let fits = i64::from(lanes) <= size.min(area / threads) && nest.extents[axis] % i64::from(lanes) == 0;
+            let fits = i64::from(lanes) <= size.min(area / threads) && space.points() % i64::from(lanes) == 0;
             fits && own.is_mostly_wide(&space.any_vector(nest, lanes), lanes)
         };
-        Side { axis, size, lanes: halvings(room.full_lanes(&own)).find(suits).unwrap_or(1) }
+        Side { lanes: halvings(room.full_lanes(&own)).find(suits).unwrap_or(1), space, size }
     };
-    let straight: Vec<&Stream> = traffic.major().filter(|stream| stream.step(main) <= 1).collect();
+    let straight: Vec<&Stream> = traffic.major().filter(|stream| stream.step(fastest) <= 1).collect();
     let early_loads: Vec<NodeId> =
         straight.iter().filter(|stream| !stream.offset.has_symbols()).filter_map(|stream| stream.load()).collect();
     let store = |stream: &&Stream<'a>| if let Source::Store(store) = stream.source { Some(store) } else { None };
-    order.retain(|&axis| axis != cross);
     Some(TransposePlan {
         cross_loads: turned.iter().filter_map(|stream| stream.load()).collect(),
         cross_stores: turned.iter().filter_map(store).collect(),
@@ -137,4 +168,15 @@ pub fn transpose_plan<'a>(traffic: &Traffic<'a>, room: Room) -> Option<Transpose
         threads: threads as u32,
         early_loads,
     })
+}
+
+/// One side of a tile: `axis` and, while that is short, the `spare` axes along which `stream` runs on from it.
+fn widen(nest: &Nest, axis: usize, stream: &Stream, spare: &mut Vec<usize>) -> Space {
+    let mut side = Space::new(nest, &[axis]);
+    while side.points() * stream.bytes < LINE_BYTES
+        && let Some(next) = spare.iter().position(|&other| stream.step(other) == side.points())
+    {
+        side = Space::new(nest, &[spare.remove(next)]).then(&side);
+    }
+    side
 }

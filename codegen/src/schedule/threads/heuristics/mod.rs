@@ -3,10 +3,12 @@
 mod map;
 mod pairs;
 mod reduce;
+mod sliding;
 
 pub use map::{histogram_plan, lanes_plan, map_plan, transpose_plan};
 pub use pairs::pairs_plan;
 pub use reduce::{finishers, passes_are_dear, reduce_plan};
+pub use sliding::sliding_plan;
 use xlac_ir::Target;
 use xlac_ir::kernel::Nest;
 
@@ -35,6 +37,7 @@ pub struct Room {
     pub cores: i64,
     pub vector_bytes: i64,
     pub shared_bytes: i64,
+    pub wide_atomics: bool,
     /// The size of a block, if other nests share the launch.
     pub threads: Option<i64>,
     /// Each core runs just one block, which takes its share of every phase in turn.
@@ -48,6 +51,7 @@ impl Room {
             cores: target.cores.into(),
             vector_bytes: target.vector_bytes.into(),
             shared_bytes: target.scratch_bytes.into(),
+            wide_atomics: target.wide_atomics,
             threads: None,
             persistent: false,
         }

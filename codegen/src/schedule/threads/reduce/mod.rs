@@ -182,15 +182,21 @@ impl<'a> ReducePlan<'a> {
     }
 }
 
-fn supply(point: &mut Point, reductions: &[Reduction], results: &[Partial]) {
+pub(super) fn supply(point: &mut Point, reductions: &[Reduction], results: &[Partial]) {
     reductions.iter().zip(results).for_each(|(reduction, results)| point.set_results(reduction.node, results));
 }
 
 /// A thread's running result of each of several reductions.
-struct Accumulators(Vec<Vec<Var>>);
+pub(super) struct Accumulators(Vec<Vec<Var>>);
 
 impl Accumulators {
-    fn new(b: &mut Builder, evaluator: &Evaluator, reductions: &[Reduction], point: &mut Point, lanes: u32) -> Self {
+    pub fn new(
+        b: &mut Builder,
+        evaluator: &Evaluator,
+        reductions: &[Reduction],
+        point: &mut Point,
+        lanes: u32,
+    ) -> Self {
         let start = |reduction: &Reduction| {
             reduction.start(b, evaluator, point, lanes).into_iter().map(|init| b.var(init)).collect()
         };
@@ -205,13 +211,13 @@ impl Accumulators {
         self.0[which].iter().zip(values).for_each(|(&var, &value)| b.set(var, value));
     }
 
-    fn add(&self, b: &mut Builder, evaluator: &Evaluator, which: usize, reduction: &Reduction, point: &mut Point) {
+    pub fn add(&self, b: &mut Builder, evaluator: &Evaluator, which: usize, reduction: &Reduction, point: &mut Point) {
         let old = self.get(b, which);
         let new = reduction.add(b, evaluator, point, &old);
         self.set(b, which, &new);
     }
 
-    fn all(&self, b: &mut Builder) -> Vec<Partial> {
+    pub fn all(&self, b: &mut Builder) -> Vec<Partial> {
         (0..self.0.len()).map(|which| self.get(b, which)).collect()
     }
 }

@@ -1,0 +1,146 @@
+//! Shapes for windows and stencils, by counting the loads that each would do.
+
+use rustc_hash::FxHashSet;
+use xlac_ir::index::{Variable, axes_of};
+use xlac_ir::kernel::{AxisSet, Op, Span, Write};
+
+use super::super::sliding::SlidingPlan;
+use super::super::space::Space;
+use super::super::traffic::{Stream, Traffic};
+use super::{Room, USUAL_THREADS, halvings, operations_per_point};
+use crate::schedule::arithmetic::ceil_div;
+use crate::schedule::evaluate::{Place, members, reductions};
+
+/// A longer reduction is better shared by a team.
+const LARGEST_WINDOW: i64 = 512;
+
+/// Operations that a thread's code may have.
+const MOST_OPERATIONS: i64 = 2000;
+
+/// Results that a thread keeps in registers.
+const MOST_HELD: i64 = 32;
+
+const RUNS: [i64; 5] = [8, 7, 4, 2, 1];
+
+/// The share of its large loads that a nest may keep, for the longer code to pay.
+const LOADS_LEFT: f64 = 0.65;
+
+/// What a load costs besides its bytes: its address and its guard.
+const LOAD_OVERHEAD: i64 = 4;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    axis: usize,
+    run: i64,
+    lanes: u32,
+    unrolled: AxisSet,
+}
+
+pub fn sliding_plan(traffic: &Traffic, places: &[Place], room: Room) -> Option<SlidingPlan> {
+    let (nest, all) = (traffic.nest, reductions(traffic.nest));
+    let (inner, rows) = (nest.inner_axes(), nest.points(nest.outer_axes()));
+    let (loads, stores): (Vec<&Stream>, Vec<_>) = traffic.streams.iter().partition(|stream| stream.load().is_some());
+    let large: Vec<&Stream> = traffic.major().filter(|stream| stream.load().is_some()).collect();
+    let is_legal = all.iter().all(|reduction| reduction.span == Span::Row && reduction.stage == 0)
+        && stores.iter().all(|store| store.axes == nest.outer_axes() && store.indirect == 0)
+        && nest.stores.iter().all(|store| store.write == Write::Replace);
+    let may_share = large.len() as i64 * nest.points(inner) > 2 && nest.points(inner) <= LARGEST_WINDOW;
+    if !is_legal || !may_share || rows < 2 * room.busy_threads() || room.persistent {
+        return None;
+    }
+
+    let order = Traffic::order(nest.outer_axes(), stores.iter().copied().max_by_key(|store| store.total_bytes));
+    let (space, fastest) = (Space::new(nest, &order), *order.last()?);
+    if large.iter().any(|load| load.step(fastest) > 4) {
+        return None;
+    }
+    let suits = |&lanes: &u32| {
+        let coords = space.any_vector(nest, lanes);
+        nest.extents[fastest] % i64::from(lanes) == 0 && stores.iter().all(|store| store.is_wide(&coords, lanes))
+    };
+    let widths: Vec<u32> = halvings(room.full_lanes(traffic)).filter(suits).chain([1]).take(2).collect();
+    let held = all.iter().map(|reduction| reduction.inputs.len() as i64).sum::<i64>().max(1);
+    let operations = operations_per_point(nest).max(1);
+    let fits = |shape: &Shape| {
+        let points = shape.run * i64::from(shape.lanes);
+        shape.run <= if shape.axis == fastest { 1 } else { nest.extents[shape.axis] }
+            && points * held <= MOST_HELD
+            && points * nest.points(shape.unrolled) * operations <= MOST_OPERATIONS
+            && rows / points >= room.busy_threads() / 2
+    };
+    let mut shapes = Vec::new();
+    for unrolled in [inner].into_iter().chain(members(inner).map(|axis| 1 << axis).filter(|&axes| axes != inner)) {
+        // Of equal shapes the first wins, and runs along a slow axis save loads that the nearest cache would miss.
+        for &axis in &order {
+            for &lanes in &widths {
+                shapes.extend(RUNS.map(|run| Shape { axis, run, lanes, unrolled }).into_iter().filter(fits));
+            }
+        }
+    }
+    let counter = Counter { traffic, places, fastest };
+    let rated = shapes.into_iter().map(|shape| (counter.cost(shape, &loads), shape));
+    let (_, best) = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let plain = Shape { run: 1, unrolled: 0, ..best };
+    (counter.cost(best, &large) <= LOADS_LEFT * counter.cost(plain, &large)).then(|| SlidingPlan {
+        starts: space.in_runs(best.axis, best.run),
+        axis: best.axis,
+        run: best.run,
+        lanes: best.lanes,
+        threads: room.threads_or(USUAL_THREADS / 2) as u32,
+        unrolled: Space::of(nest, best.unrolled),
+        looped: Space::of(nest, inner & !best.unrolled),
+    })
+}
+
+struct Counter<'t, 'a> {
+    traffic: &'t Traffic<'a>,
+    places: &'t [Place],
+    fastest: usize,
+}
+
+impl Counter<'_, '_> {
+    /// What `loads` cost for each point of the nest, as a thread in the middle of it would do them.
+    fn cost(&self, shape: Shape, loads: &[&Stream]) -> f64 {
+        let (nest, lanes) = (self.traffic.nest, i64::from(shape.lanes));
+        let mut vector = axes_of(&nest.extents);
+        vector[self.fastest] = Space::new(nest, &[self.fastest]).any_vector(nest, shape.lanes).remove(self.fastest);
+        members(shape.unrolled).for_each(|axis| vector[axis] = 0.into());
+        let mut middle: Vec<i64> = nest.extents.iter().map(|extent| extent / 2).collect();
+        middle[shape.axis] -= middle[shape.axis] % shape.run;
+        middle[self.fastest] -= middle[self.fastest] % lanes;
+
+        let (points, mut seen, mut total) = (shape.run * nest.points(shape.unrolled), FxHashSet::default(), 0);
+        for load in loads {
+            let Some(Op::Load { buffer, offset, guard }) = load.load().map(|node| &nest.node(node).op) else {
+                continue;
+            };
+            let width = if load.is_wide(&vector, shape.lanes) { lanes } else { 1 };
+            let moved = if load.axes >> self.fastest & 1 == 1 { lanes } else { 1 };
+            let can_share = self.places[buffer.index()].constant && load.indirect == 0;
+            for number in 0..points {
+                let (mut at, mut rest) = (middle.clone(), number / shape.run);
+                at[shape.axis] += number % shape.run;
+                members(shape.unrolled)
+                    .for_each(|axis| (at[axis], rest) = (rest % nest.extents[axis], rest / nest.extents[axis]));
+                for lane in 0..moved {
+                    let value_of = |found| match found {
+                        Variable::Axis { id, .. } => at[id as usize] + lane * i64::from(id as usize == self.fastest),
+                        Variable::Symbol { min, .. } => min,
+                    };
+                    let piece = width.min(moved);
+                    let place = (*buffer, offset.evaluate(&value_of).div_euclid(piece));
+                    let owner = (!can_share).then_some((load.load(), number));
+                    if (lane == 0 || lane == moved - 1 || piece == 1)
+                        && guard.evaluate(&value_of)
+                        && seen.insert((place, owner))
+                    {
+                        total += LOAD_OVERHEAD + piece * load.bytes;
+                    }
+                }
+            }
+        }
+        let extent = nest.extents[shape.axis];
+        let repeated = (ceil_div(extent, shape.run) * shape.run) as f64 / extent as f64;
+        repeated * total as f64 / (points * lanes) as f64
+    }
+}
