@@ -92,3 +92,21 @@ fn faults_are_named() {
     });
     fails("ill-typed", |b, thread| b.store(Address::new(OUT, thread).masked(Some(thread)), thread));
 }
+
+#[test]
+fn a_load_stays_behind_the_condition_of_its_loop() {
+    let words = run(|b, _| {
+        let zero = b.int(I32, 0);
+        let next = b.var(zero);
+        let head = |b: &mut Builder| {
+            let at = b.get(next);
+            (b.map_int(ScalarOp::Compare(Comparison::Lt), at, 64), at)
+        };
+        b.while_loop(head, |b, at| {
+            b.invariant(Inst::Load(Address::new(OUT, at)), WORD);
+            let after = b.map_int(ScalarOp::Add, at, 1);
+            b.set(next, after);
+        });
+    });
+    assert_eq!(words, Ok(vec![0; 64]));
+}

@@ -14,6 +14,8 @@ struct Scope {
     known: FxHashMap<(Inst, Type), Reg>,
     /// Work may move out of a loop, but not out of a branch that is there to avoid it.
     is_loop: bool,
+    /// It is the finished head of a while loop. That runs once more than the body, whose loads must not move here.
+    is_head: bool,
 }
 
 pub struct Builder {
@@ -88,6 +90,7 @@ impl Builder {
         let constant = if let Inst::Constant(value) = key.0 { Some(value) } else { None };
         let branch = self.scopes.iter().rposition(|scope| !scope.is_loop).filter(|_| constant.is_none());
         let depth = earliest.max(branch.unwrap_or(0));
+        let depth = depth + usize::from(self.scopes[depth].is_head && !key.0.is_pure());
         let reg = self.new_reg(ty);
         self.facts[reg.index()] = (depth, constant);
         self.scopes[depth].block.push(Stmt::Let(reg, key.0.clone()));
@@ -277,6 +280,8 @@ impl Builder {
     pub fn while_loop<T>(&mut self, head: impl FnOnce(&mut Self) -> (Reg, T), body: impl FnOnce(&mut Self, T)) {
         self.open(true);
         let (condition, passed) = head(self);
+        let innermost = self.scopes.len() - 1;
+        self.scopes[innermost].is_head = true;
         self.open(true);
         body(self, passed);
         let (body, head) = (self.close(), self.close());

@@ -49,7 +49,9 @@ fn coupled(size: i64, trips: i64, counted: bool) -> Scheduled {
     s.store(total, &[], sum);
     let mut body = vec![s.step(Form::Reduce, 0, &[size])];
     let (x, sum) = (s.load(turned, &[0]), s.load(total, &[]));
-    let mixed = s.op(Xor, &[x, sum]);
+    let weight = s.input(I32, &[0]);
+    let weighted = s.op(Mul, &[sum, weight]);
+    let mixed = s.op(Xor, &[x, weighted]);
     s.store(next, &[0], mixed);
     s.store(state, &[0], x);
     body.push(s.step(Form::Map, 1, &[]));

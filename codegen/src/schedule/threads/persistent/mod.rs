@@ -19,6 +19,7 @@ use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use super::heuristics::Room;
 use super::side_by_side::overlay_shared_memory;
 use super::thread;
+use crate::schedule::arithmetic::Arithmetic;
 use crate::schedule::evaluate::{Indexing, Place, variable};
 use crate::schedule::phase::{Context, Phase};
 
@@ -144,11 +145,11 @@ impl Grid<'_> {
         let (next, step) = (b.var(first), launched_blocks(b));
         let any_left = |b: &mut Builder| {
             let block = b.get(next);
-            (b.map_int(ScalarOp::Compare(Comparison::Lt), block, count), block)
+            (b.below(block, count), block)
         };
         b.while_loop(any_left, |b, block| {
             run(b, variable(block, count));
-            let later = b.map(ScalarOp::Add, &[block, step]);
+            let later = b.add(block, step);
             b.set(next, later);
         });
     }
