@@ -57,6 +57,13 @@ pub fn cbrt(x: Value) -> Value {
 
 /// Long division, which is exact: each step takes off as large a multiple as one float can count.
 pub fn remainder<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    if let Some(divisor) = y.known().map(|known| known.to_f64().abs())
+        && (1.0..=f64::from(1 << 24)).contains(&divisor)
+        && divisor.to_bits() << 12 == 0
+    {
+        // The quotient by a power of two is exact.
+        return (x.abs() * divisor.recip()).unary(ScalarOp::Floor).fma(-divisor, x.abs()).copysign(x);
+    }
     let (divisor, least, epsilon) = (y.abs(), x.least_normal(), x.epsilon());
     let fraction = (1u64 << x.format().mantissa_bits) - 1;
     let mantissa = divisor.unless(divisor.lt(least), divisor * epsilon.recip()).bits() & fraction;

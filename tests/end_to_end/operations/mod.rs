@@ -59,7 +59,7 @@ fn exact_cases(dtype: DType) -> Vec<Case> {
 
 fn math_cases(dtype: DType) -> Vec<Case> {
     let mut cases: Vec<_> = ALLOWED.iter().map(|row| row.0).chain([Rem]).map(|op| Case::new(op, dtype)).collect();
-    cases.extend(with_constants(&[Max, Min, Div], dtype, &[0.0, -0.0, 3.0, -4.0, f64::NAN]));
+    cases.extend(with_constants(&[Max, Min, Div, Rem], dtype, &[0.0, -0.0, 1.0, 3.0, -4.0, f64::NAN]));
     cases.extend(with_constants(&[Pow], dtype, &[-1.5, -1.0, -0.5, 0.5, 1.5, 2.0, 3.0, 4.0, 2.5]));
     cases
 }
