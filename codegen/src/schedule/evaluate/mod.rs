@@ -8,6 +8,7 @@ mod reduction;
 
 pub use access::Place;
 pub use combine::native_atomic;
+use index::alignment;
 pub use index::{Indexing, LANE, at_lane, lane, variable};
 pub use reduction::{Partial, Reduction, reductions};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -138,14 +139,38 @@ impl<'a> Evaluator<'a> {
 
     /// Runs every loop of the nest and does `stores`, at each of `points`: first all loads, and last all stores.
     pub fn run<'s>(&self, b: &mut Builder, points: &mut [Point], stores: impl IntoIterator<Item = &'s Store>) {
-        let stores: Vec<&Store> = stores.into_iter().collect();
+        let mut stores: Vec<&Store> = stores.into_iter().collect();
+        if b.program.threads > 1
+            && stores.iter().all(|store| store.write == Write::Replace && !store.offset.has_symbols())
+        {
+            // Neighbours then follow each other.
+            stores.sort_by_key(|store| (store.buffers[0], &store.offset));
+        }
         let is_outer_loop = |&id: &usize| matches!(self.nest.nodes[id].op, Op::Loop(_)) && self.loops[id] == 0;
         let mut needed: Vec<NodeId> = (0..self.nest.nodes.len()).filter(is_outer_loop).map(NodeId::new).collect();
         needed.extend(operands(stores.iter().copied()));
         points.iter_mut().for_each(|point| self.load_ahead(b, point, &needed));
         for point in points {
             self.evaluate(b, point, &needed);
-            stores.iter().for_each(|store| self.store(b, point, store));
+            let (places, lanes) = (self.places, point.lanes);
+            let joins = |first: &&Store, next: &&Store| lanes == 1 && are_neighbours(first, next, places);
+            stores.chunk_by(joins).for_each(|neighbours| self.store_neighbours(b, point, neighbours));
+        }
+    }
+
+    /// Does stores of consecutive elements, several at once where their alignment allows.
+    fn store_neighbours(&self, b: &mut Builder, point: &mut Point, mut stores: &[&Store]) {
+        while let [first, ..] = stores {
+            let (place, offset) = (self.places[first.buffers[0].index()], point.bind(b, &first.offset));
+            let count = alignment(&offset, 1 << stores.len().ilog2());
+            let together;
+            (together, stores) = stores.split_at(count as usize);
+            if count == 1 || together.iter().any(|store| self.store_axes(store) != self.store_axes(first)) {
+                together.iter().for_each(|store| self.store(b, point, store));
+            } else if let Some(mask) = self.store_mask(b, point, first) {
+                let value = b.pack(&Vec::from_iter(together.iter().map(|store| point.known(store.values[0]))));
+                place.store(b, &(offset + lane(count)), mask, value, count);
+            }
         }
     }
 
@@ -229,15 +254,7 @@ impl<'a> Evaluator<'a> {
     /// Does a store, if `point` is in range and at the start of every axis that the store does not depend on.
     pub fn store(&self, b: &mut Builder, point: &mut Point, store: &Store) {
         self.evaluate(b, point, &operands([store]));
-        let axes = self.store_axes(store);
-        let ignored = members((self.nest.outer_axes() | self.nest.inner_axes()) & !axes);
-        let guard = store.guard.map(|expr| point.bind(b, expr)).and(&self.in_range(point, axes));
-        let guard = ignored.fold(guard, |guard, axis| guard.and(&Guard::within(&point.coords[axis], 1)));
-        if guard.is_never() {
-            return;
-        }
-        let masks = [b.holds(&guard), point.mask, store.mask.map(|mask| point.known(mask))];
-        let mask = masks.into_iter().fold(None, |all, mask| b.both(all, mask));
+        let Some(mask) = self.store_mask(b, point, store) else { return };
         let (offset, places, lanes) = (&point.bind(b, &store.offset), &self.places_of(store), point.lanes);
         let values: &SmallVec<[Reg; 1]> = &store.values.iter().map(|&value| point.known(value)).collect();
         let Write::Combine { combiner, unique } = &store.write else {
@@ -245,6 +262,18 @@ impl<'a> Evaluator<'a> {
         };
         let update = combine::Update { places, combiner, offset, mask, values, lanes };
         if *unique || !self.concurrent { update.alone(b, *unique) } else { update.atomically(b) }
+    }
+
+    /// Where a store is done, unless that is nowhere.
+    fn store_mask(&self, b: &mut Builder, point: &Point, store: &Store) -> Option<Option<Reg>> {
+        let axes = self.store_axes(store);
+        let ignored = members((self.nest.outer_axes() | self.nest.inner_axes()) & !axes);
+        let guard = store.guard.map(|expr| point.bind(b, expr)).and(&self.in_range(point, axes));
+        let guard = ignored.fold(guard, |guard, axis| guard.and(&Guard::within(&point.coords[axis], 1)));
+        (!guard.is_never()).then(|| {
+            let masks = [b.holds(&guard), point.mask, store.mask.map(|mask| point.known(mask))];
+            masks.into_iter().fold(None, |all, mask| b.both(all, mask))
+        })
     }
 
     fn places_of(&self, store: &Store) -> SmallVec<[Place; 1]> {
@@ -258,6 +287,15 @@ impl<'a> Evaluator<'a> {
             Write::Combine { unique, .. } => !unique && !combine::can_be_atomic(&self.places_of(store)),
         })
     }
+}
+
+/// Whether `next` writes the element after that of `first`, on a device where each store costs a whole sector.
+fn are_neighbours(first: &Store, next: &Store, places: &[Place]) -> bool {
+    let shifted = || Store { offset: first.offset.clone() + 1, values: next.values.clone(), ..first.clone() };
+    first.write == Write::Replace
+        && first.buffers.len() == 1
+        && places[first.buffers[0].index()].strict
+        && *next == shifted()
 }
 
 /// The nodes that `stores` read.

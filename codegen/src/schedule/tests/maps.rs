@@ -62,6 +62,22 @@ fn shifted_reversed_and_strided_reads() {
 }
 
 #[test]
+fn stores_of_neighbours_are_one_wide_store() {
+    for (parts, pitch, stores) in [(4, 8, 1), (6, 6, 3), (3, 3, 3)] {
+        let mut s = Sketch::over(&[37]);
+        let out = s.buffer(I32, 37 * pitch);
+        for part in (0..parts).rev() {
+            let value = s.input(I32, &[0]);
+            s.store_at(out, s.axis(0) * pitch + part, value);
+        }
+        let (scheduled, mut found) = (s.check_nest(Form::Map, 1), 0);
+        let mut count = |stmt: &Stmt| found += i32::from(matches!(stmt, Stmt::Store(..)));
+        scheduled.launches[0].body.iter().for_each(|stmt| stmt.walk(&mut count));
+        assert_eq!(found, stores);
+    }
+}
+
+#[test]
 fn transposes_turn_in_shared_memory() {
     for (dtype, extents) in [(I32, [2, 100, 36]), (I16, [2, 72, 40]), (I32, [3, 33, 47]), (I8, [2, 9, 300])] {
         let mut s = Sketch::over(&extents);
