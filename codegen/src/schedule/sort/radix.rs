@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
+use xlac_ir::kernel::NodeId;
 use xlac_ir::lane::{Builder, Inst, Reg, Stmt, Type};
 use xlac_ir::scalar::{ScalarFn, ScalarOp};
 
@@ -25,6 +26,8 @@ const RESIDENT_BLOCKS: i64 = 4;
 
 struct Radix<'a> {
     sort: Sort<'a>,
+    /// With a [sole value](Sort::sole_value), that is all that a record holds.
+    sole: Option<NodeId>,
     warp: i64,
     /// A row is `segments` of `tiles` each, and a block takes one segment.
     segments: i64,
@@ -44,13 +47,17 @@ pub fn phases<'a>(context: &mut Context<'a>, sort: Sort<'a>, warp: i64) -> Vec<P
     let wanted = (i64::from(context.target.cores) * RESIDENT_BLOCKS / sort.rows).max(1);
     let tiles = ceil_div(ceil_div(sort.length, TILE), wanted);
     let (rows, digits, segments) = (sort.rows, sort.digits(), ceil_div(sort.length, tiles * TILE));
+    let sole = sort.sole_value();
+    let fields = sole.map_or(sort.fields.clone(), |node| vec![sort.dtype(node)]);
+    let columns = fields.into_iter().map(|dtype| context.reserve(dtype, digits.min(2) * rows * sort.length));
     let radix = Rc::new(Radix {
-        table: Table::reserve(context, &sort, digits.min(2) * rows * sort.length),
+        table: Table { columns: columns.collect() },
         counts: context.reserve(DType::I32, rows * RADIX * segments),
         totals: context.reserve(DType::I32, rows * RADIX),
         passes: context.reserve(DType::I32, 1),
         sum: ScalarFn::binary(ScalarOp::Add, DType::I32),
         sort,
+        sole,
         warp,
         segments,
         tiles,
@@ -81,6 +88,11 @@ impl Radix<'_> {
         Monoid { combiner: &self.sum, identity: vec![b.i32(0)] }
     }
 
+    /// The key of the record whose first field is `first`.
+    fn key(&self, b: &mut Builder, first: Reg) -> Reg {
+        self.sole.map_or(first, |node| self.sort.key_of(b, node, first))
+    }
+
     /// The first slot of `row` in the copy that `pass` reads.
     fn side(&self, b: &mut Builder, row: &Expr, pass: Reg) -> Expr {
         (variable(b.and(pass, 1), 2) * self.sort.rows + row.clone()) * self.sort.length
@@ -100,7 +112,7 @@ impl Radix<'_> {
             let leads = b.holds(&Guard::within(&(block.clone() + thread.clone()), 1));
             self.passes.store(b, &0.into(), leads, zero, 1);
         }
-        let (side, keys) = (self.side(b, &row, pass), &self.table.columns[0]);
+        let (side, column) = (self.side(b, &row, pass), &self.table.columns[0]);
         set(b, &histogram, &thread, zero);
         b.stmt(Stmt::Barrier);
         b.repeat(self.tiles, |b, tile| {
@@ -108,17 +120,19 @@ impl Radix<'_> {
             let load = |item: i64| {
                 let position = first.clone() + item * THREADS;
                 let (slot, exists) = (side.clone() + position.clone(), Guard::within(&position, self.sort.length));
-                let key = match places {
-                    Some(places) => self.sort.read(b, places, &row, &position, 1)[0],
-                    None => keys.load(b, &slot, &exists, 1),
+                let field = match (places, self.sole) {
+                    (Some(places), Some(node)) => self.sort.read_value(b, places, &row, &position, node),
+                    (Some(places), None) => self.sort.read(b, places, &row, &position, 1)[0],
+                    (None, _) => column.load(b, &slot, &exists, 1),
                 };
-                (slot, b.holds(&exists), key)
+                (slot, b.holds(&exists), field)
             };
-            for (slot, exists, key) in (0..ITEMS).map(load).collect::<Vec<_>>() {
+            for (slot, exists, field) in (0..ITEMS).map(load).collect::<Vec<_>>() {
                 b.masked(exists, |b| {
                     if places.is_some() {
-                        set(b, keys, &slot, key);
+                        set(b, column, &slot, field);
                     }
+                    let key = self.key(b, field);
                     let value = digit(b, key, pass);
                     let (op, address) = (Some(ScalarOp::Add), histogram.address(b, &value, 1));
                     b.inst(Inst::Atomic { op, address, value: one }, Type::scalar(DType::I32));
@@ -169,7 +183,9 @@ impl Radix<'_> {
     fn distribute(&self, b: &mut Builder, places: &[Place], block: Expr) {
         let (sort, warp, warps) = (&self.sort, self.warp, THREADS / self.warp);
         let (row, thread) = (block.floor_div(self.segments), variable(b.thread_id(), THREADS));
-        let (staged, tallies) = (Table::shared(b, sort, TILE), Place::shared(b, DType::I32, warps * RADIX));
+        let staged =
+            Table { columns: self.table.columns.iter().map(|far| Place::shared(b, far.dtype, TILE)).collect() };
+        let tallies = Place::shared(b, DType::I32, warps * RADIX);
         let (shifts, zero) = (Place::shared(b, DType::I32, RADIX), b.i32(0));
         let next_pass = get(b, &self.passes, &0.into());
         let (pass, is_last) = (b.sub(next_pass, 1), b.equal(next_pass, sort.digits()));
@@ -183,13 +199,13 @@ impl Radix<'_> {
         b.repeat(self.tiles, |b, tile| {
             let start = (block.modulo(self.segments) * self.tiles + tile) * TILE;
             let first = start.clone() + thread.floor_div(warp) * (warp * ITEMS) + thread.modulo(warp);
-            let records: Vec<Record> =
+            let records: Vec<(Reg, Record)> =
                 (0..ITEMS).map(|item| self.load(b, &from, first.clone() + item * warp, pass)).collect();
             let of_warp = |number: i64| thread.clone() + number * RADIX;
             (0..warps).for_each(|number| set(b, &tallies, &of_warp(number), zero));
             b.stmt(Stmt::Barrier);
-            let rank = |record: &Record| {
-                let value = digit(b, record[0], pass);
+            let rank = |&(key, _): &(Reg, Record)| {
+                let value = digit(b, key, pass);
                 let slot = thread.floor_div(warp) * RADIX + value.clone();
                 (self.rank_in_warp(b, &tallies, &slot, &value), slot)
             };
@@ -208,7 +224,7 @@ impl Radix<'_> {
             b.set(next_place, after);
             b.stmt(Stmt::Barrier);
 
-            for (record, (rank, slot)) in records.iter().zip(ranks) {
+            for ((_, record), (rank, slot)) in records.iter().zip(ranks) {
                 let before = get(b, &tallies, &slot);
                 let slot = variable(b.add(before, rank), TILE);
                 staged.set(b, &slot, None, record);
@@ -218,28 +234,36 @@ impl Radix<'_> {
             let filled = b.least(left, TILE);
             b.for_range(own, filled, THREADS, |b, slot| {
                 let record = staged.get(b, &variable(slot, TILE));
-                let value = digit(b, record[0], pass);
+                let key = self.key(b, record[0]);
+                let value = digit(b, key, pass);
                 let shift = get(b, &shifts, &value);
                 let place = variable(b.add(slot, shift), sort.length);
                 b.branch(
                     is_last,
-                    |b| sort.finish(b, places, &row, &place, &record),
+                    |b| match self.sole {
+                        Some(node) => sort.finish_value(b, places, &row, &place, (node, record[0])),
+                        None => sort.finish(b, places, &row, &place, &record),
+                    },
                     |b| self.table.set(b, &(to.clone() + place.clone()), None, &record),
                 );
             });
         });
     }
 
-    /// The record at `position`, or past the row's end one that goes last. No positions are stored before pass 1.
-    fn load(&self, b: &mut Builder, side: &Expr, position: Expr, pass: Reg) -> Record {
+    /// The key and the record at `position`. Past the row's end the key goes last. No positions are stored before pass 1.
+    fn load(&self, b: &mut Builder, side: &Expr, position: Expr, pass: Reg) -> (Reg, Record) {
         let (exists, slot) = (Guard::within(&position, self.sort.length), side.clone() + position.clone());
-        let (key, nothing) = (self.table.columns[0].load(b, &slot, &exists, 1), self.sort.last_record(b)[0]);
+        let first = self.table.columns[0].load(b, &slot, &exists, 1);
+        let (key, nothing) = (self.key(b, first), self.sort.last_record(b)[0]);
         let key = b.holds(&exists).map_or(key, |exists| b.select(exists, key, nothing));
+        if self.sole.is_some() {
+            return (key, vec![first]);
+        }
         let moved = exists.and_at_least_zero(variable(pass, self.sort.digits()) - 1);
         let (stored, unmoved, own) =
             (self.table.columns[1].load(b, &slot, &moved, 1), b.equal(pass, 0), b.index(&position));
         let own = b.convert(own, DType::I32);
-        vec![key, b.select(unmoved, own, stored)]
+        (key, vec![key, b.select(unmoved, own, stored)])
     }
 
     /// Counts a digit in the warp's tally at `slot`, and gives how many equal ones the warp had before it.

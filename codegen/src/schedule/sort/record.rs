@@ -63,6 +63,41 @@ impl<'a> Sort<'a> {
         Self { nest, node, inputs, compared, comparator, fields, rows, length, keep: keep.min(length) }
     }
 
+    /// The one input that the stores need, if the key follows from it alone. It can then travel without a position.
+    pub fn sole_value(&self) -> Option<NodeId> {
+        let mut read = self.nest.nodes.iter().filter_map(|node| match node.op {
+            Op::Result(of, number) if of == self.node => Some(self.inputs[number as usize]),
+            _ => None,
+        });
+        let (Some(value), None) = (read.next(), read.next()) else { return None };
+        let mut follows: Vec<bool> = Vec::with_capacity(self.nest.nodes.len());
+        for (id, node) in self.nest.nodes.iter().enumerate() {
+            follows.push(match &node.op {
+                _ if id == value.index() => true,
+                Op::Map(_, operands) => operands.iter().all(|operand| follows[operand.index()]),
+                op => matches!(op, Op::Constant(_)),
+            });
+        }
+        follows[self.inputs[0].index()].then_some(value)
+    }
+
+    pub fn dtype(&self, node: NodeId) -> DType {
+        self.nest.node(node).dtype
+    }
+
+    /// An input at `position`, which may be out of range.
+    pub fn read_value(&self, b: &mut Builder, places: &[Place], row: &Expr, position: &Expr, node: NodeId) -> Reg {
+        Evaluator::new(self.nest, places).value(b, &mut self.point(row, position, 1), node)
+    }
+
+    /// The key of an element whose [sole value](Self::sole_value), `node`, is `value`.
+    pub fn key_of(&self, b: &mut Builder, node: NodeId, value: Reg) -> Reg {
+        let mut point = self.point(&0.into(), &0.into(), 1);
+        point.set(node, value);
+        let key = Evaluator::new(self.nest, &[]).value(b, &mut point, self.inputs[0]);
+        b.convert(key, self.fields[0])
+    }
+
     /// How many digits a key has.
     pub fn digits(&self) -> i64 {
         ceil_div(self.nest.node(self.inputs[0]).dtype.bits().into(), DIGIT_BITS)
@@ -88,15 +123,33 @@ impl<'a> Sort<'a> {
 
     /// Does the nest's stores for the record that ends at `place`, if that place is kept. `row` is in range.
     pub fn finish(&self, b: &mut Builder, places: &[Place], row: &Expr, place: &Expr, record: &[Reg]) {
+        let mut source = self.point(row, &variable(record[record.len() - 1], self.length), 1);
+        if self.comparator.is_some() {
+            self.compared.iter().zip(record).for_each(|(&input, &value)| source.set(self.inputs[input], value));
+        }
+        self.finish_from(b, places, row, place, source);
+    }
+
+    /// The same for a [sole value](Self::sole_value).
+    pub fn finish_value(
+        &self,
+        b: &mut Builder,
+        places: &[Place],
+        row: &Expr,
+        place: &Expr,
+        (node, value): (NodeId, Reg),
+    ) {
+        let mut source = self.point(row, place, 1);
+        source.set(node, value);
+        self.finish_from(b, places, row, place, source);
+    }
+
+    fn finish_from(&self, b: &mut Builder, places: &[Place], row: &Expr, place: &Expr, mut source: Point) {
         let evaluator = Evaluator::new(self.nest, places);
         let kept = b.holds(&Guard::within(place, self.keep));
         b.masked(kept, |b| {
-            let mut source = self.point(row, &variable(record[record.len() - 1], self.length), 1);
             let mut point = self.point(row, place, 1);
             (source.inside, point.inside) = (!0, !0);
-            if self.comparator.is_some() {
-                self.compared.iter().zip(record).for_each(|(&input, &value)| source.set(self.inputs[input], value));
-            }
             for (id, node) in self.nest.nodes.iter().enumerate() {
                 if let Op::Result(of, number) = node.op
                     && of == self.node

@@ -10,6 +10,18 @@ use crate::schedule::scan::tests::{emulate, noise, targets};
 
 /// Sorts rows of `data` as `dtype`, and gives the kept elements and their positions.
 fn sorted(target: &Target, order: &SortOrder, dtype: DType, data: &[u32], length: i64, keep: i64) -> Vec<Vec<u32>> {
+    sorted_parts(target, order, dtype, data, (length, keep), 2)
+}
+
+/// The same, for the first `parts` of those two.
+fn sorted_parts(
+    target: &Target,
+    order: &SortOrder,
+    dtype: DType,
+    data: &[u32],
+    (length, keep): (i64, i64),
+    parts: u32,
+) -> Vec<Vec<u32>> {
     let rows = data.len() as i64 / length;
     let (extents, mut b) = (vec![rows, length], NestBuilder::default());
     let axes = axes_of(&extents);
@@ -21,9 +33,9 @@ fn sorted(target: &Target, order: &SortOrder, dtype: DType, data: &[u32], length
         guard: Guard::within(&axes[1], keep),
         ..Store::new(BufferId(number), linearize(&axes, &[rows, keep]), b.push(Op::Result(sort, number), DType::U32))
     };
-    let stores = [1, 2].map(store).into();
+    let stores = (1..=parts).map(store).collect();
     let nest = Nest { extents, outer: 1, form: Form::Sort, nodes: b.finish(), stores };
-    emulate(super::phases, &nest, target, &[data], &[(rows * keep) as usize; 2])
+    emulate(super::phases, &nest, target, &[data], &vec![(rows * keep) as usize; parts as usize])
 }
 
 fn check(order: &SortOrder, dtype: DType, data: &[u32], length: usize, keep: usize) {
@@ -58,6 +70,14 @@ fn keys_sort_stably_at_every_length() {
 #[test]
 fn radix_blocks_walk_several_tiles() {
     check(&SortOrder::Key, DType::U8, &noise(3 * 4200, 4), 4200, 4000);
+}
+
+#[test]
+fn values_that_travel_alone_stay_in_order_among_equal_keys() {
+    let data = noise(2 * 4200, 4);
+    let mut expected = data.clone();
+    expected.chunks_mut(4200).for_each(|row| row.sort_by_key(|&element| element as u16));
+    assert!(sorted_parts(&targets()[0], &SortOrder::Key, DType::U16, &data, (4200, 4200), 1) == [expected]);
 }
 
 #[test]
