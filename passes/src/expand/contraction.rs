@@ -11,6 +11,9 @@ use crate::strides::fastest_dim;
 /// With no more rows or columns than this, a product is bound by reading its other operand.
 const THIN: i64 = 4;
 
+/// With this many terms in each of this many sums, a thin operand is worth laying out anew.
+const DEEP: i64 = 32;
+
 /// Fewer multiplications than this do not repay tiles or a library call.
 const TINY: i64 = 1 << 13;
 
@@ -30,6 +33,20 @@ pub fn dot(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, tar
         return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
     }
 
+    let matrix = usize::from(columns > rows);
+    let lies_across =
+        |graph: &Graph, side: usize| fastest_dim(graph, operands[side]).filter(|dim| free[side].contains(dim));
+    let runs_across = lies_across(graph, matrix).is_some();
+    let mut operands = operands;
+    if let Some(dim) = lies_across(graph, 1 - matrix)
+        && !runs_across
+        && rows.min(columns) <= THIN
+        && depth >= DEEP
+        && rows.max(columns) >= DEEP
+    {
+        operands[1 - matrix] = in_planes(graph, operands[1 - matrix], dim);
+    }
+
     let kept = dims.len();
     dims.extend(dot.contracting.iter().map(|pair| shapes[0][pair.0]));
     let factors = [0, 1].map(|side| {
@@ -44,8 +61,6 @@ pub fn dot(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, tar
     let (times, plus) =
         if dtype == DType::Bool { (ScalarOp::And, ScalarOp::Or) } else { (ScalarOp::Mul, ScalarOp::Add) };
     let products = graph.map(times, &factors);
-    let matrix = usize::from(columns > rows);
-    let runs_across = fastest_dim(graph, operands[matrix]).is_some_and(|dim| free[matrix].contains(&dim));
     let parts = match dims[kept..] {
         [depth] if runs_across && dot.batch.is_empty() => {
             parts_of_sum(rows.max(columns) * graph.dtype(operands[matrix]).bytes(), depth, target)
@@ -61,6 +76,22 @@ pub fn dot(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, tar
         graph.fold(plus, partial, &[0])
     };
     graph.convert(sums, dtype)
+}
+
+/// `operand` with its few places along `dim` stacked one after the other, so that vectors can run along the sum.
+fn in_planes(graph: &mut Graph, operand: Value, dim: usize) -> Value {
+    let mut dims = graph.ty(operand).dims.clone();
+    let (count, ones) = (std::mem::replace(&mut dims[dim], 1), vec![1; dims.len()]);
+    let mut order = Vec::from_iter(0..dims.len());
+    order.swap(0, dim);
+    let plane = |place: i64| {
+        let starts = Vec::from_iter((0..dims.len()).map(|other| if other == dim { place } else { 0 }));
+        let plane = graph.slice(operand, &starts, &ones, &dims);
+        graph.transpose(plane, &order)
+    };
+    let planes: Vec<Value> = (0..count).map(plane).collect();
+    let stacked = graph.concatenate(&planes, 0);
+    graph.transpose(stacked, &order)
 }
 
 /// A matrix whose rows are short gives each of a GPU's blocks too narrow a strip to read at full speed. Its sums are
