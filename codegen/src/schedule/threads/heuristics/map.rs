@@ -96,7 +96,7 @@ fn in_slabs(traffic: &Traffic, space: Space) -> Space {
     let Some(least) = tables.iter().map(|table| LINE_BYTES / table.bytes).max() else { return space };
     let fitting = (least..extent).step_by(least as usize).take_while(|width| width * column_bytes <= CACHED_BYTES);
     match fitting.filter(|width| extent % width == 0).last() {
-        Some(width) if extent * column_bytes > 4 * CACHED_BYTES => space.in_slabs(width),
+        Some(width) if extent * column_bytes > 2 * CACHED_BYTES => space.in_slabs(width),
         _ => space,
     }
 }
