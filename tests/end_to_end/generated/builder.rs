@@ -67,6 +67,7 @@ const VARIATIONS: &[(usize, &str)] = &[
     (30, "test.tf32"),
     (10, "test.verified"),
     (35, "test.miniature"),
+    (8, "test.nvrtc"),
 ];
 
 /// Where the cost models split reductions, tile products and stop fusing.

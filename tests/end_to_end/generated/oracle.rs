@@ -135,6 +135,7 @@ fn varied(main: Function, mut options: Options) -> Options {
         };
         options.machine = older.parse().unwrap();
     }
+    options.machine = options.machine.via(if has("test.nvrtc") { "nvrtc" } else { "llvm" }).unwrap();
     options
 }
 
