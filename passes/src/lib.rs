@@ -25,7 +25,7 @@ mod stacking;
 mod strides;
 mod unshare;
 
-pub use expand::running_window;
+pub use expand::as_scan;
 use plan::{Plan, Planner};
 use simplify::{Constants, simplify};
 use xlac_ir::graph::Graph;

@@ -9,7 +9,7 @@ mod sort;
 mod window;
 
 pub use reduce::initial_value_once;
-pub use window::running_window;
+pub use window::as_scan;
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Op};
 

@@ -10,9 +10,7 @@ use crate::rewrite::{as_splat, one};
 
 pub fn expand(graph: &mut Graph, window: &[Window], combiner: &Arc<ScalarFn>, operands: &[Value]) -> Values {
     let (inputs, inits) = operands.split_at(operands.len() / 2);
-    if let Some((dim, reverse)) = running_window(window, graph.dims(inputs[0]))
-        && are_identities(graph, combiner, inits)
-    {
+    if let Some((dim, reverse)) = as_scan(graph, window, combiner, operands) {
         let types: Vec<_> = inits.iter().map(|&init| graph.ty(inputs[0]).with_dtype(graph.dtype(init))).collect();
         return graph.add(Op::Scan { dim, reverse, combiner: combiner.clone() }, operands, types);
     }
@@ -26,13 +24,16 @@ pub fn expand(graph: &mut Graph, window: &[Window], combiner: &Arc<ScalarFn>, op
     once.map_or_else(|| graph.reduce(&placed, inits, &within, combiner.clone()), one)
 }
 
-/// The dimension and direction, if each position's window is all that lies before it, or all that lies after.
-pub fn running_window(window: &[Window], dims: &[i64]) -> Option<(usize, bool)> {
+/// The dimension and direction, if each position's window is all that lies before it, or all that lies after, and the
+/// initial values change nothing.
+pub fn as_scan(graph: &Graph, window: &[Window], combiner: &ScalarFn, operands: &[Value]) -> Option<(usize, bool)> {
+    let (dims, inits) = (graph.dims(operands[0]), &operands[operands.len() / 2..]);
     let mut moving = window.iter().enumerate().filter(|(_, window)| **window != Window::UNIT);
     let ((dim, found), None) = (moving.next()?, moving.next()) else { return None };
     let padded = |padding| Window { size: dims[dim], padding, ..Window::UNIT };
     let reverse = *found == padded((0, dims[dim] - 1));
-    (reverse || *found == padded((dims[dim] - 1, 0))).then_some((dim, reverse))
+    let is_running = reverse || *found == padded((dims[dim] - 1, 0));
+    (is_running && are_identities(graph, combiner, inits)).then_some((dim, reverse))
 }
 
 /// The padding is combined in too, so a scan gives the same only if the initial values change nothing.

@@ -31,7 +31,9 @@ fn terms(graph: &Graph, node: &Node) -> i64 {
     let each: Vec<i64> = match &node.op {
         Op::Dot(dot) => dot.contracting.iter().map(|pair| operand(0)[pair.0]).collect(),
         Op::Convolution(_) => operand(1)[1..].to_vec(),
-        Op::ReduceWindow { window, .. } if xlac_passes::running_window(window, operand(0)).is_none() => {
+        Op::ReduceWindow { window, combiner }
+            if xlac_passes::as_scan(graph, window, combiner, &node.operands).is_none() =>
+        {
             window.iter().map(|along| along.size).collect()
         }
         _ => return 0,

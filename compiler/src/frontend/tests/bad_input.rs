@@ -83,6 +83,25 @@ fn work_and_memory_that_would_overflow_are_refused() {
 }
 
 #[test]
+fn only_a_running_window_from_a_neutral_value_has_no_limit() {
+    let running_sum = |init: &str| {
+        let text = r#"func.func @main(%x: T) -> T {
+          %init = stablehlo.constant dense<INIT> : tensor<f32>
+          %y = "stablehlo.reduce_window"(%x, %init) ({
+          ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+            %sum = stablehlo.add %a, %b : tensor<f32>
+            stablehlo.return %sum : tensor<f32>
+          }) {window_dimensions = array<i64: 4294967298>, padding = dense<[[4294967297, 0]]> : tensor<1x2xi64>}
+            : (T, tensor<f32>) -> T
+          return %y : T
+        }"#;
+        frontend::import(&read(&text.replace("INIT", init).replace('T', "tensor<4294967298xf32>")))
+    };
+    assert!(running_sum("0.0").is_ok());
+    assert!(running_sum("1.0").unwrap_err().to_string().contains("2^54"));
+}
+
+#[test]
 fn damaged_and_foreign_files_are_named_as_such() {
     assert!(refusal(&LAYERS.0[..LAYERS.0.len() / 2]).contains("the data ends early"));
     assert!(refusal([0x89, b'P', b'N', b'G', 0xFF]).contains("neither UTF-8 text nor StableHLO bytecode"));
