@@ -140,3 +140,21 @@ fn a_row_of_short_runs_is_reduced_across_them_first() {
     let (_, kernels) = checked_plan(program!("short_runs"));
     assert!(kernels.contains("along (i2 < 1900)") || kernels.contains("along (i3 < 1900)"), "{kernels}");
 }
+
+#[test]
+fn a_launch_has_few_enough_parameters_for_every_vendor() {
+    let (part, count) = ("tensor<256x1xf32>", 600);
+    let each = |text: &dyn Fn(usize) -> String| Vec::from_iter((0..count).map(text)).join(", ");
+    let text = format!(
+        "func.func @main({}) -> tensor<256x{count}xf32> {{
+          %all = stablehlo.concatenate {}, dim = 1 : ({}) -> tensor<256x{count}xf32>
+          return %all : tensor<256x{count}xf32>
+        }}",
+        each(&|number| format!("%x{number}: {part}")),
+        each(&|number| format!("%x{number}")),
+        each(&|_| part.into()),
+    );
+    let ir = listing(&text, GPU_TARGET, Listing::Ir);
+    let most = ir.lines().filter(|line| line.contains("= kernel")).map(|line| line.matches(": ").count()).max();
+    assert!((1..512).contains(&most.unwrap()), "{most:?}");
+}

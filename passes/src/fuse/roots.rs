@@ -122,7 +122,6 @@ impl Roots {
     }
 
     /// Gives the values that get a buffer, and what becomes of each value.
-
     fn sweep(
         graph: &Graph,
         target: &Target,

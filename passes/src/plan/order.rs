@@ -12,6 +12,9 @@ use crate::fuse::{Task, Work};
 
 const MOST_SIDE_BY_SIDE: usize = 8;
 
+/// So that the pointers of a whole launch fit the 4 KiB that every vendor allows.
+const MOST_BUFFERS_OF_EACH: usize = 60;
+
 /// Only tasks this near in the program share a launch, so that equal layers still give equal kernels.
 const NEIGHBOURHOOD: usize = 12;
 
@@ -52,6 +55,7 @@ pub fn order(graph: &Graph, target: &Target, tasks: Vec<Task>, overwrites: &[(Va
         let in_one_launch = i64::from(target.launch_ns);
         target.has_threads()
             && matches!(nests[0].form, Form::Map | Form::Reduce)
+            && task.footprint.reads.len() + task.footprint.writes.len() <= MOST_BUFFERS_OF_EACH
             && traffic <= 2 * in_one_launch * i64::from(target.bytes_per_ns)
             && nests[0].operations() <= 2 * in_one_launch * i64::from(target.ops_per_ns)
     };
