@@ -52,8 +52,8 @@ def test_routine(name, dtype):
     assert_like_xla(ROUTINES[name], normal(2, 5, 5, dtype=dtype), tolerance=1e-4)
 
 
-# Up to an order of 8 these are written out, and beyond it they are a library's.
-@pytest.mark.parametrize("order", [1, 3, 8, 9])
+# Small ones are written out, and the others are a library's.
+@pytest.mark.parametrize("order", [1, 3, 6, 8, 9])
 def test_factors_and_their_failures(order):
     def factors(a):
         return jax.lax.linalg.lu(a), jnp.linalg.cholesky(
@@ -61,7 +61,7 @@ def test_factors_and_their_failures(order):
         )
 
     a = normal(3, order, order)
-    a[2, :, 0 if order <= 8 else -1] = 0  # cuBLAS goes its own way after a zero pivot
+    a[2, :, 0 if order <= 6 else -1] = 0  # cuBLAS goes its own way after a zero pivot
     assert_like_xla(factors, a, tolerance=1e-4)
 
 

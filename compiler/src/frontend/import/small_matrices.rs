@@ -1,5 +1,5 @@
-//! Factorisations and solves of small real matrices, written out element by element. A batch of them is then one map,
-//! which fuses with its neighbours and can stay inside a loop's kernel.
+//! Factorisations and solves of small real matrices, written out element by element. A batch of them is then
+//! element-wise work, which fuses with its neighbours and can stay inside a loop's kernel.
 
 use xlac_ir::DType;
 use xlac_ir::graph::{Graph, Value};
@@ -8,8 +8,9 @@ use xlac_runtime::format::{LinAlg, Routine, Transpose};
 
 use super::math::{Term, formula};
 
-/// The code grows with the cube of the order.
+/// The code grows with the cube of the order, and several times as fast where rows change places.
 const LARGEST_ORDER: i64 = 8;
+const LARGEST_PIVOTED_ORDER: i64 = 6;
 
 /// The results of `command` on real `operands`, if they are small and suit it.
 pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Option<Vec<Value>> {
@@ -27,7 +28,7 @@ pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Opt
             let factor = formula(graph, &elements, |a| cholesky(a, order as usize, command.lower));
             vec![join(graph, &factor, &dims)]
         }
-        Routine::Lu => {
+        Routine::Lu if order <= LARGEST_PIVOTED_ORDER => {
             let elements = elements(graph, operands[0], &row, false);
             let all = formula(graph, &elements, |a| lu(a, order as usize));
             let (factors, indices) = all.split_at(elements.len());
