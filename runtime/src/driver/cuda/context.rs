@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Handle;
 use super::kernel::Helpers;
 use super::library::Libraries;
-use super::staging::{Outbox, Staging};
+use super::staging::{DIRECT_BYTES, Outbox, Staging};
 use crate::{Error, ErrorCode, MemoryKind, Result};
 
 /// Calls a function of the driver API, and turns its status into a `Result`.
@@ -122,8 +122,13 @@ impl Context {
     /// # Safety
     /// The context is current, and `to` has room until the stream has made the copy.
     pub unsafe fn enqueue_upload(&self, to: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.outbox.lock().send(&self.compute, to, bytes) }
+        // SAFETY: the caller vouches for `to`, and a large copy is done before `bytes` is given back.
+        unsafe {
+            if bytes.len() <= DIRECT_BYTES {
+                return self.outbox.lock().send(&self.compute, to, bytes);
+            }
+            self.compute.copy(to, bytes.as_ptr() as usize, bytes.len() as u64).and(self.compute.synchronize())
+        }
     }
 
     pub fn raw(&self) -> sys::CUcontext {

@@ -6,7 +6,7 @@ use crate::{MemoryKind, Result};
 
 const CHUNK_BYTES: usize = 4 << 20;
 /// Smaller transfers are left to the driver's own staging.
-const DIRECT_BYTES: usize = 256 << 10;
+pub const DIRECT_BYTES: usize = 256 << 10;
 
 /// Transfers on a stream of their own. Large ones pass through pinned chunks.
 pub struct Staging {
@@ -109,12 +109,8 @@ impl Outbox {
     }
 
     /// # Safety
-    /// `stream` is always the same, and `to` has room until it has made the copy.
+    /// `stream` is always the same, `bytes` are at most [`DIRECT_BYTES`], and `to` has room until it has made the copy.
     pub unsafe fn send(&mut self, stream: &Stream, to: usize, bytes: &[u8]) -> Result<()> {
-        if bytes.len() > DIRECT_BYTES {
-            // SAFETY: the caller vouches for `to`, and the copy is done before `bytes` is given back.
-            return unsafe { stream.copy(to, bytes.as_ptr() as usize, bytes.len() as u64) }.and(stream.synchronize());
-        }
         if self.chunks[0].len() + bytes.len() > CHUNK_BYTES {
             self.copied.synchronize()?;
             self.copied.record(stream.raw())?;
