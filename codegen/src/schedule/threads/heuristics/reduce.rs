@@ -55,6 +55,8 @@ struct Chooser<'t, 'a> {
     plan: ReducePlan<'a>,
     /// The large loads that move along the row.
     loads: Vec<Stream<'a>>,
+    /// How many values of each point stay in registers from pass to pass.
+    carried: i64,
     /// How many values are reduced across the rows.
     columns: i64,
 }
@@ -108,8 +110,10 @@ impl<'t, 'a> Chooser<'t, 'a> {
             cached: Vec::new(),
             resident_blocks: 1,
         };
-        let loads = moving.major().filter(|stream| stream.load().is_some()).copied().collect();
-        Self { traffic, room, plan, loads, columns }
+        let loads: Vec<_> = moving.major().filter(|stream| stream.load().is_some()).copied().collect();
+        // What a thread can hold leaves room for about as many values again that are computed from them.
+        let carried = (loads.len().max(1) as i64).max(ceil_div(plan.passes.most_carried(nest), 2));
+        Self { traffic, room, plan, loads, carried, columns }
     }
 
     fn rereads(&self) -> bool {
@@ -135,7 +139,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
 
     /// The vectors that a thread can keep from pass to pass.
     fn held(&self, threads: i64) -> i64 {
-        let values = self.loads.len().max(1) as i64 + self.columns;
+        let values = self.carried + self.columns;
         let small = threads == MOST_THREADS || self.room.persistent && self.room.cores > 1;
         HELD_VALUES[usize::from(small)] / (values * i64::from(self.plan.lanes))
     }

@@ -81,7 +81,7 @@ pub fn sliding_plan(traffic: &Traffic, places: &[Place], room: Room) -> Option<S
     let rated = shapes.into_iter().map(|shape| (counter.cost(shape, &loads), shape));
     let (_, best) = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
     let plain = Shape { run: 1, unrolled: 0, ..best };
-    (counter.cost(best, &large) <= LOADS_LEFT * counter.cost(plain, &large)).then(|| SlidingPlan {
+    (counter.cost(best, &large) < LOADS_LEFT * counter.cost(plain, &large)).then(|| SlidingPlan {
         starts: space.in_runs(best.axis, best.run),
         axis: best.axis,
         run: best.run,

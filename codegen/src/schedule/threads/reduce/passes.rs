@@ -1,5 +1,7 @@
 //! Sorts the work of a reducing nest into passes along the row.
 
+use std::collections::BTreeSet;
+
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op, Span, Store};
 
 use crate::schedule::evaluate::{Evaluator, Reduction, operands, reductions};
@@ -83,6 +85,23 @@ impl<'a> Passes<'a> {
             self.passes.resize_with(number + 1, Pass::default);
         }
         &mut self.passes[number]
+    }
+
+    /// The most values of one point that a pass leaves for later ones.
+    pub fn most_carried(&self, nest: &Nest) -> i64 {
+        let (dependence, mut done) = (nest.dependence(), vec![false; nest.nodes.len()]);
+        let computed: Vec<_> = self.passes.iter().map(|pass| pass.computes(nest)).collect();
+        let carried = |number: usize| {
+            done.iter_mut().zip(&computed[number - 1]).for_each(|(done, &now)| *done |= now);
+            let mut read: BTreeSet<NodeId> = self.passes[number..].iter().flat_map(Pass::roots).collect();
+            for (id, node) in nest.nodes.iter().enumerate() {
+                if !done[id] && computed[number..].iter().any(|later| later[id]) && dependence[id] & self.along != 0 {
+                    node.op.for_each_operand(&mut |operand| _ = read.insert(operand));
+                }
+            }
+            read.iter().filter(|node| done[node.index()] && dependence[node.index()] & self.along != 0).count() as i64
+        };
+        (1..self.passes.len()).map(carried).max().unwrap_or(0)
     }
 
     /// Moves every store to the last pass. A row that is read again must not have been overwritten in place.
