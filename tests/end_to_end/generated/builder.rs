@@ -88,6 +88,13 @@ pub fn generate_step(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.pattern_step(seed as usize)])
 }
 
+/// A program of one step that fills a tiny device.
+pub fn generate_filling_step(seed: u64) -> Program {
+    let mut program = build(seed, &[(1, 6000)], |builder| vec![builder.filling_step(seed as usize)]);
+    program.variations = vec!["test.miniature"];
+    program
+}
+
 fn build(seed: u64, budgets: &[(usize, i64)], steps: impl FnOnce(&mut Builder) -> Vec<Value>) -> Program {
     let mut random = Random(seed);
     let (budget, usual_dtype) = (random.weighted(budgets), random.weighted(DTYPES));

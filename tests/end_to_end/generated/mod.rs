@@ -20,6 +20,7 @@ use program::Program;
 
 const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..700;
+const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..150;
 /// These build C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 
@@ -39,11 +40,21 @@ fn program(seed: u64) -> Program {
     builder::generate(seed, if seed < FIRST_LARGE { builder::BUDGETS } else { builder::LARGE_BUDGETS })
 }
 
+fn gpu_if_chosen() -> Option<Stage> {
+    let is_chosen = std::env::var("XLAC_DEVICE").is_ok_and(|device| device == "cuda");
+    assert!(!is_chosen || crate::support::GPU.is_some(), "XLAC_DEVICE asks for a GPU");
+    is_chosen.then_some(Stage::Gpu)
+}
+
 #[test]
 fn random_programs_agree() {
-    let only = std::env::var("XLAC_DEVICE").is_ok_and(|device| device == "cuda").then_some(Stage::Gpu);
-    assert!(only.is_none() || crate::support::GPU.is_some(), "XLAC_DEVICE asks for a GPU");
-    check_seeds(seeds(SHORT_RUN), program, only);
+    check_seeds(seeds(SHORT_RUN), program, gpu_if_chosen());
+}
+
+#[test]
+fn steps_that_fill_the_device_agree() {
+    let stage = gpu_if_chosen().unwrap_or(Stage::EmulatedGpu);
+    check_seeds(seeds(SHORT_RUN_OF_FILLING_STEPS), builder::generate_filling_step, Some(stage));
 }
 
 #[test]

@@ -39,6 +39,7 @@ const ANYWHERE: &[(usize, Step)] = &[
     (4, Builder::normalize_step),
     (2, Builder::arg_max_step),
     (3, Builder::window_step),
+    (1, Builder::filter_step),
     (3, Builder::scan_step),
     (1, Builder::unpool_step),
     (3, Builder::sort_step),
@@ -87,11 +88,27 @@ const PATTERNS: &[Step] = &[
     Builder::lane_loop_step,
     Builder::division_step,
     Builder::convolution_step,
+    Builder::concatenate_step,
+    Builder::reduce_step,
+];
+
+/// The steps that get schedules of their own once they fill the device.
+const FILLING: &[Step] = &[
+    Builder::filter_step,
+    Builder::histogram_step,
+    Builder::filter_step,
+    Builder::scatter_step,
+    Builder::transpose_step,
+    Builder::stencil_step,
 ];
 
 impl Builder {
     pub fn pattern_step(&mut self, number: usize) -> Value {
         PATTERNS[number % PATTERNS.len()](self)
+    }
+
+    pub fn filling_step(&mut self, number: usize) -> Value {
+        FILLING[number % FILLING.len()](self)
     }
 
     pub fn step(&mut self) -> Value {

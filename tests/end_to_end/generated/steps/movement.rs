@@ -150,6 +150,12 @@ impl Builder {
             let part = self.operand(&shape, a.dtype);
             parts.insert(self.random.below(parts.len() + 1), part);
         }
+        if self.random.percent(30) {
+            // Parts that all lie in another order are joined in that order.
+            let order = self.random.permutation(a.rank());
+            let turned: Vec<_> = parts.iter().map(|part| self.transpose(part, &order)).collect();
+            return self.concatenate(&turned, order.iter().position(|&old| old == dimension).unwrap());
+        }
         self.concatenate(&parts, dimension)
     }
 

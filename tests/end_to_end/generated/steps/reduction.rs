@@ -167,6 +167,14 @@ impl Builder {
     pub fn reduce_step(&mut self) -> Value {
         let a = self.any(1);
         let (op, dimensions) = (self.reducer_for(&a), self.reduced_dimensions(&a));
+        let terms: i64 = dimensions.iter().map(|&index| a.shape[index]).product();
+        if op == "add" && terms > 0 && self.random.percent(25) {
+            // xlac adds such a value in once.
+            let [a, _, mut result] = self.reduction(op, &a, terms + 1);
+            let initial = self.splat(&a.shaped([]), 1.0);
+            result.bound += 1.0;
+            return self.reduce_from(op, [&a, &initial, &result], &dimensions);
+        }
         self.reduce(op, &a, &dimensions)
     }
 
@@ -205,6 +213,19 @@ impl Builder {
         );
         self.pool.push(best[0].clone());
         best[1].clone()
+    }
+
+    /// Overlapping windows on a picture that fills the budget.
+    pub fn filter_step(&mut self) -> Value {
+        let channels = self.random.choose(&[1, 1, 3, 4, 8]);
+        let width = self.random.choose(&[16, 24, 33, 40]);
+        let height = (self.budget / (width * channels)).max(1) + self.random.between(0, 7);
+        let dtype = self.dtype();
+        let picture = self.operand(&[height, width, channels], dtype);
+        let mut window = |extent: i64| Window { size: self.random.between(1, 5).min(extent), ..self.window(extent) };
+        let windows = [window(height), window(width), Window::UNIT];
+        let filtered = self.reduce_window(&picture, &windows);
+        if dtype == Bool { filtered } else { self.epilogue(filtered) }
     }
 
     fn reduce_window(&mut self, a: &Value, windows: &[Window]) -> Value {
