@@ -20,9 +20,9 @@ use crate::schedule::scan::Monoid;
 /// A thread for each value of a digit.
 const THREADS: i64 = RADIX;
 /// The records that a thread holds at once.
-const ITEMS: i64 = 8;
+const ITEMS: i64 = 16;
 const TILE: i64 = THREADS * ITEMS;
-const RESIDENT_BLOCKS: i64 = 4;
+const RESIDENT_BLOCKS: i64 = 2;
 
 struct Radix<'a> {
     sort: Sort<'a>,
