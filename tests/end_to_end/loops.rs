@@ -1,9 +1,9 @@
 //! Each loop gives the interpreter's results, and takes the form that its dependences allow.
 
-use xlac_compiler::Listing;
+use xlac_compiler::{Listing, Options, emulate};
 
 use crate::back_ends::agrees_on_the_models;
-use crate::support::{GPU_TARGET, agrees, listing};
+use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, import, listing, no_externals, source};
 
 #[derive(Debug, PartialEq)]
 enum Form {
@@ -47,4 +47,18 @@ loops! {
     stencil: OneKernel,
     reads_its_output: OneKernel,
     recurrent: Launches,
+}
+
+#[test]
+fn a_large_stencil_takes_several_steps_in_a_pass_and_keeps_its_bits() {
+    let sizes = [("21", "101"), ("20", "100"), ("19", "99"), ("35", "132"), ("34", "131"), ("33", "130"), ("<5>", "<11>")];
+    let small = include_str!("../programs/loops/stencil.mlir").to_owned();
+    let text = sizes.iter().fold(small, |text, (from, to)| text.replace(from, to));
+    let (program, usual) = (import(&text), Options::new(GPU_TARGET));
+    let mut miniature = usual.clone();
+    miniature.miniature = true;
+    let ir = COMPILER.emit("test.mlir", source(&text), &miniature, Listing::Ir).unwrap();
+    assert!(ir.contains("repeat 2 times") && ir.contains("repeat 3 times"), "11 steps are 2 of 4, and 3:\n{ir}");
+    let run = |options| emulate::run(&program, options, &arguments(&program), &mut no_externals).unwrap();
+    assert_eq!(run(&miniature), run(&usual));
 }

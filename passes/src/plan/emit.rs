@@ -7,8 +7,9 @@ use xlac_ir::graph::{Graph, Loop, Node, Op, Origin, Value};
 use xlac_ir::kernel::{BufferId, Kernel, Nest, Step};
 use xlac_ir::{DType, TensorType};
 
-use super::meaning::{Meaning, excerpt};
+use super::meaning::{Meaning, excerpt, iterations};
 use super::outline::{Outliner, may_overwrite};
+use super::stencil::{Iterations, Leap};
 use super::{Action, Command, Home, Note, Operand, Plan, Repeat, Routine, Slot, SlotId, order, persist};
 use crate::dag::Footprint;
 use crate::fuse::{Task, Work, fuse, value_in};
@@ -137,7 +138,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The state is in the first of `inputs`, before and after.
-    fn plan_loop(&mut self, inner: &Loop, count: Option<i64>, inputs: &[SlotId], origin: Origin) -> Action {
+    fn plan_loop(&mut self, inner: &Loop, count: Option<i64>, inputs: &[SlotId], origin: Origin) -> Vec<Action> {
         let repeat = count.map_or_else(
             || {
                 let Body { commands, results, .. } = self.body(&inner.condition, inputs, &[], false);
@@ -156,11 +157,35 @@ impl<'a> Planner<'a> {
             .into_iter()
             .filter(|(next, _)| self.slots[next.index()].elements > 0)
             .map(|(next, current)| (current, next));
-        let action = Action::Loop { repeat, body, swaps: swaps.collect() };
-        persist::as_one_kernel(&action, &self.slots, &self.options.target).unwrap_or_else(|reason| {
-            self.plan.notes.push(Note::new(origin, format!("the loop is not one kernel: {reason}")));
-            action
-        })
+        let mut action = Action::Loop { repeat, body, swaps: swaps.collect() };
+        match persist::as_one_kernel(&action, &self.slots, &self.options.target) {
+            Ok(launch) => return vec![launch],
+            Err(reason) => self.plan.notes.push(Note::new(origin, format!("the loop is not one kernel: {reason}"))),
+        }
+        let leaps = self.take_leaps(&mut action, &inner.body, inputs);
+        let is_left = leaps.is_none() || !matches!(action, Action::Loop { repeat: Repeat::Times(0), .. });
+        leaps.into_iter().chain(is_left.then_some(action)).collect()
+    }
+
+    /// If `action` repeats a stencil, a loop that does its iterations several at a time. It keeps the remainder.
+    fn take_leaps(&mut self, action: &mut Action, graph: &Graph, inputs: &[SlotId]) -> Option<Action> {
+        let Action::Loop { repeat: Repeat::Times(count), body, swaps } = action else { return None };
+        let state = &inputs[..graph.results.len()];
+        let (slots, target) = (&self.slots[..], &self.options.target);
+        let Leap { steps, launch, changed, .. } =
+            Iterations { count: *count, body, swaps, state, slots, target }.best_leap()?;
+        let mut spare = |like: SlotId| {
+            self.slots.push(Slot { home: Home::Temp, ..self.slots[like.index()].clone() });
+            (like, SlotId::new(self.slots.len() - 1))
+        };
+        let swaps: Vec<_> = changed.into_iter().map(&mut spare).collect();
+        let meaning = self.options.meanings.then(|| Box::new(iterations(graph, steps, inputs, &swaps)));
+        let mut origins: Vec<_> = body.iter().flat_map(|command| command.origins.iter().copied()).collect();
+        origins.sort();
+        origins.dedup();
+        let repeat = Repeat::Times(*count / steps);
+        *count %= steps;
+        Some(Action::Loop { repeat, body: vec![Command { meaning, ..self.command(launch, origins) }], swaps })
     }
 
     fn callee(&mut self, callee: &Arc<Graph>) -> usize {
@@ -258,12 +283,14 @@ impl Emitter<'_, '_> {
             }
         }
         let meaning = self.planner.options.meanings.then(|| Box::new(self.meaning(&footprint, nests)));
-        let action = match work {
-            Work::Nests(nests) => self.launch(nests),
+        let actions = match work {
+            Work::Nests(nests) => vec![self.launch(nests)],
             Work::Node(id) => self.call(self.graph.node(id)),
         };
-        let command = self.planner.command(action, origins);
-        self.commands.push(Command { meaning, ..command });
+        for action in actions {
+            let command = self.planner.command(action, origins.clone());
+            self.commands.push(Command { meaning: meaning.clone(), ..command });
+        }
     }
 
     fn meaning(&mut self, footprint: &Footprint, nests: &[Nest]) -> Meaning {
@@ -301,17 +328,22 @@ impl Emitter<'_, '_> {
         }
     }
 
-    fn call(&mut self, node: &Node) -> Action {
+    fn call(&mut self, node: &Node) -> Vec<Action> {
         let graph = self.graph;
         let outputs: Vec<_> = node.results.iter().map(|&result| self.find(result)).collect();
         let mut inputs =
             |from: usize| -> Vec<_> { node.operands[from..].iter().map(|&operand| self.find(operand)).collect() };
-        match &node.op {
+        let action = match &node.op {
             Op::While(inner) => {
                 let slots = [outputs.clone(), inputs(outputs.len())].concat();
                 let count = induction::trip_count(graph, inner, &node.operands);
                 let is_read = |slot: usize| count.is_none() || self.last_use[&node.results[slot]] > self.now;
-                self.planner.plan_loop(&induction::without_idle_counters(inner, is_read), count, &slots, node.origin)
+                return self.planner.plan_loop(
+                    &induction::without_idle_counters(inner, is_read),
+                    count,
+                    &slots,
+                    node.origin,
+                );
             }
             Op::Case(branches) => {
                 let slots = inputs(0);
@@ -339,7 +371,8 @@ impl Emitter<'_, '_> {
                     results: self.operands(&node.results, dense(&node.results)),
                 }
             }
-        }
+        };
+        vec![action]
     }
 
     fn operands(&mut self, values: &[Value], places: Vec<Strided>) -> Vec<Operand> {

@@ -10,7 +10,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::SlotId;
 use crate::fuse::value_in;
-use crate::rewrite::{copy_node, with_parameters};
+use crate::rewrite::{copy_node, replay, with_parameters};
 
 #[derive(Clone, Debug)]
 pub struct Meaning {
@@ -60,6 +60,18 @@ pub fn excerpt(graph: &Graph, inputs: &mut Vec<Value>, outputs: &[Value], nests:
         out.results.push(result);
     }
     out
+}
+
+/// `count` iterations of a loop's `body` on `inputs`, which leave the state of each `(current, next)` in `next`.
+pub fn iterations(body: &Graph, count: i64, inputs: &[SlotId], swaps: &[(SlotId, SlotId)]) -> Meaning {
+    let (mut graph, mut values) = with_parameters(body.types(body.parameters()));
+    for _ in 0..count {
+        let state = replay(body, &values, |node, operands| copy_node(&mut graph, body, node, operands));
+        values[..state.len()].copy_from_slice(&state);
+    }
+    let last: FxHashMap<_, _> = inputs.iter().zip(values).collect();
+    graph.results = swaps.iter().map(|(current, _)| last[current]).collect();
+    Meaning { graph, inputs: inputs.to_vec(), outputs: swaps.iter().map(|swap| swap.1).collect() }
 }
 
 struct Unwritten<'g> {

@@ -8,6 +8,7 @@ mod outline;
 mod overlap;
 mod persist;
 mod print;
+mod stencil;
 
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ use program::Program;
 
 const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..700;
-const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..150;
+const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..175;
 /// These build C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 

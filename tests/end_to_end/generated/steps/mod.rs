@@ -10,6 +10,7 @@ mod movement;
 mod patterns;
 mod recurrence;
 mod reduction;
+mod stencil;
 
 use super::builder::Builder;
 use super::program::Value;
@@ -57,6 +58,7 @@ const WITH_REGIONS: &[(usize, Step)] = &[
     (5, Builder::loop_step),
     (2, Builder::recurrent_step),
     (2, Builder::lane_loop_step),
+    (1, Builder::grid_loop_step),
     (2, Builder::branch_step),
     (2, Builder::call_step),
 ];
@@ -100,6 +102,7 @@ const FILLING: &[Step] = &[
     Builder::scatter_step,
     Builder::transpose_step,
     Builder::stencil_step,
+    Builder::grid_loop_step,
 ];
 
 impl Builder {

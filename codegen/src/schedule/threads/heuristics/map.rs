@@ -66,6 +66,9 @@ pub fn map_plan(traffic: &Traffic, room: Room) -> MapPlan {
     let plenty = if room.persistent { room.busy_threads() / 2 } else { room.cores * room.warp };
     let suits = |&lanes: &u32| {
         let is_wide = || traffic.is_mostly_wide(&space.any_vector(nest, lanes), lanes);
+        // Threads with much to compute are better used side by side than given vectors.
+        let is_long = operations_per_point(nest) * i64::from(lanes) > UNROLLED_OPERATIONS / 4;
+        let plenty = if is_long { plenty.max(room.busy_threads() / 2) } else { plenty };
         points / i64::from(lanes) >= plenty && (atomics == Atomics::Apart || atomics != Atomics::Narrow && is_wide())
     };
     let lanes = halvings(room.full_lanes(traffic)).find(suits).unwrap_or(1);

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use xlac_ir::index::{Variable, axes_of};
-use xlac_ir::kernel::{AxisSet, Op, Span, Write};
+use xlac_ir::kernel::{AxisSet, NestBuilder, Op, Span, Write};
 
 use super::super::sliding::SlidingPlan;
 use super::super::space::Space;
@@ -16,6 +16,9 @@ const LARGEST_WINDOW: i64 = 512;
 
 /// Operations that a thread's code may have.
 const MOST_OPERATIONS: i64 = 2000;
+
+/// The most by which sharing between points may shorten that code.
+const MOST_SHARING: i64 = 5;
 
 /// Results that a thread keeps in registers.
 const MOST_HELD: i64 = 32;
@@ -61,11 +64,12 @@ pub fn sliding_plan(traffic: &Traffic, places: &[Place], room: Room) -> Option<S
     let widths: Vec<u32> = halvings(room.full_lanes(traffic)).filter(suits).chain([1]).take(2).collect();
     let held = all.iter().map(|reduction| reduction.inputs.len() as i64).sum::<i64>().max(1);
     let operations = operations_per_point(nest).max(1);
+    let written_out = |shape: &Shape| shape.run * i64::from(shape.lanes) * nest.points(shape.unrolled) * operations;
     let fits = |shape: &Shape| {
         let points = shape.run * i64::from(shape.lanes);
         shape.run <= if shape.axis == fastest { 1 } else { nest.extents[shape.axis] }
             && points * held <= MOST_HELD
-            && points * nest.points(shape.unrolled) * operations <= MOST_OPERATIONS
+            && written_out(shape) <= MOST_OPERATIONS * if inner == 0 { MOST_SHARING } else { 1 }
             && rows / points >= room.busy_threads() / 2
     };
     let mut shapes = Vec::new();
@@ -78,8 +82,11 @@ pub fn sliding_plan(traffic: &Traffic, places: &[Place], room: Room) -> Option<S
         }
     }
     let counter = Counter { traffic, places, fastest };
-    let rated = shapes.into_iter().map(|shape| (counter.cost(shape, &loads), shape));
-    let (_, best) = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let mut rated: Vec<_> = shapes.into_iter().map(|shape| (counter.cost(shape, &loads), shape)).collect();
+    rated.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let is_short =
+        |shape: &Shape| written_out(shape) <= MOST_OPERATIONS || counter.distinct_operations(*shape) <= MOST_OPERATIONS;
+    let best = rated.into_iter().map(|(_, shape)| shape).find(is_short)?;
     let plain = Shape { run: 1, unrolled: 0, ..best };
     (counter.cost(best, &large) < LOADS_LEFT * counter.cost(plain, &large)).then(|| SlidingPlan {
         starts: space.in_runs(best.axis, best.run),
@@ -99,6 +106,18 @@ struct Counter<'t, 'a> {
 }
 
 impl Counter<'_, '_> {
+    /// The operations of a thread's points of a map, counting once those that several have in common.
+    fn distinct_operations(&self, shape: Shape) -> i64 {
+        let (nest, mut builder) = (self.traffic.nest, NestBuilder::default());
+        for (step, lane) in (0..shape.run).flat_map(|step| (0..shape.lanes).map(move |lane| (step, lane))) {
+            let mut at = axes_of(&nest.extents);
+            at[shape.axis] = at[shape.axis].clone() + step;
+            at[self.fastest] = at[self.fastest].clone() + i64::from(lane);
+            builder.splice(nest, &at, &mut |buffer| buffer);
+        }
+        builder.nodes().iter().map(|node| if let Op::Map(op, _) = node.op { op.cost().into() } else { 0i64 }).sum()
+    }
+
     /// What `loads` cost for each point of the nest, as a thread in the middle of it would do them.
     fn cost(&self, shape: Shape, loads: &[&Stream]) -> f64 {
         let (nest, lanes) = (self.traffic.nest, i64::from(shape.lanes));
