@@ -117,7 +117,7 @@ pub fn phases<'a>(product: &Product<'a>, context: &mut Context<'a>, longest: i64
     });
 
     let more = arrays.places;
-    let multiply = multiply(product.clone(), [left, right, result], more.clone(), cores / CORES_PER_CUBE);
+    let multiply = multiply(product.clone(), [left, right, result], more.clone(), ceil_div(cores, CORES_PER_CUBE));
     let phase = |plan: Plan| plan.phase(cores, more.clone());
     Some(before.into_iter().map(phase).chain([multiply]).chain(after.map(phase)).collect())
 }
