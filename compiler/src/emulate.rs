@@ -3,7 +3,8 @@
 //! This is a test oracle. Library calls are left to the reference interpreter.
 
 use rustc_hash::FxHashMap;
-use xlac_codegen::{emulate, schedule::schedule};
+use xlac_codegen::emulate;
+use xlac_codegen::schedule::{alternatives, schedule};
 use xlac_ir::graph::{Node, Origin};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::interpret::{self, Externals};
@@ -18,7 +19,8 @@ use crate::pipeline::{Options, Planned, on_workers};
 /// What slots hold before they are written: a NaN in most float types.
 const POISON: u8 = 0xFF;
 
-/// The results of `program`, as it would be scheduled for `options.machine`.
+/// The results of `program`, as it would be scheduled for `options.machine`. In place of tuning, launches take the
+/// tuner's candidates in turn.
 pub fn run(
     program: &Program,
     options: &Options,
@@ -28,8 +30,9 @@ pub fn run(
     let planned =
         on_workers(|| Ok(Planned::new(program.clone(), options))).map_err(|errors: Diagnostics| errors.to_string())?;
     let arguments: Vec<_> = arguments.iter().map(|argument| argument.data.to_vec()).collect();
+    let turn = options.tune.then_some(program.graph.value_count());
     let mut machine =
-        Machine { plan: &planned.plan, target: options.target(), reused: FxHashMap::default(), externals };
+        Machine { plan: &planned.plan, target: options.target(), turn, reused: FxHashMap::default(), externals };
     let outputs = machine.routine(planned.plan.routines.len() - 1, &arguments, &planned.donated)?;
     Ok(program
         .graph
@@ -43,6 +46,8 @@ pub fn run(
 struct Machine<'a, 'e> {
     plan: &'a Plan,
     target: Target,
+    /// Which alternative schedule is next.
+    turn: Option<usize>,
     reused: FxHashMap<*const Command, Vec<usize>>,
     externals: &'a mut Externals<'e>,
 }
@@ -85,8 +90,15 @@ impl Machine<'_, '_> {
             Action::Launch { kernel, arguments } => {
                 let warp = if let Execution::Threads { warp } = self.target.execution { warp } else { 1 };
                 let mut buffers = copies(arguments);
-                emulate::run(&schedule(kernel, &self.target), warp, &mut buffers)
-                    .map_err(|error| format!("{error}\nin {kernel}"))?;
+                let scheduled = match &mut self.turn {
+                    Some(turn) => {
+                        let mut all = alternatives(kernel, &self.target);
+                        *turn += 1;
+                        all.swap_remove(*turn % all.len())
+                    }
+                    None => schedule(kernel, &self.target),
+                };
+                emulate::run(&scheduled, warp, &mut buffers).map_err(|error| format!("{error}\nin {kernel}"))?;
                 let written = arguments.iter().zip(buffers).zip(&kernel.buffers).filter(|(_, buffer)| buffer.written);
                 written.for_each(|((slot, data), _)| memory[slot.index()] = data);
             }

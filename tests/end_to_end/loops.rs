@@ -51,7 +51,8 @@ loops! {
 
 #[test]
 fn a_large_stencil_takes_several_steps_in_a_pass_and_keeps_its_bits() {
-    let sizes = [("21", "101"), ("20", "100"), ("19", "99"), ("35", "132"), ("34", "131"), ("33", "130"), ("<5>", "<11>")];
+    let sizes =
+        [("21", "101"), ("20", "100"), ("19", "99"), ("35", "132"), ("34", "131"), ("33", "130"), ("<5>", "<11>")];
     let small = include_str!("../programs/loops/stencil.mlir").to_owned();
     let text = sizes.iter().fold(small, |text, (from, to)| text.replace(from, to));
     let (program, usual) = (import(&text), Options::new(GPU_TARGET));

@@ -84,7 +84,11 @@ impl Options {
 
     pub(crate) fn target(&self) -> Target {
         let real = self.machine.target();
-        if self.miniature { Target { cores: 1, launch_ns: real.launch_ns / 100, bytes_per_ns: real.bytes_per_ns / 32, ..real } } else { real }
+        if self.miniature {
+            Target { cores: 1, launch_ns: real.launch_ns / 100, bytes_per_ns: real.bytes_per_ns / 32, ..real }
+        } else {
+            real
+        }
     }
 
     pub(crate) fn passes(&self) -> xlac_passes::Options {

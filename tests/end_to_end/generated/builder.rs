@@ -68,6 +68,7 @@ const VARIATIONS: &[(usize, &str)] = &[
     (10, "test.verified"),
     (35, "test.miniature"),
     (8, "test.nvrtc"),
+    (6, "test.tuned"),
 ];
 
 /// Where the cost models split reductions, tile products and stop fusing.
@@ -77,9 +78,14 @@ pub const LARGE_BUDGETS: &[(usize, i64)] = &[(4, 100_000), (4, 400_000), (1, 2_0
 pub const HUGE_BUDGETS: &[(usize, i64)] = &[(2, 1 << 24), (3, 1 << 32), (2, 1 << 35), (2, 1 << 46)];
 
 pub fn generate(seed: u64, budgets: &[(usize, i64)]) -> Program {
-    build(seed, budgets, |builder| {
-        let steps = builder.random.between(1, if builder.budget > 5000 { 5 } else { 12 });
-        (0..steps).map(|_| builder.step()).collect()
+    build(seed, budgets, Builder::steps)
+}
+
+/// A program for a mesh of devices.
+pub fn generate_sharded(seed: u64) -> Program {
+    build(seed, &BUDGETS[..3], |builder| {
+        builder.sharded = true;
+        builder.steps()
     })
 }
 
@@ -107,6 +113,7 @@ fn build(seed: u64, budgets: &[(usize, i64)], steps: impl FnOnce(&mut Builder) -
         ids: 0,
         depth: 0,
         sealed: false,
+        sharded: false,
     };
     let made = steps(&mut builder);
     // Whatever no later step uses, and some values that one does.
@@ -160,9 +167,16 @@ pub struct Builder {
     pub depth: usize,
     /// Whether this is inside a function, which cannot see the parameters of `main`.
     pub sealed: bool,
+    /// Whether values get sharding constraints.
+    pub sharded: bool,
 }
 
 impl Builder {
+    fn steps(&mut self) -> Vec<Value> {
+        let steps = self.random.between(1, if self.budget > 5000 { 5 } else { 12 });
+        (0..steps).map(|_| self.step()).collect()
+    }
+
     pub fn fresh(&mut self, like: &Value) -> Value {
         self.ids += 1;
         // The bound of an integer is only of use when nothing has wrapped around.
@@ -201,7 +215,8 @@ impl Builder {
     }
 
     pub fn op(&mut self, name: &str, operands: &[&Value], attributes: &str, result: Value) -> Value {
-        self.op_with(name, operands, Vec::new(), attributes, &[result]).remove(0)
+        let value = self.op_with(name, operands, Vec::new(), attributes, &[result]).remove(0);
+        if self.sharded && value.rank() > 0 && self.random.percent(15) { self.spread(&value) } else { value }
     }
 
     /// Runs `build`, and protects the ops that it appends from being cut out.
@@ -218,6 +233,9 @@ impl Builder {
 
     /// A size of at most `room`, or 1.
     pub fn size(&mut self, room: i64) -> i64 {
+        if self.sharded && room >= 2 && self.random.percent(60) {
+            return self.random.choose(&[2, 4, 6, 12, 24].map(|size| if size > room { 2 } else { size }));
+        }
         let fitting = SIZES.partition_point(|&size| size <= room).max(1);
         match self.random.below(100) {
             0 => 0,
@@ -284,7 +302,7 @@ impl Builder {
         }
         let value = self.fresh(&like);
         self.program.parameters.push(Parameter { value: value.clone(), range, donated: self.random.percent(40) });
-        value
+        if self.sharded && value.rank() > 0 && self.random.percent(70) { self.spread(&value) } else { value }
     }
 
     /// Positions in a dimension of size `extent`, some of them outside it.

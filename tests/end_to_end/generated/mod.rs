@@ -9,6 +9,7 @@ mod builder;
 mod oracle;
 mod program;
 mod random;
+mod sharding;
 mod shrink;
 mod steps;
 
@@ -21,6 +22,7 @@ use program::Program;
 const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..700;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..175;
+const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 /// These build C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 
@@ -60,6 +62,11 @@ fn steps_that_fill_the_device_agree() {
 #[test]
 fn single_steps_agree() {
     check_seeds(seeds(SHORT_RUN_OF_STEPS), builder::generate_step, Some(Stage::EmulatedGpu));
+}
+
+#[test]
+fn sharded_programs_agree() {
+    check_seeds(seeds(SHORT_RUN_ON_A_MESH), builder::generate_sharded, Some(Stage::Mesh));
 }
 
 #[test]

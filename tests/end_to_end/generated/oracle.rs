@@ -16,6 +16,7 @@ use xlac_runtime::Device;
 use xlac_runtime::tensor_file::NamedArray;
 
 use super::random::Random;
+use super::sharding;
 use crate::back_ends::{ASCEND, HIP};
 use crate::support::{COMPILER, CPU, GPU, GPU_TARGET, call, compile, no_externals, options_for, source};
 
@@ -27,6 +28,8 @@ pub enum Stage {
     Gpu,
     Hip,
     Ascend,
+    /// Several CPU devices.
+    Mesh,
 }
 
 pub struct Failure {
@@ -52,7 +55,8 @@ fn attempt<T>(stage: Stage, run: impl FnOnce() -> Result<T, String>) -> Result<T
 /// Checks `only` one stage, or all that need no C++ compiler.
 pub fn check(text: &str, only: Option<Stage>) -> Result<(), Failure> {
     let (module, program, arguments, expected) = attempt(Stage::Reference, || {
-        let module = frontend::read("generated.mlir", source(text)).map_err(|errors| errors.to_string())?;
+        let text = sharding::without_constraints(text);
+        let module = frontend::read("generated.mlir", source(&text)).map_err(|errors| errors.to_string())?;
         let program = frontend::import(&module).map_err(|errors| errors.to_string())?;
         graph::verify(&program.graph)?;
         let types = program.graph.types(program.graph.parameters()).into_iter().enumerate();
@@ -69,6 +73,12 @@ pub fn check(text: &str, only: Option<Stage>) -> Result<(), Failure> {
                 .map_err(|difference| format!("result {index}: {difference}"))
         })
     };
+    if only == Some(Stage::Mesh) || sharding::has_constraints(text) {
+        let (options, types) = (varied(main, options_for(&CPU)), program.graph.types(&program.graph.results));
+        return attempt(Stage::Mesh, || {
+            sharding::run(text, &options, &arguments, &types).into_iter().try_for_each(agree)
+        });
+    }
     let devices = [(Stage::EmulatedGpu, None), (Stage::Cpu, Some(&*CPU))];
     let stages = devices.into_iter().chain(GPU.iter().map(|gpu| (Stage::Gpu, Some(gpu))));
     let model = [(Stage::Hip, &HIP), (Stage::Ascend, &ASCEND)].into_iter().filter(|(stage, _)| only == Some(*stage));
@@ -126,6 +136,7 @@ fn varied(main: Function, mut options: Options) -> Options {
     let has = |name| main.op.attr(name).is_some();
     (options.deterministic, options.fold_constants) = (has("test.deterministic"), !has("test.unfolded"));
     (options.tf32, options.miniature) = (has("test.tf32"), has("test.miniature"));
+    options.tune = has("test.tuned");
     if has("test.portable") {
         let older = match &options.machine.to_string()[..] {
             "x86-64-v4" => "x86-64-v3",

@@ -23,8 +23,9 @@ impl Builder {
             initial.push(self.conforming(&value, &field));
             state.push(field.clone());
         }
-        let condition = self
-            .region(&state, |builder, state| builder.essential(|builder| vec![builder.compare("LT", &state[0], &limit)]));
+        let condition = self.region(&state, |builder, state| {
+            builder.essential(|builder| vec![builder.compare("LT", &state[0], &limit)])
+        });
         let body = self.region(&state, |builder, state| {
             let mut fields = state[1..].to_vec();
             for number in 0..fields.len() {
@@ -70,7 +71,8 @@ impl Builder {
         let (dimension, by) = (self.random.below(field.rank()), self.random.choose(&[1, 1, 1, 2]));
         let (size, forwards) = (field.shape[dimension], self.random.percent(50));
         let (first, last) = ((0, by), (size - by, size));
-        let (kept, wrapped, repeated) = if forwards { ((0, size - by), last, first) } else { ((by, size), first, last) };
+        let (kept, wrapped, repeated) =
+            if forwards { ((0, size - by), last, first) } else { ((by, size), first, last) };
         let kept = self.slice_along(field, dimension, kept.0, kept.1);
         let Some((start, limit)) = self.random.choose(&[Some(wrapped), Some(repeated), None]) else {
             return self.resize(&kept, &field.shape);
