@@ -11,6 +11,9 @@ use crate::plan::{Action, Command, Slot, SlotId};
 /// Composing gives up at so many nodes, dead ones included, since each iteration multiplies them.
 const MOST_NODES: usize = 4000;
 
+/// Composing recurses through them.
+const MOST_SWEEPS: usize = 64;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
     /// What the slot held at the start.
@@ -22,14 +25,12 @@ enum Source {
 }
 
 /// One run of a nest.
-#[derive(Clone)]
 struct Sweep<'a> {
     nest: &'a Nest,
     /// For each buffer of its kernel.
     sources: Vec<Source>,
 }
 
-#[derive(Clone)]
 pub struct History<'a> {
     slots: &'a [Slot],
     sweeps: Vec<Sweep<'a>>,
@@ -62,7 +63,7 @@ impl<'a> History<'a> {
 
     fn sweep(&mut self, nest: &'a Nest, arguments: &[SlotId]) -> Option<()> {
         let gathers = nest.nodes.iter().flat_map(|node| node.op.exprs()).any(Expr::has_symbols);
-        (nest.form == Form::Map && !gathers).then_some(())?;
+        (nest.form == Form::Map && !gathers && self.sweeps.len() < MOST_SWEEPS).then_some(())?;
         let (sweep, point) = (self.sweeps.len(), linearize(&axes_of(&nest.extents), &nest.extents));
         self.sweeps.push(Sweep { nest, sources: arguments.iter().map(|&slot| self.source(slot)).collect() });
         for (store, done) in nest.stores.iter().enumerate() {

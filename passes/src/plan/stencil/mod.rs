@@ -32,6 +32,7 @@ pub struct Leap {
     pub launch: Action,
     /// The slots of the state that change. Their new values go to as many slots after the existing ones.
     pub changed: Vec<SlotId>,
+    nodes: usize,
     step_ns: f64,
 }
 
@@ -52,10 +53,15 @@ impl Iterations<'_> {
         let mut history = History::new(self.slots).and(self.body, self.swaps)?;
         let (mut best, mut step_ns) = (None, self.step_ns());
         for steps in 2..=MOST_STEPS.min(self.count / 2) {
-            history = history.and(self.body, self.swaps)?;
+            let Some(longer) = history.and(self.body, self.swaps) else { break };
+            history = longer;
             let gains = |leap: &Leap| leap.step_ns < (1.0 - LEAST_SAVING) * step_ns;
             let Some(leap) = self.leap(&history, steps).filter(gains) else { break };
-            (step_ns, best) = (leap.step_ns, Some(leap));
+            step_ns = leap.step_ns;
+            // A further step would not fit, and is slow to try.
+            if 2 * best.insert(leap).nodes > MOST_NODES {
+                break;
+            }
         }
         best
     }
@@ -106,6 +112,6 @@ impl Iterations<'_> {
         let (kernel, arguments) = outliner.finish(nests);
         let bytes: f64 = kernel.buffers.iter().map(|buffer| (buffer.elements * buffer.dtype.bytes()) as f64).sum();
         let step_ns = (edges_ns + interior_ns.max(bytes / f64::from(target.bytes_per_ns))) / steps as f64;
-        Some(Leap { steps, launch: Action::Launch { kernel: Arc::new(kernel), arguments }, changed, step_ns })
+        Some(Leap { steps, launch: Action::Launch { kernel: Arc::new(kernel), arguments }, changed, nodes, step_ns })
     }
 }
