@@ -51,7 +51,7 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Binary, Error> {
     match machine {
         Machine::Cpu(_) => llvm::image(&program, machine),
         Machine::Nvidia { .. } => {
-            let source = llvm::assembly(&program, machine)?;
+            let source = ptx(&program, machine)?;
             Ok(Binary::Gpu { binary: vendor::jit_link::assemble(&source, &machine.architecture())?, source })
         }
         _ => Ok(Binary::Gpu { source: source(&program, machine)?, binary: None }),
@@ -62,12 +62,23 @@ pub fn emit(program: &Program, machine: &Machine, language: Language) -> Result<
     let program = legalize(program, machine);
     match (language, machine) {
         (Language::Llvm, Machine::Cpu(_) | Machine::Nvidia { .. }) => llvm::ir(&program, machine),
-        (Language::Assembly, Machine::Cpu(_) | Machine::Nvidia { .. }) => llvm::assembly(&program, machine),
+        (Language::Assembly, Machine::Cpu(_)) => llvm::assembly(&program, machine),
+        (Language::Assembly, Machine::Nvidia { .. }) => ptx(&program, machine),
         (Language::Cuda, Machine::Nvidia { .. } | Machine::Nvrtc { .. })
         | (Language::Hip, Machine::Amd(_))
         | (Language::Ascend, Machine::Ascend) => source(&program, machine),
         _ => Err(Error::NoSuchLanguage(*machine, language)),
     }
+}
+
+fn ptx(program: &Program, machine: &Machine) -> Result<String, Error> {
+    llvm::assembly(program, machine).map(|ptx| vendor::short_integers::widen(&ptx).unwrap_or(ptx))
+}
+
+/// NVRTC's PTX and machine code, or others in their place if its assembler cannot be trusted with that PTX.
+pub fn mend(ptx: String, cubin: Vec<u8>, machine: &Machine) -> Result<(String, Option<Vec<u8>>), Error> {
+    let Some(mended) = vendor::short_integers::widen(&ptx) else { return Ok((ptx, Some(cubin))) };
+    vendor::jit_link::assemble(&mended, &machine.architecture()).map(|cubin| (mended, cubin))
 }
 
 /// A legal program in the C++ of its machine.

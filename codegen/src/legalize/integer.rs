@@ -12,7 +12,8 @@ pub fn apply<'a>(op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
     match op {
         Neg => -x,
         Not => !x,
-        Abs if signed => x.binary(Max, -x),
+        // NVIDIA's assembler for `sm_100` can lose the negation in `max(x, -x)`.
+        Abs if signed => x.lt(0).select(-x, x),
         Abs => x,
         Sign if signed => x.binary(Min, 1).binary(Max, -1),
         Sign => x.binary(Min, 1),

@@ -115,7 +115,11 @@ impl LaunchCode {
                 Some(toolchain) => {
                     let compiled = toolchain.compile(source.as_bytes(), &machine.architecture());
                     let Compiled { binary, portable } = compiled.map_err(|error| Error::Refused(error.message))?;
-                    (Some(portable.map_or(source.into(), Bytes::from)), Some(binary), 0)
+                    let (source, binary) = match portable {
+                        Some(ptx) => xlac_codegen::mend(String::from_utf8_lossy(&ptx).into(), binary, machine)?,
+                        None => (source, Some(binary)),
+                    };
+                    (Some(source.into()), binary, 0)
                 }
                 None => (Some(source.into()), binary, 0),
             },
