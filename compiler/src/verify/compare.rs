@@ -3,6 +3,7 @@
 //! No fixed tolerance can, since a sum may cancel and a sine magnifies. So where results are not close, the interpreter
 //! runs again with each rounding operation's operands moved a little, which shows how much rounding matters.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use xlac_ir::graph::{External, Graph, Op, Value};
@@ -12,6 +13,9 @@ use xlac_ir::{DType, Literal, TensorType, row_major_strides};
 
 /// A result may be this many times as far off as the jittered one is at worst.
 const MARGIN: f64 = 8.0;
+
+/// The most runs with jitter. In a small tensor, one may happen to show no noise.
+const TRIALS: usize = 4;
 
 /// A running sum rounds at the size of its total, not of its terms. Narrower floats are summed in f32, and need no more
 /// than their last bit moved.
@@ -34,25 +38,26 @@ impl Reference<'_> {
     /// How `results` differ from the interpreter's by more than rounding explains, if they do.
     pub fn difference(&self, results: &[Literal], externals: &mut Externals) -> Result<Option<String>, String> {
         let expected = interpret::run(self.graph, self.arguments, externals)?;
-        if results.iter().zip(&expected).all(|(result, expected)| wrong_elements(result, expected, 0.0).is_empty()) {
-            return Ok(None);
+        let (jittered, mut noise, mut state) = (LazyCell::new(|| self.jittered()), vec![0.0; results.len()], 1u64);
+        for trial in 0..TRIALS {
+            if first_difference(results, &expected, &noise).is_none() {
+                return Ok(None);
+            }
+            // Random moves may undo each other, and moves that all go one way vanish in a difference.
+            let mut is_upwards = || {
+                state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                trial == 1 || state >> 63 == 1
+            };
+            let mut with_jitter = |call: &External, operands: &[Literal], types: &[TensorType]| match &call.name[..] {
+                JITTER => Ok(vec![jitter(&operands[0], call.payload[0], &mut is_upwards)]),
+                _ => externals(call, operands, types),
+            };
+            let moved = interpret::run(&jittered, self.arguments, &mut with_jitter)?;
+            for ((noise, moved), expected) in noise.iter_mut().zip(moved).zip(&expected) {
+                *noise = moved.iter().zip(expected.iter()).map(excess).fold(*noise, f64::max);
+            }
         }
-        let mut state = 1;
-        let mut with_jitter = |call: &External, operands: &[Literal], types: &[TensorType]| match &call.name[..] {
-            JITTER => Ok(vec![jitter(&operands[0], call.payload[0], &mut state)]),
-            _ => externals(call, operands, types),
-        };
-        let jittered = interpret::run(&self.jittered(), self.arguments, &mut with_jitter)?;
-        Ok((0..results.len()).find_map(|index| {
-            let (result, expected) = (&results[index], &expected[index]);
-            let noise = jittered[index].iter().zip(expected.iter()).map(excess).fold(0.0, f64::max);
-            let wrong = wrong_elements(result, expected, MARGIN * noise);
-            let (&first, ty) = (wrong.first()?, &expected.ty);
-            let strides = row_major_strides(&ty.dims);
-            let place: Vec<_> = strides.iter().zip(&ty.dims).map(|(stride, extent)| first / stride % extent).collect();
-            let (count, got, wanted) = (wrong.len(), result.get(first), expected.get(first));
-            Some(format!("{count} elements of result {index}, {ty}, differ; at {place:?} there is {got}, not {wanted}"))
-        }))
+        Ok(first_difference(results, &expected, &noise))
     }
 
     /// The bodies of loops are left alone, since one that waits for convergence might never end.
@@ -86,6 +91,18 @@ impl Reference<'_> {
     }
 }
 
+/// Describes the first result that is further off than its `noise` explains.
+fn first_difference(results: &[Literal], expected: &[Literal], noise: &[f64]) -> Option<String> {
+    results.iter().zip(expected).enumerate().find_map(|(index, (result, expected))| {
+        let wrong = wrong_elements(result, expected, MARGIN * noise[index]);
+        let (&first, ty) = (wrong.first()?, &expected.ty);
+        let strides = row_major_strides(&ty.dims);
+        let place: Vec<_> = strides.iter().zip(&ty.dims).map(|(stride, extent)| first / stride % extent).collect();
+        let (count, got, wanted) = (wrong.len(), result.get(first), expected.get(first));
+        Some(format!("{count} elements of result {index}, {ty}, differ; at {place:?} there is {got}, not {wanted}"))
+    })
+}
+
 fn rounds(op: &Op) -> bool {
     use ScalarOp::*;
     match op {
@@ -113,10 +130,9 @@ fn has_product(op: &Op) -> bool {
 }
 
 /// Moves each ordinary number up or down by the weight of `bit`.
-fn jitter(tensor: &Literal, bit: u8, state: &mut u64) -> Literal {
+fn jitter(tensor: &Literal, bit: u8, is_upwards: &mut dyn FnMut() -> bool) -> Literal {
     let moved = tensor.iter().map(|element| {
-        *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let step = if *state >> 63 == 1 { 1 << bit } else { -1 << bit };
+        let step = if is_upwards() { 1 << bit } else { -1 << bit };
         let moved = Scalar::from_bits(element.dtype(), element.bits().wrapping_add_signed(step));
         if element.to_f64().is_normal() && moved.to_f64().is_normal() { moved } else { element }
     });
