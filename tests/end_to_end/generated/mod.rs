@@ -21,7 +21,7 @@ use program::Program;
 
 const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..700;
-const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..175;
+const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 /// These build C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
