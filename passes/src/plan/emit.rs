@@ -67,6 +67,11 @@ impl<'a> Planner<'a> {
         SlotId::new(self.slots.len() - 1)
     }
 
+    fn temporary_like(&mut self, other: SlotId) -> SlotId {
+        self.slots.push(Slot { home: Home::Temp, ..self.slots[other.index()].clone() });
+        SlotId::new(self.slots.len() - 1)
+    }
+
     fn command(&mut self, action: Action, origins: Vec<Origin>) -> Command {
         Command { action, workspace: self.slot(&TensorType::new(DType::U8, &[0]), Home::Temp), origins, meaning: None }
     }
@@ -130,8 +135,7 @@ impl<'a> Planner<'a> {
         let overwritten: FxHashSet<_> = moves.iter().map(|(_, to)| *to).collect();
         let mut saves = Vec::new();
         for (from, _) in moves.iter_mut().filter(|(from, _)| overwritten.contains(from)) {
-            self.slots.push(Slot { home: Home::Temp, ..self.slots[from.index()].clone() });
-            let saved = SlotId::new(self.slots.len() - 1);
+            let saved = self.temporary_like(*from);
             saves.push((std::mem::replace(from, saved), saved));
         }
         saves.into_iter().chain(moves).map(|(from, to)| self.command(Action::Copy { from, to }, Vec::new())).collect()
@@ -174,11 +178,7 @@ impl<'a> Planner<'a> {
         let (slots, target) = (&self.slots[..], &self.options.target);
         let Leap { steps, launch, changed, .. } =
             Iterations { count: *count, body, swaps, state, slots, target }.best_leap()?;
-        let mut spare = |like: SlotId| {
-            self.slots.push(Slot { home: Home::Temp, ..self.slots[like.index()].clone() });
-            (like, SlotId::new(self.slots.len() - 1))
-        };
-        let swaps: Vec<_> = changed.into_iter().map(&mut spare).collect();
+        let swaps: Vec<_> = changed.into_iter().map(|slot| (slot, self.temporary_like(slot))).collect();
         let meaning = self.options.meanings.then(|| Box::new(iterations(graph, steps, inputs, &swaps)));
         let mut origins: Vec<_> = body.iter().flat_map(|command| command.origins.iter().copied()).collect();
         origins.sort();
