@@ -78,12 +78,13 @@ pub fn short_exp(x: Value) -> Value {
     exp_near_zero(n.count.fma(-ln_2(x)[0], x), EXP_32) * n.power()
 }
 
-/// The exponential of the `F64` sum `x + tail`. Only the last rounding matters, so exact results come out exactly.
+/// The exponential of the sum `x + tail`. Only the last rounding matters, so exact results come out exactly.
 pub fn long_exp<'a>(x: Value<'a>, tail: Value<'a>) -> Value<'a> {
     let (n, [high, low]) = (Doublings::new(x, 2 * x.format().bias), ln_2(x));
     let (rest, rest_error) = exact_sum(n.count.fma(-high, x), n.count.fma(-low, tail));
     let (sum, sum_error) = exact_sum(x.like(1.0), rest);
-    let result = n.scale(sum + polynomial(rest, EXP_64).fma(rest * rest, rest_error.fma(sum, sum_error)));
+    let curve = polynomial(rest, x.by_width(EXP_32, EXP_64));
+    let result = n.scale(sum + curve.fma(rest * rest, rest_error.fma(sum, sum_error)));
     result.unless(x.lt(limits(x).0), 0.0).unless(x.gt(limits(x).1), f64::INFINITY)
 }
 

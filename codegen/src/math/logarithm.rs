@@ -77,7 +77,7 @@ pub fn short_log(x: Value) -> Value {
     with_limits(x, parts.exponent.fma(ln_2(x)[0], by_atanh(parts.fraction, ATANH_SHORT_64)))
 }
 
-/// The logarithm of an `F64`, as a sum of two with 66 good bits.
+/// The logarithm as a sum of two floats, which has about 13 more good bits than one.
 pub fn long_log(x: Value) -> (Value, Value) {
     let Parts { exponent, fraction: f } = Parts::new(x);
     let (divisor, divisor_low) = exact_sum(x.like(2.0), f);
@@ -90,7 +90,8 @@ pub fn long_log(x: Value) -> (Value, Value) {
     let (cube, cube_low) = exact_product(square, s);
     let cube_low = square_low.fma(s, cube_low);
     let (factor, factor_low) = exact_sum(x.like(1.0 / 3.0), square * polynomial(square, ATANH_TAIL_64));
-    let factor_low = factor_low + (-3.0f64).mul_add(1.0 / 3.0, 1.0) / 3.0;
+    let third = x.by_width(f64::from(1.0f32 / 3.0), 1.0 / 3.0);
+    let factor_low = factor_low + (-3.0f64).mul_add(third, 1.0) / 3.0;
     let (term, term_low) = exact_product(cube, factor);
     let (atanh, atanh_low) = exact_sum(s, term);
     let slope = square.fma(square, square) + 1.0;

@@ -13,9 +13,7 @@ pub fn pow<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
         return result;
     }
     // The exponential magnifies the error of the logarithm, which therefore needs more bits than the result has.
-    let size = if !x.context.native.doubles {
-        exp(log(x.abs()) * y)
-    } else if x.dtype() == DType::F32 {
+    let size = if x.dtype() == DType::F32 && x.context.native.doubles {
         short_exp(short_log(x.abs()) * y.to(DType::F64)).to(DType::F32)
     } else {
         let (log, log_low) = long_log(x.abs());

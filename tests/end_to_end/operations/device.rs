@@ -10,11 +10,11 @@ use crate::support;
 #[derive(Clone, Copy, Debug)]
 pub enum Device {
     Real(Machine),
-    /// The legal form of a GPU's program, in the emulator.
-    Emulated,
+    /// The program as it is legal for the machine, in the emulator.
+    Emulated(Machine),
 }
 
-const GPU: Machine = Machine::Nvidia { sm: 80 };
+pub const GPU: Machine = Machine::Nvidia { sm: 80 };
 
 impl Device {
     /// The instruction sets that this host has, the best first.
@@ -36,7 +36,8 @@ impl Device {
     }
 
     fn machine(self) -> Machine {
-        if let Self::Real(machine) = self { machine } else { GPU }
+        let (Self::Real(machine) | Self::Emulated(machine)) = self;
+        machine
     }
 
     pub fn threads(self) -> u32 {
@@ -55,7 +56,9 @@ impl Device {
 
     /// Gives the arguments that follow the `inputs`.
     pub fn run(self, program: Program, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
-        let Self::Real(machine) = self else { return emulated(xlac_codegen::legalize(&program, &GPU), inputs) };
+        let Self::Real(machine) = self else {
+            return emulated(xlac_codegen::legalize(&program, &self.machine()), inputs);
+        };
         let platform = if let Machine::Cpu(_) = machine { Platform::Cpu } else { Platform::Cuda };
         let device = if platform == Platform::Cpu { &*support::CPU } else { support::GPU.as_ref().unwrap() };
         let mut pjx = self.package(&program, inputs.len());

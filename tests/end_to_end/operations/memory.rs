@@ -5,7 +5,7 @@ use xlac_ir::lane::{Address, Argument, Builder, Inst, Memory, Program, Reg, Shuf
 use xlac_ir::scalar::ScalarOp::{self, *};
 use xlac_ir::scalar::{Comparison, Scalar};
 
-use super::device::{Device, emulated};
+use super::device::{Device, GPU, emulated};
 
 const INPUT: Memory = Memory::Argument(0);
 const ELEMENTS: i64 = 1024;
@@ -150,7 +150,7 @@ fn check(device: Device) {
 
 #[test]
 fn memory_and_control_on_the_cpu() {
-    Device::cpus().into_iter().chain([Device::Emulated]).for_each(check);
+    Device::cpus().into_iter().chain([Device::Emulated(GPU)]).for_each(check);
     for device in Device::foreign() {
         programs(device).for_each(|program| drop(device.compile(&program)));
     }

@@ -6,7 +6,8 @@ mod memory;
 
 use std::collections::BTreeMap;
 
-use device::Device;
+use device::{Device, GPU};
+use xlac_codegen::Machine;
 use xlac_ir::DType::{self, Bool, F32, F64};
 use xlac_ir::lane::{Address, Argument, Builder, Memory, Program, Type};
 use xlac_ir::scalar::ScalarOp::{self, *};
@@ -191,8 +192,15 @@ fn math_on_the_cpu() {
 
 #[test]
 fn gpu_expansions_in_the_emulator() {
-    check_types(Device::Emulated, COMMON_TYPES, 1024);
-    check_math(Device::Emulated, 1024);
+    check_types(Device::Emulated(GPU), COMMON_TYPES, 1024);
+    check_math(Device::Emulated(GPU), 1024);
+}
+
+#[test]
+fn math_is_as_accurate_on_a_machine_without_f64() {
+    let device = Device::Emulated(Machine::Ascend);
+    println!("ULP: {:?}", check(device, &math_cases(F32), &inputs::sample(F32, 1 << 13), 1));
+    check_whole_numbers(device, F32);
 }
 
 #[test]
