@@ -37,10 +37,14 @@ pub fn alternatives(kernel: &Kernel, target: &Target) -> Vec<Scheduled> {
 
 /// The model's choices for a device of another size, and for blocks of a given size.
 fn of_nests(kernel: &Kernel, target: &Target) -> Vec<Scheduled> {
-    let cores = [target.cores.div_ceil(2), 2 * target.cores, 4 * target.cores];
-    let resized = cores.map(|cores| Target { cores, ..target.clone() });
+    let mut cores = vec![target.cores.div_ceil(2)];
+    // With strips, a block is a core, and a launch cannot have more than the chip.
+    if target.execution != Execution::Strips {
+        cores.extend([2 * target.cores, 4 * target.cores]);
+    }
+    let resized = cores.into_iter().map(|cores| Target { cores, ..target.clone() });
     let cramped = Target { scratch_bytes: target.scratch_bytes / 2, ..target.clone() };
-    let mut all: Vec<Scheduled> = resized.iter().chain([&cramped]).map(|other| schedule(kernel, other)).collect();
+    let mut all: Vec<Scheduled> = resized.chain([cramped]).map(|other| schedule(kernel, &other)).collect();
     if let Execution::Threads { warp } = target.execution {
         all.extend(BLOCK_SIZES.map(|size| threads::schedule(kernel, target, warp, Some(size))));
     }

@@ -69,6 +69,16 @@ fn a_driver_compiles_kernels_that_came_as_source() {
 }
 
 #[test]
+fn the_tuner_launches_no_more_blocks_than_ascend_has_cores() {
+    let text = NEGATE.replace("5xT", "400000xf32");
+    let (program, mut options) = (import(&text), options_for(&ASCEND));
+    let arguments = arguments(&program);
+    let expected = execute(&compile(&text, &options), &ASCEND, &program, &arguments);
+    options.tune = true;
+    assert_close("tuned", &execute(&compile(&text, &options), &ASCEND, &program, &arguments), &expected);
+}
+
+#[test]
 fn a_type_that_ascend_lacks_is_named() {
     LazyLock::force(&STAND_INS);
     let compiled = COMPILER.compile("test.mlir", source(&NEGATE.replace('T', "f64")), &Options::new(Machine::Ascend));
