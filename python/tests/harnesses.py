@@ -34,6 +34,18 @@ def factors_multiplied(group, results):
     return results
 
 
+def specified_part(harness, results):
+    """Leaves out what StableHLO leaves open: the other triangle, and the order of equal keys in an unstable sort."""
+    import numpy as np
+
+    if harness.group_name == "cholesky":
+        return [np.tril(results[0])]
+    if harness.group_name == "sort" and not harness.params["is_stable"] and results[0].ndim == 1:
+        order = np.lexsort(results[::-1])
+        return [*results[: harness.params["num_keys"]], *(result[order] for result in results)]
+    return results
+
+
 def disagreement(got, want):
     import jax.numpy as jnp
     import numpy as np
@@ -98,6 +110,8 @@ def check(harness, sharded):
     try:
         sides = [factors_multiplied(harness.group_name, results) for results in (run("xlac", arguments), expected)]
         reasons = [disagreement(*pair) for pair in zip(*sides, strict=True)]
+        if any(reasons) and not any(map(disagreement, *(specified_part(harness, side) for side in sides))):
+            return "open", ""
     except Exception as error:
         reasons = [" ".join(str(error).split())[:300] or repr(error)]
     return next((("failed", reason) for reason in reasons if reason), ("passed", ""))
@@ -165,6 +179,7 @@ def main():
         shares = pool.map(lambda first: supervise(first, options.jobs, sys.argv[1:]), range(options.jobs))
         counts = Counter(outcome for share in shares for outcome in share)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    print(f"{counts['open']} more differ only where the specification leaves the result open")
     return int(counts["failed"] > 0 or counts["passed"] == 0)
 
 
