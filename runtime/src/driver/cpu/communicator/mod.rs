@@ -74,7 +74,9 @@ impl Communicator for CpuCommunicator {
         let perform = move || {
             let launch = &member.seat.launch;
             // SAFETY: passed on from the caller.
-            launch.check().and_then(|()| unsafe { member.perform(&task) }).inspect_err(|error| launch.fail(error))
+            let outcome = launch.check().and_then(|()| unsafe { member.perform(&task) });
+            // Every device reports the first failure, not what came of it.
+            outcome.inspect_err(|error| launch.fail(error)).or_else(|_| launch.check())
         };
         let Some(background) = &self.background else {
             return perform().map(|()| Box::new(|| Ok(())) as Pending);
@@ -177,7 +179,8 @@ impl Member {
             Ok((peer, request))
         };
         let messages = sends.into_iter().map(|sent| (sent, true)).chain(receives.into_iter().map(|got| (got, false)));
-        let open = std::cell::RefCell::new(messages.map(post).collect::<Result<Vec<_>>>()?);
+        let open = std::cell::RefCell::new(Vec::<(usize, Request)>::new());
+        let posted = messages.map(post).try_for_each(|posted: Result<_>| posted.map(|it| open.borrow_mut().push(it)));
         let poll = || {
             let mut open = open.borrow_mut();
             for index in (0..open.len()).rev() {
@@ -187,7 +190,9 @@ impl Member {
             }
             Ok(open.is_empty())
         };
-        seat.launch.wait_for(|| world.name(open.borrow()[0].0), poll)
+        let outcome = posted.and_then(|()| seat.launch.wait_for(|| world.name(open.borrow()[0].0), poll));
+        // Dropping an open request fails the other devices too, so the cause is recorded first.
+        outcome.inspect_err(|error| seat.launch.fail(error))
     }
 }
 

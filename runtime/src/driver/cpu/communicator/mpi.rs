@@ -219,7 +219,7 @@ pub(super) unsafe fn send(seat: &Seat, message: Message) -> Result<Request> {
     let mut posted = Posted::new(seat, [seat.device(), message.peer], message.peer, message.signature)?;
     let pieces = [&[posted.signature_piece()], &message.pieces[..]].concat();
     // SAFETY: passed on from the caller; the signature lives as long as the request.
-    unsafe { posted.post(|mpi| mpi.send, &pieces) }?;
+    unsafe { posted.post(|mpi| mpi.send, &pieces) }.inspect_err(|error| seat.launch.fail(error))?;
     Ok(Box::new(move || posted.is_complete()))
 }
 
@@ -235,7 +235,10 @@ pub(super) unsafe fn receive(seat: &Seat, message: Message) -> Result<Request> {
         if posted.is_complete()?
             && let Some(message) = unchecked.take()
         {
-            message.check(*posted.signature, &seat).inspect_err(|_| give_up())?;
+            message
+                .check(*posted.signature, &seat)
+                .inspect_err(|error| seat.launch.fail(error))
+                .inspect_err(|_| give_up())?;
             // SAFETY: passed on from the caller.
             unsafe { posted.post(|mpi| mpi.receive, &message.pieces) }?;
         }
