@@ -77,7 +77,7 @@ pub fn short_log(x: Value) -> Value {
     with_limits(x, parts.exponent.fma(ln_2(x)[0], by_atanh(parts.fraction, ATANH_SHORT_64)))
 }
 
-/// The logarithm as a sum of two floats, which has about 13 more good bits than one.
+/// The logarithm as a sum of two floats. That of an `F64` has 66 good bits.
 pub fn long_log(x: Value) -> (Value, Value) {
     let Parts { exponent, fraction: f } = Parts::new(x);
     let (divisor, divisor_low) = exact_sum(x.like(2.0), f);
