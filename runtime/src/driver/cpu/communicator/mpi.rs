@@ -235,10 +235,12 @@ pub(super) unsafe fn receive(seat: &Seat, message: Message) -> Result<Request> {
         if posted.is_complete()?
             && let Some(message) = unchecked.take()
         {
-            message
-                .check(*posted.signature, &seat)
-                .inspect_err(|error| seat.launch.fail(error))
-                .inspect_err(|_| give_up())?;
+            if let Err(error) = message.check(*posted.signature, &seat) {
+                // Before giving up, which fails the other devices with a vaguer error.
+                seat.launch.fail(&error);
+                give_up();
+                return Err(error);
+            }
             // SAFETY: passed on from the caller.
             unsafe { posted.post(|mpi| mpi.receive, &message.pieces) }?;
         }
