@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::{fs, io};
 
-const SOURCES: [&str; 6] = ["../Cargo.lock", "../ir/src", "../passes/src", "../codegen/src", "../runtime/src", "src"];
+const SOURCES: [&str; 7] =
+    ["../Cargo.lock", "../frontend/src", "../ir/src", "../passes/src", "../codegen/src", "../runtime/src", "src"];
 
 fn main() -> io::Result<()> {
     let (mut hasher, mut pending) = (DefaultHasher::new(), Vec::from(SOURCES.map(PathBuf::from)));

@@ -12,9 +12,9 @@ use xlac_ir::scalar::Scalar;
 use xlac_ir::{Execution, Literal, Target, row_major_strides};
 use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Plan, Repeat, Routine, SlotId, allocate, walk};
 
-use crate::diagnostics::Diagnostics;
-use crate::frontend::Program;
 use crate::pipeline::{Options, Planned, on_workers};
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Diagnostics;
 
 /// What slots hold before they are written: a NaN in most float types.
 const POISON: u8 = 0xFF;

@@ -1,12 +1,10 @@
-//! The StableHLO front end, the compile pipeline and the xlac command.
+//! The compile pipeline, its caches, and the xlac command.
 
 pub mod cache;
 pub mod check;
 pub mod cli;
-pub mod diagnostics;
 #[doc(hidden)]
 pub mod emulate;
-pub mod frontend;
 #[doc(hidden)]
 pub mod verify;
 

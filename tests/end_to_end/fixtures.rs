@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use xlac_compiler::check::{self, Bench, Summary};
-use xlac_compiler::frontend::{self, Program};
 use xlac_compiler::{Options, cli, emulate};
+use xlac_frontend::Program;
 use xlac_ir::{Literal, graph, interpret};
 
 use crate::support::{GPU, GPU_TARGET, no_externals, source};
@@ -105,7 +105,7 @@ fn what_cannot_be_imported_is_named_in_one_go() {
         }) {dimensions = array<i64: 0>} : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
         return %d : tensor<f32>
     }"#;
-    let errors = frontend::import(&frontend::read("test.mlir", source(text)).unwrap()).unwrap_err();
+    let errors = xlac_frontend::import(&xlac_frontend::read("test.mlir", source(text)).unwrap()).unwrap_err();
     let expected = [
         "`stablehlo.custom_call`: the target `mystery` is not supported",
         "`stablehlo.remainder`: is not defined for complex numbers",

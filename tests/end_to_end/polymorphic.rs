@@ -4,8 +4,8 @@ use std::io::Write;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
-use xlac_compiler::frontend::module::DYNAMIC;
-use xlac_compiler::frontend::{self, Argument, Module};
+use xlac_frontend::module::DYNAMIC;
+use xlac_frontend::{Argument, Module};
 use xlac_ir::interpret;
 
 use crate::support::{CPU, GPU, arguments, assert_close, compile, execute, no_externals, options_for, source};
@@ -17,7 +17,7 @@ const SIZE: i64 = 4;
 fn shapes(module: &Module) -> Vec<Argument> {
     let sized = |&known: &i64| if known == DYNAMIC { SIZE } else { known };
     let arguments = module.entry().unwrap().body().arguments();
-    let shape = |ty: &frontend::module::Type| match ty.to_string().as_str() {
+    let shape = |ty: &xlac_frontend::module::Type| match ty.to_string().as_str() {
         "tensor<i64>" => Argument::Value(SIZE),
         _ => Argument::Shape(ty.as_tensor().unwrap().shape.iter().map(sized).collect(), None),
     };
@@ -28,9 +28,9 @@ fn shapes(module: &Module) -> Vec<Argument> {
 fn compare(path: &Path) -> Result<(), String> {
     // The indices are made up, and may collide.
     let text = std::fs::read_to_string(path).unwrap().replace("unique_indices = true", "unique_indices = false");
-    let module = frontend::read("test.mlir", source(&text)).map_err(|errors| errors.0[0].message.clone())?;
+    let module = xlac_frontend::read("test.mlir", source(&text)).map_err(|errors| errors.0[0].message.clone())?;
     let shapes = shapes(&module);
-    let program = frontend::specialize(&module, &shapes).and_then(|module| frontend::import(&module));
+    let program = xlac_frontend::specialize(&module, &shapes).and_then(|module| xlac_frontend::import(&module));
     let program = program.map_err(|errors| errors.0[0].message.clone())?;
     let arguments = arguments(&program);
     let expected = interpret::run(&program.graph, &arguments, &mut no_externals)?;

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use xlac_compiler::frontend::{self, Program};
 use xlac_compiler::{Compiler, Listing, Machine, Options, emulate};
+use xlac_frontend::Program;
 use xlac_ir::graph::External;
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Literal, TensorType, interpret};
@@ -28,7 +28,7 @@ pub fn source(text: &str) -> Bytes {
 }
 
 pub fn import(text: &str) -> Program {
-    let program = frontend::read("test.mlir", source(text)).and_then(|module| frontend::import(&module));
+    let program = xlac_frontend::read("test.mlir", source(text)).and_then(|module| xlac_frontend::import(&module));
     program.unwrap_or_else(|errors| panic!("{errors}"))
 }
 
@@ -72,7 +72,7 @@ pub fn execute(executable: &Executable, device: &Device, program: &Program, argu
 
 /// Also checks that the arguments which are not donated stay as they were.
 pub fn call(loaded: &LoadedExecutable, program: &Program, arguments: &[Literal]) -> Vec<Literal> {
-    let upload = |(parameter, argument): (&frontend::import::Parameter, &Literal)| {
+    let upload = |(parameter, argument): (&xlac_frontend::import::Parameter, &Literal)| {
         Buffer::from_bytes(loaded.device(), parameter.shape.clone(), &argument.data).unwrap()
     };
     let buffers: Vec<_> = program.signature.parameters.iter().zip(arguments).map(upload).collect();

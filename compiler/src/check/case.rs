@@ -9,9 +9,9 @@ use xlac_runtime::HostHandler;
 
 use super::compare::{Verdict, compare};
 use super::feeds::Feeds;
-use crate::frontend::import::import_function;
-use crate::frontend::module::{Attr, Attributes, Function, Op};
-use crate::frontend::{self, Module, Program};
+use xlac_frontend::import::import_function;
+use xlac_frontend::module::{Attr, Attributes, Function, Op};
+use xlac_frontend::{Module, Program};
 
 /// Compiles a program that has no parameters, runs it with a handler of its feeds, and gives each output's bytes.
 /// Of several devices, the first gives the outputs.
@@ -32,7 +32,7 @@ pub enum Outcome {
 
 /// A fault in the compiler fails its case, and the others still run.
 pub fn check(name: &str, bytes: Vec<u8>, bench: &Bench) -> Outcome {
-    let attempt = || check_module(&frontend::read(name, bytes).map_err(|errors| errors.to_string())?, bench);
+    let attempt = || check_module(&xlac_frontend::read(name, bytes).map_err(|errors| errors.to_string())?, bench);
     catch_unwind(AssertUnwindSafe(attempt)).unwrap_or(Err("internal error".into())).unwrap_or_else(Outcome::Failed)
 }
 

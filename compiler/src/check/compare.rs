@@ -3,7 +3,7 @@
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{Literal, Specials, row_major_strides};
 
-use crate::frontend::import::Tolerance;
+use xlac_frontend::import::Tolerance;
 
 /// An expected sum holds one order of summation. Another may differ by this many epsilons of the largest expected value.
 const REORDERING_EPSILONS: f64 = 16.0;

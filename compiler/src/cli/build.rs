@@ -12,9 +12,9 @@ use xlac_runtime::{Client, ClientOptions};
 
 use super::{Result, failure, print, read};
 use crate::cache::Cache;
-use crate::frontend::Argument;
 use crate::progress_bar::ProgressBar;
 use crate::{Compilation, Compiler, Listing, Options, Stats};
+use xlac_frontend::Argument;
 
 #[derive(clap::Args)]
 #[group(id = "build")]

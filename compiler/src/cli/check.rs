@@ -8,8 +8,8 @@ use xlac_runtime::{Buffer, Client, ClientOptions, ExecuteOptions, HostHandler};
 use super::build::Flags;
 use super::{Result, failure, print};
 use crate::check::Bench;
-use crate::diagnostics::Diagnostics;
-use crate::frontend::Program;
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Diagnostics;
 
 /// Enough for the cases that run several processes.
 const CPU_DEVICES: usize = 16;

@@ -17,7 +17,7 @@ use clap::{Parser, Subcommand};
 use xlac_runtime::cli::{inspect_json, inspect_text};
 use xlac_runtime::format::Pjx;
 
-use crate::diagnostics::{Diagnostic, Diagnostics};
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 /// Compiles StableHLO to a .pjx, which runs on a GPU or a CPU
 #[derive(Parser)]

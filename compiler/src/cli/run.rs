@@ -11,9 +11,9 @@ use xlac_runtime::tensor_file::{self, NamedArray};
 
 use super::build::{Flags, refuse_to_overwrite};
 use super::{Result, failure, print, read};
-use crate::diagnostics::Source;
-use crate::frontend::Argument;
 use crate::verify::Subject;
+use xlac_frontend::Argument;
+use xlac_frontend::diagnostics::Source;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,9 +11,9 @@ use xlac_ir::kernel::{Form, Kernel, Step as KernelStep};
 use xlac_ir::{Target, commas};
 use xlac_passes::plan::{Action, Command, Home, Repeat, Routine, SlotId, allocate, walk};
 
-use crate::frontend::import::SourceOp;
 use crate::package::{self, cost};
 use crate::pipeline::Planned;
+use xlac_frontend::import::SourceOp;
 
 /// How much faster than other arithmetic tensor cores multiply, roughly.
 const TENSOR_CORE_GAIN: f64 = 28.0;

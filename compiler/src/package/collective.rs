@@ -4,7 +4,7 @@ use xlac_ir::graph::Collective;
 use xlac_passes::plan::Operand;
 use xlac_runtime::format::{self, CollectiveKind, Group, Shape, Slice, Tensor};
 
-use crate::frontend::import::element_type;
+use xlac_frontend::import::element_type;
 
 /// The operands and the results each come with their slices.
 pub fn command(collective: &Collective, [operands, results]: [(&[Operand], &[Slice]); 2]) -> format::Command {

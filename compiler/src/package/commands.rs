@@ -6,7 +6,7 @@ use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Repeat, Routine, 
 use xlac_runtime::format::{self, Allocation, Argument, Branch, Slice, Subplan, Swap};
 
 use super::{Packager, collective, library};
-use crate::frontend::import;
+use xlac_frontend::import;
 
 /// The commands, and the size of their arena. `callees` are the routines before this one.
 pub(super) fn encode<'a>(

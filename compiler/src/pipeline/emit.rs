@@ -6,7 +6,7 @@ use bytes::Bytes;
 use xlac_codegen::Language;
 
 use super::{Compiler, Options, distinct_kernels, on_workers};
-use crate::diagnostics::{Diagnostic, Diagnostics};
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing {

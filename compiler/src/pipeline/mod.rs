@@ -24,9 +24,9 @@ use xlac_runtime::Executable;
 use xlac_runtime::format::Pjx;
 
 use crate::cache::{Cache, Key};
-use crate::diagnostics::{Diagnostic, Diagnostics};
-use crate::frontend::Program;
 use crate::package;
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 /// Lowering recurses over a kernel's nodes. The memory is only reserved, not touched.
 const STACK_BYTES: usize = 256 << 20;

@@ -4,7 +4,7 @@ use xlac_codegen::Machine;
 use xlac_ir::Target;
 use xlac_runtime::format::{self, Platform};
 
-use crate::frontend::Argument;
+use xlac_frontend::Argument;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -4,8 +4,8 @@ use xlac_ir::graph::Sharding;
 use xlac_passes::partition::{Partitioned, partition};
 use xlac_passes::plan::Note;
 
-use crate::frontend::Program;
-use crate::frontend::import::{Donation, Signature};
+use xlac_frontend::Program;
+use xlac_frontend::import::{Donation, Signature};
 
 /// Afterwards the signature is that of one device, and every output has a tiling. Says what had to be gathered.
 pub fn for_each_device(program: &mut Program) -> Vec<Note> {

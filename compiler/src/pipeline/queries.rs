@@ -19,9 +19,9 @@ use xlac_passes::plan::Plan;
 use super::code::tool_version;
 use super::{KernelCode, Options};
 use crate::cache::{Cache, Key};
-use crate::diagnostics::{Diagnostic, Diagnostics};
-use crate::frontend::import::{Donation, Parameter, Signature};
-use crate::frontend::{self, Program};
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
+use xlac_frontend::import::{Donation, Parameter, Signature};
 
 /// A module and its options, which the fingerprint stands for.
 #[derive(Clone, Debug)]
@@ -95,12 +95,16 @@ struct TargetedKernel<'db> {
 fn import<'db>(db: &'db dyn Db, module: Module<'db>) -> Result<Arc<[Program]>, Diagnostics> {
     let Input { name, source, options, .. } = module.input(db);
     db.database().remember(8 * source.len());
-    let mut module = frontend::read(name, source.clone())?;
+    let mut module = xlac_frontend::read(name, source.clone())?;
     options.devices.inspect(|grid| module.set_devices(grid.replicas, grid.partitions));
     if options.shapes.is_empty() {
-        return Ok([frontend::import(&module)?].into());
+        return Ok([xlac_frontend::import(&module)?].into());
     }
-    options.shapes.iter().map(|arguments| frontend::import(&frontend::specialize(&module, arguments)?)).collect()
+    options
+        .shapes
+        .iter()
+        .map(|arguments| xlac_frontend::import(&xlac_frontend::specialize(&module, arguments)?))
+        .collect()
 }
 
 #[salsa::tracked(no_eq, returns(clone))]

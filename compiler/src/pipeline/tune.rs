@@ -19,11 +19,11 @@ use xlac_runtime::{Buffer, Client, ClientOptions, Device, Executable, ExecuteOpt
 use super::code::tool_version;
 use super::{KernelCode, Options, Planned};
 use crate::cache::{Cache, Key};
-use crate::diagnostics::Diagnostic;
-use crate::frontend::Program;
-use crate::frontend::import::{Donation, Output, Parameter, Signature};
 use crate::package::package;
 use crate::progress_bar::ProgressBar;
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Diagnostic;
+use xlac_frontend::import::{Donation, Output, Parameter, Signature};
 
 /// In one call, so that they cost what they do in a program.
 const LAUNCHES: usize = 8;

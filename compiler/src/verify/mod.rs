@@ -16,11 +16,11 @@ use xlac_runtime::{Buffer, Device, Executable, ExecuteOptions, HostHandler};
 
 use self::compare::Reference;
 use self::probe::Probes;
-use crate::diagnostics::{Diagnostic, Diagnostics, Source};
-use crate::frontend::Program;
-use crate::frontend::import::{Donation, Output, Parameter, Signature};
 use crate::pipeline::Planned;
 use crate::{Compiler, Machine, Options};
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics, Source};
+use xlac_frontend::import::{Donation, Output, Parameter, Signature};
 
 /// A module, and where to run it.
 pub struct Subject<'a> {

@@ -1,7 +1,7 @@
 //! Appends ops to a program, and finds or makes the operands that they need.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
-use xlac_compiler::frontend::module::{Kind, commas};
+use xlac_frontend::module::Scalar::{self, *};
+use xlac_frontend::module::{Kind, commas};
 
 use super::program::{Op, Parameter, Piece, Program, Value, types};
 use super::random::Random;

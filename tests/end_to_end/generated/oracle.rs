@@ -4,11 +4,11 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use xlac_compiler::diagnostics::Source;
-use xlac_compiler::frontend::Program;
-use xlac_compiler::frontend::module::{Attr, Attributes, Function};
 use xlac_compiler::verify::Subject;
-use xlac_compiler::{Machine, Options, emulate, frontend};
+use xlac_compiler::{Machine, Options, emulate};
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Source;
+use xlac_frontend::module::{Attr, Attributes, Function};
 use xlac_ir::graph;
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Literal, TensorType, interpret};
@@ -56,8 +56,8 @@ fn attempt<T>(stage: Stage, run: impl FnOnce() -> Result<T, String>) -> Result<T
 pub fn check(text: &str, only: Option<Stage>) -> Result<(), Failure> {
     let (module, program, arguments, expected) = attempt(Stage::Reference, || {
         let text = sharding::without_constraints(text);
-        let module = frontend::read("generated.mlir", source(&text)).map_err(|errors| errors.to_string())?;
-        let program = frontend::import(&module).map_err(|errors| errors.to_string())?;
+        let module = xlac_frontend::read("generated.mlir", source(&text)).map_err(|errors| errors.to_string())?;
+        let program = xlac_frontend::import(&module).map_err(|errors| errors.to_string())?;
         graph::verify(&program.graph)?;
         let types = program.graph.types(program.graph.parameters()).into_iter().enumerate();
         let arguments: Vec<_> = types.map(|(index, ty)| argument(module.entry().unwrap(), index, ty)).collect();

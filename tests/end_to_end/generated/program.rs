@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use xlac_compiler::frontend::module::{Kind, Scalar, Tensor, commas};
+use xlac_frontend::module::{Kind, Scalar, Tensor, commas};
 
 #[derive(Clone, Debug)]
 pub struct Value {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use xlac_compiler::Options;
-use xlac_compiler::frontend::module::commas;
+use xlac_frontend::module::commas;
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{Literal, TensorType, row_major_strides};
 use xlac_runtime::format::{Platform, Tiling};

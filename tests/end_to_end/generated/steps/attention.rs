@@ -1,6 +1,6 @@
 //! Attention with several heads and its gradient, in the spellings that models have and in some that they do not.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
+use xlac_frontend::module::Scalar::{self, *};
 
 use crate::generated::builder::{Builder, sketch};
 use crate::generated::program::Value;

@@ -1,6 +1,6 @@
 //! Products of matrices, with what follows them in a layer, and convolutions.
 
-use xlac_compiler::frontend::module::Scalar::*;
+use xlac_frontend::module::Scalar::*;
 
 use super::reduction::Window;
 use crate::generated::builder::{Builder, exact_limit, list};

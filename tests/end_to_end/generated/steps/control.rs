@@ -1,7 +1,7 @@
 //! Loops, branches and calls.
 
-use xlac_compiler::frontend::module::Scalar::*;
-use xlac_compiler::frontend::module::commas;
+use xlac_frontend::module::Scalar::*;
+use xlac_frontend::module::commas;
 
 use crate::generated::builder::{Builder, exact_limit, sketch};
 use crate::generated::program::{self, Op, Piece, Value, declarations, types};

@@ -1,7 +1,7 @@
 //! Element-wise ops.
 
-use xlac_compiler::frontend::module::Kind;
-use xlac_compiler::frontend::module::Scalar::*;
+use xlac_frontend::module::Kind;
+use xlac_frontend::module::Scalar::*;
 
 use crate::generated::builder::{Builder, exact_limit, sketch};
 use crate::generated::program::Value;

@@ -1,6 +1,6 @@
 //! Ops whose positions are data.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
+use xlac_frontend::module::Scalar::{self, *};
 
 use super::reduction::{comparator_region, scalar_region};
 use crate::generated::builder::{Builder, exact_limit, list, sketch};

@@ -1,6 +1,6 @@
 //! Layers of the sizes and layouts that libraries and tensor cores take, and near misses of what is fused into them.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
+use xlac_frontend::module::Scalar::{self, *};
 
 use crate::generated::builder::{Builder, sketch};
 use crate::generated::program::Value;

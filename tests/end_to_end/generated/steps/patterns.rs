@@ -1,6 +1,6 @@
 //! The patterns of neural networks that passes look for, and near misses of them. These round.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
+use xlac_frontend::module::Scalar::{self, *};
 
 use crate::generated::builder::{Builder, sketch};
 use crate::generated::program::Value;

@@ -1,6 +1,6 @@
 //! `lax.scan` over a recurrent layer: its inputs' products can be hoisted, and its outputs need no fill.
 
-use xlac_compiler::frontend::module::Scalar::*;
+use xlac_frontend::module::Scalar::*;
 
 use super::control::pieces;
 use crate::generated::builder::{Builder, sketch};

@@ -1,7 +1,7 @@
 //! Reductions, whole and windowed.
 
-use xlac_compiler::frontend::module::Scalar::{self, *};
-use xlac_compiler::frontend::module::{Kind, commas};
+use xlac_frontend::module::Scalar::{self, *};
+use xlac_frontend::module::{Kind, commas};
 
 use crate::generated::builder::{Builder, list, sketch};
 use crate::generated::program::{Piece, Value};

@@ -1,6 +1,6 @@
 //! Time steps on a grid, of which a device may do several in one pass.
 
-use xlac_compiler::frontend::module::Scalar::*;
+use xlac_frontend::module::Scalar::*;
 
 use super::control::pieces;
 use crate::generated::builder::{Builder, exact_limit, list, sketch};
