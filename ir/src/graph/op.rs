@@ -35,7 +35,7 @@ pub enum Op {
         window: Vec<Window>,
         combiner: Arc<ScalarFn>,
     },
-    /// An inclusive scan. Operands as for `Reduce`; the initial values are identities of the combiner.
+    /// An inclusive scan. Operands as for `Reduce`; the initial values are idempotent, and count at least once.
     Scan {
         dim: usize,
         reverse: bool,
