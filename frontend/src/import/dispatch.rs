@@ -5,11 +5,12 @@ use xlac_ir::graph::Value;
 
 use super::Result;
 use super::builder::{Builder, flatten, is_constant};
+use super::math::complex;
 use super::quantized::computes_on_quantized;
 use super::sort::is_top_k;
 use super::types::{Parts, part_types};
 use crate::diagnostics::Diagnostic;
-use crate::module::{Attributes, Op, Type};
+use crate::module::{Attributes, Kind, Op, Type};
 
 impl Builder<'_> {
     /// Gives the parts of all of `op`'s results, which have `types`, from its operands `x`.
@@ -103,7 +104,18 @@ impl Builder<'_> {
     /// The CHLO ops that the graph has an operation for, if `x` and `types` suit the one called `name`.
     pub fn native(&mut self, op: Op, name: &str, x: &[Parts], types: &[TensorType]) -> Option<Result<Vec<Value>>> {
         let operands = self.graph.types(&flatten(x));
-        if operands.len() != x.len() || operands.iter().any(|ty| ty.elements() == 0) {
+        if operands.iter().any(|ty| ty.elements() == 0) {
+            return None;
+        }
+        // StableHLO's decompositions of complex functions take -0 for +0, and so miss one side of each branch cut.
+        if let (("chlo" | "xlac", name), [_]) = (name.split_once('.')?, x)
+            && op.operand(0).ty().as_tensor().is_some_and(|tensor| tensor.element.storage().kind() == Kind::Complex)
+            && complex::function(name).is_some()
+            && operands == types
+        {
+            return Some(self.elementwise(op, name, x, types));
+        }
+        if operands.len() != x.len() {
             return None;
         }
         match (name.split_once('.')?, &operands[..]) {
