@@ -1,7 +1,7 @@
 //! The `xlac` command, as a user runs it.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -251,6 +251,80 @@ fn watch_rebuilds_on_each_save_and_outlives_errors() {
     save(MODEL.replace("applies stablehlo.add", "applies stablehlo.maximum"));
     assert!(next("built").contains(": 1 of "));
     assert_eq!(folder.run("built.pjx")[1], [16.0]);
+}
+
+#[test]
+fn no_output_replaces_an_input_or_another_output() {
+    let folder = Folder::new();
+    folder.succeeds("model.mlir");
+    folder.write("module.pjx", MODEL);
+    for (victim, link) in [("model.mlir", "soft"), ("in.npz", "soft.npz"), ("new.npz", "dangling")] {
+        std::os::unix::fs::symlink(victim, folder.path(link)).unwrap();
+    }
+    fs::hard_link(folder.path("in.npz"), folder.path("hard.npz")).unwrap();
+    let run = ["-o in.npz", "-o soft.npz", "-o hard.npz", "--trace soft", "--trace ./in.npz", "--stats model.mlir"];
+    let others = ["module.pjx", "model.mlir -o soft", "model.mlir --emit ir -o soft", "explain soft -o model.mlir"];
+    let more = ["watch model.mlir -o soft", "run model.pjx --inputs in.npz --trace model.pjx"];
+    let run = run.map(|flag| format!("run model.mlir --inputs in.npz {flag}"));
+    for line in run.iter().map(String::as_str).chain(others).chain(more) {
+        let message = folder.fails(line);
+        assert!(message.contains("would overwrite the input") || message.contains("would hold JSON"), "{message}");
+    }
+    for line in ["model.mlir -o both --stats both", "run model.mlir --inputs in.npz -o new.npz --trace dangling"] {
+        assert!(folder.fails(line).contains("are the same file"));
+    }
+    let append = || fs::File::options().append(true).open(folder.path("model.mlir")).unwrap();
+    assert!(!folder.command("model.mlir --emit ir").stdout(append()).output().unwrap().status.success());
+    let module = fs::File::open(folder.path("model.mlir")).unwrap();
+    assert!(!folder.command("- -o soft").stdin(module).output().unwrap().status.success());
+    assert_eq!(folder.read("model.mlir"), MODEL.as_bytes());
+}
+
+#[test]
+fn an_output_whose_name_promises_another_format_is_refused() {
+    let folder = Folder::new();
+    assert!(folder.fails("run model.mlir --inputs in.npz -o out.csv").contains("not as .csv"));
+    for line in [
+        "model.mlir -o in.npz",
+        "model.mlir -o out.ptx",
+        "model.mlir --emit ir -o a.pjx",
+        "explain model.mlir -o a.html",
+    ] {
+        assert!(folder.fails(line).contains("end its name with"));
+    }
+}
+
+#[test]
+fn a_log_keeps_what_it_had() {
+    let folder = Folder::new();
+    let listing = folder.succeeds("model.mlir --emit ir");
+    std::os::unix::fs::symlink("/dev/stdout", folder.path("link")).unwrap();
+    for name in ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "link", "-"] {
+        folder.write("log", "earlier\n");
+        let log = fs::File::options().append(true).open(folder.path("log")).unwrap();
+        assert!(folder.command(&format!("model.mlir --emit ir -o {name}")).stdout(log).status().unwrap().success());
+        assert_eq!(folder.read("log"), format!("earlier\n{listing}").as_bytes());
+    }
+}
+
+#[test]
+fn modules_executables_and_arrays_go_down_pipes() {
+    let folder = Folder::new();
+    let piped = |line: &str, input: &[u8]| {
+        let mut child = folder.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{line}");
+        output.stdout
+    };
+    let executable = piped("- -o -", MODEL.as_bytes());
+    assert!(piped("inspect -", &executable).starts_with(b"name"));
+    folder.write("dynamic.mlir", DYNAMIC);
+    let squares = piped("run - --inputs in.npz -o - --profile", &executable);
+    assert_eq!(tensor_file::parse(squares.into()).unwrap()[0], floats(&[1.0, 4.0, 9.0, 16.0]));
+    let negated = piped("run dynamic.mlir --inputs - -o - --verify", &folder.read("in.npz"));
+    assert_eq!(tensor_file::parse(negated.into()).unwrap(), [floats(&[-3.0, 1.0, -4.0, -2.0])]);
+    assert!(!folder.path("-").exists());
 }
 
 #[test]

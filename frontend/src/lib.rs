@@ -2,6 +2,7 @@
 
 mod bytecode;
 pub mod diagnostics;
+mod formats;
 mod generic;
 pub mod import;
 mod limits;
@@ -16,16 +17,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::diagnostics::{Diagnostic, Diagnostics, Source};
+use self::diagnostics::{Diagnostics, Source};
+use self::formats::Format;
 use self::generic::Writer;
 pub use self::import::{Program, import};
 pub use self::module::Module;
-pub use self::specialize::{Argument, specialize};
+pub use self::specialize::{Argument, select_platform, specialize};
 
 /// The newest version of StableHLO that is read in full.
 pub const STABLEHLO_VERSION: [i64; 3] = [1, 24, 0];
-
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Reads and verifies a module. The format is recognised by content; `name` is for diagnostics.
 ///
@@ -38,15 +38,19 @@ pub fn read(name: &str, bytes: impl Into<Bytes>) -> Result<Module, Diagnostics> 
 
 /// Reads a module without checking the spec's constraints.
 fn parse(name: &str, bytes: Bytes) -> Result<Module, Diagnostics> {
-    if let Some(artifact) = bytecode::find(&bytes) {
-        let mut writer = Writer::new(Arc::new(Source { name: name.into(), text: Bytes::new() }), artifact.len());
-        bytecode::decode(&artifact, &mut writer)?;
-        return writer.finish();
+    let source = |text| Arc::new(Source { name: name.into(), text });
+    match Format::of(name, &bytes)? {
+        Format::Bytecode { artifact, platforms } => {
+            let mut writer = Writer::new(source(Bytes::new()), artifact.len());
+            bytecode::decode(&artifact, &mut writer)?;
+            let mut module = writer.finish()?;
+            module.platforms = platforms;
+            Ok(module)
+        }
+        Format::Text(text) => {
+            let mut writer = Writer::new(source(text.clone()), text.len());
+            text::rewrite(str::from_utf8(&text).expect("the text has been decoded"), &mut writer)?;
+            writer.finish()
+        }
     }
-    let bytes = bytes.slice(if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }..);
-    let text = str::from_utf8(&bytes)
-        .map_err(|_| Diagnostic::new(format!("{name} is neither UTF-8 text nor StableHLO bytecode")))?;
-    let mut writer = Writer::new(Arc::new(Source { name: name.into(), text: bytes.clone() }), text.len());
-    text::rewrite(text, &mut writer)?;
-    writer.finish()
 }

@@ -9,6 +9,8 @@ pub mod cli;
 mod collective;
 mod driver;
 mod error;
+#[doc(hidden)]
+pub mod files;
 pub mod format;
 mod libraries;
 mod queue;

@@ -96,7 +96,7 @@ fn collect_files(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
 
 fn check_file(path: &Path, bench: &Bench) -> Vec<(String, Outcome)> {
     let name = path.display().to_string();
-    match std::fs::read(path).map(String::from_utf8) {
+    match xlac_runtime::files::read(path).map(|bytes| String::from_utf8(bytes.into())) {
         Ok(Ok(text)) => {
             let check = |(line, text): (usize, String)| {
                 (

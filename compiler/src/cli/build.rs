@@ -1,16 +1,15 @@
 //! `xlac MODEL`, and the flags of every command that compiles.
 
-use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use serde_json::json;
 use xlac_codegen::{Language, Machine};
-use xlac_runtime::format::{Pjx, write_atomically};
-use xlac_runtime::{Client, ClientOptions};
+use xlac_runtime::cli::paths::{STANDARD_OUTPUT, check_extension, check_outputs, input_path, output_path};
+use xlac_runtime::format::Pjx;
+use xlac_runtime::{Client, ClientOptions, files};
 
-use super::{Result, failure, print, read};
+use super::{Result, failure, read, write_text};
 use crate::cache::Cache;
 use crate::progress_bar::ProgressBar;
 use crate::{Compilation, Compiler, Listing, Options, Stats};
@@ -20,9 +19,10 @@ use xlac_frontend::Argument;
 #[group(id = "build")]
 pub struct Args {
     /// StableHLO: text, a portable artifact, or a file from jax.export
+    #[arg(value_parser = input_path())]
     pub model: PathBuf,
     /// Where to write [default: MODEL with the extension .pjx; with --emit, standard output]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = output_path())]
     output: Option<PathBuf>,
     /// Write a listing instead of a .pjx
     #[arg(long, value_name = "KIND")]
@@ -75,7 +75,7 @@ pub struct Flags {
     #[arg(long)]
     no_cache: bool,
     /// Write the kernel counts and the time of each stage as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_path())]
     stats: Option<PathBuf>,
 }
 
@@ -119,12 +119,17 @@ impl Flags {
         Ok(options)
     }
 
+    /// The file that compiling writes besides the command's own output.
+    pub fn stats_file(&self) -> Result<Option<&Path>> {
+        self.stats.iter().try_for_each(|path| check_extension(path, "JSON", &["json", "txt"])).map_err(failure)?;
+        Ok(self.stats.as_deref())
+    }
+
     pub fn compile(&self, compiler: &Compiler, model: &Path, source: Bytes, options: &Options) -> Result<Compilation> {
         let progress = ProgressBar::start("compiling");
         let show = |done, total| progress.show(done, total);
         let compilation = compiler.compile_with_progress(&model.to_string_lossy(), source, options, &show)?;
         if let Some(path) = &self.stats {
-            refuse_to_overwrite(model, path)?;
             write_text(path, &stats_json(&compilation.stats))?;
         }
         Ok(compilation)
@@ -148,18 +153,30 @@ impl Args {
         if Pjx::has_magic(&source) {
             return Err(failure(format!("{name} is already compiled: give it to `xlac run` or `xlac inspect`")));
         }
+        let output = self.output(flags)?;
         let Some(emit) = self.emit else {
-            let output = self.output.clone().unwrap_or_else(|| self.model.with_extension("pjx"));
-            refuse_to_overwrite(&self.model, &output)?;
             let Compilation { executable, stats } = flags.compile(compiler, &self.model, source, options)?;
             return executable.pjx().save(&output).map(|()| Some(stats)).map_err(failure);
         };
-        let listing = compiler.emit(&name, source, options, emit.listing(&options.machine)?)?;
-        match &self.output {
-            Some(output) => refuse_to_overwrite(&self.model, output).and_then(|()| write_text(output, &listing))?,
-            None => print(&listing)?,
-        }
-        Ok(None)
+        write_text(&output, &compiler.emit(&name, source, options, emit.listing(&options.machine)?)?).map(|()| None)
+    }
+
+    /// Where the result goes, if writing there loses nothing.
+    pub fn output(&self, flags: &Flags) -> Result<PathBuf> {
+        let output = match (&self.output, self.emit) {
+            (Some(output), _) => output.clone(),
+            (None, Some(_)) => STANDARD_OUTPUT.into(),
+            (None, None) if files::is_regular(&self.model) => self.model.with_extension("pjx"),
+            (None, None) => Err(failure("the module comes from a stream, so -o must name the output"))?,
+        };
+        let outputs = Vec::from_iter([&*output].into_iter().chain(flags.stats_file()?));
+        let checked = check_outputs(&[&self.model], &outputs).and_then(|()| match self.emit {
+            Some(_) => {
+                check_extension(&output, "a listing", &["txt", "mlir", "ll", "ptx", "s", "cu", "hip", "cpp", "c"])
+            }
+            None => check_extension(&output, "an executable (`xlac run` gives results, and --emit listings)", &["pjx"]),
+        });
+        checked.map(|()| output).map_err(failure)
     }
 }
 
@@ -187,19 +204,6 @@ impl Emit {
             Self::Ascend => Language::Ascend,
         }))
     }
-}
-
-pub fn refuse_to_overwrite(model: &Path, output: &Path) -> Result {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    if identity(output).is_some_and(|output| Some(output) == identity(model)) {
-        return Err(failure(format!("writing {} would overwrite the model", output.display())));
-    }
-    Ok(())
-}
-
-fn write_text(path: &Path, text: &str) -> Result {
-    write_atomically(path, |file| Ok(file.write_all(text.as_bytes())?)).map_err(failure)
 }
 
 fn stats_json(stats: &Stats) -> String {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use xlac_runtime::cli::paths::input_path;
 use xlac_runtime::{Buffer, Client, ClientOptions, ExecuteOptions, HostHandler};
 
 use super::build::Flags;
@@ -17,7 +18,7 @@ const CPU_DEVICES: usize = 16;
 #[derive(clap::Args)]
 pub struct Args {
     /// Files, or folders to search for .mlir files
-    #[arg(required = true, value_name = "PATH")]
+    #[arg(required = true, value_name = "PATH", value_parser = input_path())]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     flags: Flags,

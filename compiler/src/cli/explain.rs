@@ -1,12 +1,11 @@
 //! `xlac explain`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use xlac_runtime::format::write_atomically;
+use xlac_runtime::cli::paths::{check_extension, check_outputs, input_path, output_path};
 
-use super::build::{Flags, refuse_to_overwrite};
-use super::{Result, failure, print, read};
+use super::build::Flags;
+use super::{Result, failure, read, write_text};
 use crate::explain::Report;
 use crate::pipeline::on_workers;
 
@@ -14,19 +13,23 @@ use crate::pipeline::on_workers;
 #[group(id = "explain")]
 pub struct Args {
     /// StableHLO: text, a portable artifact, or a file from jax.export
+    #[arg(value_parser = input_path())]
     model: PathBuf,
     /// Make one self-contained page, with the graph and the memory timeline
     #[arg(long)]
     html: bool,
-    /// Where to write [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    /// Where to write
+    #[arg(short, long, value_name = "FILE", default_value = "-", value_parser = output_path())]
+    output: PathBuf,
     #[command(flatten)]
     flags: Flags,
 }
 
 impl Args {
     pub fn run(&self) -> Result {
+        let (content, extension) = if self.html { ("a page", "html") } else { ("text (--html makes a page)", "txt") };
+        check_outputs(&[&self.model], &[&self.output]).map_err(failure)?;
+        check_extension(&self.output, content, &[extension]).map_err(failure)?;
         let (source, options) = (read(&self.model)?, self.flags.options()?);
         let planned = self.flags.compiler().plan(&self.model.to_string_lossy(), source.clone(), &options)?;
         let render = |planned| {
@@ -34,8 +37,6 @@ impl Args {
             if self.html { report.html() } else { report.to_string() }
         };
         let text: String = on_workers(|| Ok(planned.iter().map(render).collect::<Vec<_>>().join("\n")))?;
-        let Some(path) = &self.output else { return print(&text) };
-        refuse_to_overwrite(&self.model, path)?;
-        write_atomically(path, |file| Ok(file.write_all(text.as_bytes())?)).map_err(failure)
+        write_text(&self.output, &text)
     }
 }

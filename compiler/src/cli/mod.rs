@@ -4,7 +4,6 @@ mod build;
 mod cache;
 mod check;
 mod explain;
-
 mod run;
 mod watch;
 
@@ -14,8 +13,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use clap::{Parser, Subcommand};
-use xlac_runtime::cli::{inspect_json, inspect_text};
-use xlac_runtime::format::Pjx;
+use xlac_runtime::cli::paths::{STANDARD_OUTPUT, check_outputs, input_path};
+use xlac_runtime::cli::{inspect_json, inspect_text, open_pjx};
+use xlac_runtime::files;
 
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
@@ -37,6 +37,7 @@ enum Command {
     Run(run::Args),
     /// Show a .pjx's signature, target, kernels and memory
     Inspect {
+        #[arg(value_parser = input_path())]
         model: PathBuf,
         /// Print JSON
         #[arg(long)]
@@ -81,7 +82,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn inspect(model: &Path, json: bool) -> Result {
-    let pjx = Pjx::open(model).map_err(failure)?;
+    check_outputs(&[model], &[STANDARD_OUTPUT.as_ref()]).map_err(failure)?;
+    let pjx = open_pjx(model).map_err(failure)?;
     print(&if json { inspect_json(&pjx) } else { inspect_text(&pjx) })
 }
 
@@ -91,16 +93,18 @@ fn failure(message: impl ToString) -> Diagnostics {
 
 /// A module is read rather than mapped, because editors change files in place.
 fn read(path: &Path) -> Result<Bytes> {
-    std::fs::read(path).map(Bytes::from).map_err(|error| failure(format!("cannot read {}: {error}", path.display())))
+    files::read(path).map_err(|error| failure(format!("cannot read {}: {error}", path.display())))
 }
 
-/// Writes to standard output, whose reader may well stop early.
 fn print(text: &str) -> Result {
-    let mut output = std::io::stdout().lock();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(failure(format!("cannot write the output: {error}")))
-        }
+    write_text(STANDARD_OUTPUT.as_ref(), text)
+}
+
+/// The reader of a pipe may well stop early, as `head` does.
+fn write_text(path: &Path, text: &str) -> Result {
+    let written = files::write_atomically(path, |writer| match writer.get_mut().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
-    }
+    });
+    written.map_err(failure)
 }

@@ -1,23 +1,29 @@
 //! `xlac run`.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use xlac_runtime::Executable;
-use xlac_runtime::cli::{RunArgs, open_device, read_inputs};
-use xlac_runtime::format::{ElementType, Pjx};
-use xlac_runtime::tensor_file::{self, NamedArray};
-
-use super::build::{Flags, refuse_to_overwrite};
-use super::{Result, failure, print, read};
-use crate::verify::Subject;
+use bytes::Bytes;
 use xlac_frontend::Argument;
 use xlac_frontend::diagnostics::Source;
+use xlac_frontend::import::argument_names;
+use xlac_frontend::module::{DYNAMIC, Tensor, Type};
+use xlac_runtime::cli::paths::input_path;
+use xlac_runtime::cli::{Inputs, RunArgs, arguments, open_device};
+use xlac_runtime::format::{ElementType, Pjx};
+use xlac_runtime::tensor_file::NamedArray;
+use xlac_runtime::{Executable, files};
+
+use super::build::Flags;
+use super::{Result, failure, read};
+use crate::Options;
+use crate::verify::Subject;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A .pjx, or a module to compile first
+    #[arg(value_parser = input_path())]
     model: PathBuf,
     #[command(flatten)]
     run: RunArgs,
@@ -30,11 +36,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result {
-        self.run.output.iter().try_for_each(|output| refuse_to_overwrite(&self.model, output))?;
-        xlac_runtime::cli::run(&self.executable()?, &self.run).map_err(failure)
+        let mut report = self.run.check_files(&self.model, self.flags.stats_file()?).map_err(failure)?;
+        let inputs = self.run.read_inputs().map_err(failure)?;
+        let executable = self.executable(&inputs, &mut report)?;
+        xlac_runtime::cli::run(&executable, &inputs, &self.run, &mut report).map_err(failure)
     }
 
-    fn executable(&self) -> Result<Executable> {
+    fn executable(&self, inputs: &Inputs, report: &mut dyn Write) -> Result<Executable> {
         if is_pjx_file(&self.model) {
             return self.refuse_to_verify().and_then(|()| Executable::open(&self.model).map_err(failure));
         }
@@ -46,20 +54,38 @@ impl Args {
         let (compiler, mut options) = (self.flags.compiler(), self.flags.options()?);
         let mut compilation = self.flags.compile(&compiler, &self.model, source.clone(), &options);
         // A shape-polymorphic module compiles only once it has shapes, and the inputs give those.
-        if compilation.is_err() && options.shapes.is_empty() && !self.run.inputs.is_empty() {
-            let arrays = self.run.inputs.iter().map(|file| tensor_file::read(file).map_err(failure));
-            options.shapes = vec![arrays.collect::<Result<Vec<_>>>()?.iter().flatten().map(argument).collect()];
+        if compilation.is_err() && options.shapes.is_empty() && !inputs.is_empty() {
+            options.shapes = vec![self.shapes(source.clone(), inputs, &options)?];
             compilation = self.flags.compile(&compiler, &self.model, source.clone(), &options);
         }
         let executable = compilation?.executable;
         if self.verify {
-            let inputs = read_inputs(&executable, &self.run.inputs).map_err(failure)?;
+            let arguments = arguments(&executable, inputs).map_err(failure)?;
             let device = &open_device(&executable, self.run.device).map_err(failure)?;
             let source = Arc::new(Source { name: self.model.to_string_lossy().into(), text: source });
-            let launches = Subject { compiler: &compiler, options: &options, source, device }.verify(&inputs)?;
-            print(&format!("verified: {launches} launches and the results agree with the interpreter\n"))?;
+            let launches = Subject { compiler: &compiler, options: &options, source, device }.verify(&arguments)?;
+            writeln!(report, "verified: {launches} launches and the results agree with the interpreter")
+                .map_err(failure)?;
         }
         Ok(executable)
+    }
+
+    /// What `inputs` say of each of the module's arguments.
+    fn shapes(&self, source: Bytes, inputs: &Inputs, options: &Options) -> Result<Vec<Argument>> {
+        let module = xlac_frontend::read(&self.model.to_string_lossy(), source)?;
+        let selected = xlac_frontend::select_platform(module.clone(), options.platform_names());
+        // If the target does not decide the platform index, the inputs may hold it.
+        let entry = selected.as_ref().unwrap_or(&module).entry()?;
+        let (types, names) = (Vec::from_iter(entry.body().arguments().map(|value| value.ty())), argument_names(entry));
+        let needs_array = |position: &usize| *types[*position] != Type::Token;
+        let positions = Vec::from_iter((0..types.len()).filter(needs_array));
+        let arrays = inputs.bind(&Vec::from_iter(positions.iter().map(|&at| &*names[at])), |index, array| {
+            types[positions[index]].as_tensor().is_some_and(|declared| suits(declared, array))
+        });
+        let arrays = arrays.map_err(|error| selected.as_ref().err().cloned().unwrap_or_else(|| failure(error)))?;
+        let mut shapes = vec![Argument::Declared; types.len()];
+        positions.iter().zip(arrays).for_each(|(&position, array)| shapes[position] = argument(array));
+        Ok(shapes)
     }
 
     fn refuse_to_verify(&self) -> Result {
@@ -67,11 +93,18 @@ impl Args {
     }
 }
 
-/// Such a file is mapped, not read. A pipe is not looked at, which would take bytes from it.
+/// A pipe is not looked at, which would take bytes from it.
 fn is_pjx_file(path: &Path) -> bool {
     let mut start = [0; 4];
     let read_start = |mut file: std::fs::File| file.read_exact(&mut start);
-    path.is_file() && std::fs::File::open(path).and_then(read_start).is_ok() && Pjx::has_magic(&start)
+    files::is_regular(path) && std::fs::File::open(path).and_then(read_start).is_ok() && Pjx::has_magic(&start)
+}
+
+fn suits(declared: &Tensor, array: &NamedArray) -> bool {
+    let dims = &array.shape.dims;
+    (array.untyped || declared.element.storage().to_string() == array.shape.element().name())
+        && declared.rank() == dims.len()
+        && declared.shape.iter().zip(dims).all(|(&known, &given)| known == DYNAMIC || known == given)
 }
 
 /// An integer scalar may be a dimension, so it is given by value.

@@ -3,8 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use xlac_runtime::files;
+
 use super::build::{Args, Flags};
-use super::{Result, read};
+use super::{Result, failure, read};
 
 /// The file is polled, which works on any file system and with editors that save by renaming.
 const INTERVAL: Duration = Duration::from_millis(25);
@@ -16,6 +18,10 @@ pub fn watch(build: &Args, flags: &Flags) -> Result {
     if version().is_none() {
         read(&build.model)?;
     }
+    if !files::is_regular(&build.model) {
+        return Err(failure(format!("{} is not a file, so it cannot be watched", build.model.display())));
+    }
+    build.output(flags)?;
     let mut built = None;
     loop {
         let seen = version();

@@ -79,6 +79,8 @@ impl<'a> Packager<'a> {
             host_outputs: (0..).zip(outputs).filter(|(_, output)| output.on_host).map(|(number, _)| number).collect(),
             parameter_tilings: program.distribution.iter().flat_map(|all| all.parameters.clone()).collect(),
             output_tilings: program.distribution.iter().flat_map(|all| all.outputs.clone()).flatten().collect(),
+            parameter_names: program.signature.names.parameters.clone(),
+            output_names: program.signature.names.outputs.clone(),
         };
         let memory = MemoryStatistics::new(&signature, temp_size, self.code_bytes);
         Specialisation { signature, memory, cost: cost::of_plan(plan), commands, subplans, optimized_program: None }

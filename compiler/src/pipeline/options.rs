@@ -82,6 +82,16 @@ impl Options {
         format::Target { features, ..format::Target::new(platform, self.machine.architecture()) }
     }
 
+    /// The platforms of a JAX export whose code suits the target, the best first.
+    pub(crate) fn platform_names(&self) -> &'static [&'static str] {
+        match self.device().platform() {
+            Platform::Cpu => &["xlac", "cpu"],
+            Platform::Cuda => &["xlac", "cuda"],
+            Platform::Hip => &["xlac", "rocm"],
+            Platform::Ascend => &["xlac"],
+        }
+    }
+
     pub(crate) fn target(&self) -> Target {
         let real = self.machine.target();
         if self.miniature {

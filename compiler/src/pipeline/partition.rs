@@ -13,7 +13,7 @@ pub fn for_each_device(program: &mut Program) -> Vec<Note> {
     let Partitioned { graph, results, notes } = partition(&program.graph, &distribution.mesh);
     program.graph = graph;
 
-    let Signature { parameters, outputs } = &mut program.signature;
+    let Signature { parameters, outputs, .. } = &mut program.signature;
     distribution.outputs.resize(outputs.len(), None);
     for (number, (output, sharding)) in outputs.iter_mut().zip(results).enumerate() {
         // The parts of a complex number and the nothing of a token are dimensions only in the graph.

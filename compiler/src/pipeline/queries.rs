@@ -97,6 +97,11 @@ fn import<'db>(db: &'db dyn Db, module: Module<'db>) -> Result<Arc<[Program]>, D
     db.database().remember(8 * source.len());
     let mut module = xlac_frontend::read(name, source.clone())?;
     options.devices.inspect(|grid| module.set_devices(grid.replicas, grid.partitions));
+    // With an entry for every argument, `--shapes` gives the platform index too.
+    let count = module.entry()?.body().arguments().len();
+    if options.shapes.first().is_none_or(|shapes| shapes.len() != count) {
+        module = xlac_frontend::select_platform(module, options.platform_names())?;
+    }
     if options.shapes.is_empty() {
         return Ok([xlac_frontend::import(&module)?].into());
     }
@@ -185,7 +190,7 @@ impl Planned {
 
 /// Gives each donated parameter the output that it names, or else the first free one of its shape.
 fn donations(program: &Program) -> Vec<(usize, usize)> {
-    let Signature { parameters, outputs } = &program.signature;
+    let Signature { parameters, outputs, .. } = &program.signature;
     let named = |(number, parameter): (usize, &Parameter)| match parameter.donation {
         Donation::Output(output) => Some((output, number)),
         _ => None,

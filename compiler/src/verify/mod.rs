@@ -101,6 +101,7 @@ impl Subject<'_> {
         let signature = Signature {
             parameters: operands.iter().map(parameter).collect(),
             outputs: types.iter().map(|ty| Output { shape: as_bytes(ty), on_host: false }).collect(),
+            ..Signature::default()
         };
         let program = Program { name: call.name.clone(), graph, signature, origins: Vec::new(), distribution: None };
         let executable = self.compiler.compile_program(&program, self.options)?;

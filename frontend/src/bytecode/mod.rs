@@ -24,7 +24,7 @@ use crate::diagnostics::{Diagnostic, Location, Origin};
 /// What is wrong with the file.
 type Result<T> = std::result::Result<T, String>;
 
-const MAGIC: &[u8] = b"ML\xEFR";
+pub const MAGIC: &[u8] = b"ML\xEFR";
 
 /// The version of MLIR's container in which each feature arrived.
 mod version {
@@ -34,24 +34,6 @@ mod version {
     pub const OPTIONAL_ARGUMENT_LOCATIONS: u64 = 4;
     pub const PROPERTIES: u64 = 5;
     pub const NEWEST: u64 = 6;
-}
-
-/// The bytecode that `file` is, or that it holds if `jax.export` wrote it.
-pub fn find(file: &Bytes) -> Option<Bytes> {
-    let bytecode =
-        [Some(&file[..]), exported_module(file)].into_iter().flatten().find(|bytes| bytes.starts_with(MAGIC));
-    bytecode.map(|bytes| file.slice_ref(bytes))
-}
-
-/// The field `mlir_module_serialized` of the flatbuffer that `Exported.serialize` writes.
-fn exported_module(file: &[u8]) -> Option<&[u8]> {
-    const FIELD_SLOT: usize = 30;
-    let word = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?));
-    let table = word(0)? as usize;
-    let slots = table.checked_add_signed(-(word(table)? as i32 as isize))?;
-    let field = table + usize::from(u16::from_le_bytes(*file.get(slots + FIELD_SLOT..)?.first_chunk()?));
-    let vector = field + word(field)? as usize;
-    file.get(vector + 4..)?.get(..word(vector)? as usize)
 }
 
 pub fn decode(file: &Bytes, writer: &mut Writer) -> std::result::Result<(), Diagnostic> {

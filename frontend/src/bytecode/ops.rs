@@ -27,6 +27,8 @@ impl fmt::Display for Name {
     }
 }
 
+type Argument = (Name, Type);
+
 /// The values that operands may refer to. A region reserves numbers for all of its own before any inner one does.
 #[derive(Default)]
 pub struct Scope {
@@ -68,6 +70,7 @@ impl<'b> OpKind<'b> {
                     "it is not a portable artifact (write one with `serialize_portable_artifact`, or text)".into()
                 );
             }
+            ("mhlo", _) => return Err(crate::formats::MHLO.into()),
             _ => format!("{dialect}.{name}"),
         };
         Ok(Self { encoded, name, properties })
@@ -89,9 +92,9 @@ impl<'b> Decoder<'b> {
     /// `owner` is the name of the op that the block belongs to.
     pub(super) fn block(&mut self, data: &mut Stream<'b>, scope: &mut Scope, owner: &str) -> Result<()> {
         let (op_count, has_arguments) = data.flagged()?;
-        let mut arguments = Vec::new();
+        let (mut arguments, mut names) = (Vec::new(), Vec::new());
         if has_arguments {
-            arguments = data.list(|data| Ok((self.fresh_name(), self.argument_type(data)?)))?;
+            (arguments, names) = data.list(|data| self.argument(data))?.into_iter().unzip();
             if self.tables.version >= version::USE_ORDERS && data.byte()? != 0 {
                 skip_use_orders(data, arguments.len())?;
             }
@@ -99,17 +102,19 @@ impl<'b> Decoder<'b> {
         if owner != "builtin.module" {
             self.writer.begin_region(&arguments)?;
         }
+        if let Some(function) = self.writer.open_op().filter(|_| owner == "func.func") {
+            self.writer.name_arguments(function, names);
+        }
         arguments.into_iter().try_for_each(|(name, ty)| scope.define(name, ty))?;
         (0..op_count).try_for_each(|_| self.op(data, scope, owner))
     }
 
-    fn argument_type(&mut self, data: &mut Stream<'b>) -> Result<Type> {
+    /// A block's argument, and the name in its location.
+    fn argument(&mut self, data: &mut Stream<'b>) -> Result<(Argument, Option<Arc<str>>)> {
         let optional = self.tables.version >= version::OPTIONAL_ARGUMENT_LOCATIONS;
         let (index, has_location) = if optional { data.flagged()? } else { (data.index()?, true) };
-        if has_location {
-            data.index()?;
-        }
-        self.type_at(index)
+        let origin = if has_location { self.origin_at(data.index()?) } else { None };
+        Ok(((self.fresh_name(), self.type_at(index)?), origin.and_then(|origin| origin.name.clone())))
     }
 
     fn fresh_name(&mut self) -> Name {
@@ -203,7 +208,7 @@ impl<'b> Decoder<'b> {
     fn region(&mut self, data: &mut Stream<'b>, scope: &mut Scope, owner: &str) -> Result<()> {
         match data.index()? {
             0 if owner == "builtin.module" => return Ok(()),
-            0 => return self.writer.begin_region(&[] as &[(Name, Type)]),
+            0 => return self.writer.begin_region(&[] as &[Argument]),
             1 => {}
             _ => return Err(format!("a region of `{owner}` has more than one block")),
         }

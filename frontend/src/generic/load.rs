@@ -52,6 +52,7 @@ impl Writer {
         let mut loader = Loader {
             module: Module::new(self.source.clone(), Dict::default()),
             locate: &locate,
+            argument_names: &|line| places.get(line).and_then(|place| self.argument_names.get(place)),
             line: 0,
             names: FxHashSet::default(),
             types: FxHashMap::default(),
@@ -116,6 +117,7 @@ fn items(list: mlir::Attribute<'_>) -> Result<Vec<mlir::Attribute<'_>>, melior::
 struct Loader<'c, 'w> {
     module: Module,
     locate: &'w dyn Fn(usize) -> Location,
+    argument_names: &'w dyn Fn(usize) -> Option<&'w Vec<Option<Arc<str>>>>,
     /// The line of the op that is being read.
     line: usize,
     names: FxHashSet<Arc<str>>,
@@ -155,14 +157,19 @@ impl<'c> Loader<'c, '_> {
 
     fn op(&mut self, op: mlir::OperationRef<'c, '_>) -> Result<OpId, Fault> {
         self.line = position(op.location()).0;
-        let location = (self.locate)(self.line);
+        let (location, argument_names) = ((self.locate)(self.line), (self.argument_names)(self.line));
         let name = self.name(op.name())?;
         let operand = |value: mlir::Value| self.values.get(&(value.to_raw().ptr as usize)).copied();
         let operands = op.operands().map(operand).collect::<Option<_>>();
         let operands = operands.ok_or_else(|| Fault(format!("`{name}`: an operand is used before it is defined")))?;
         let attributes = self.entries((0..op.attribute_count()).map(|index| op.attribute_at(index)))?;
         let blocks = op.regions().filter_map(|region| region.first_block());
-        let regions = blocks.map(|block| self.block(block)).collect::<Result<_, _>>()?;
+        let regions: Vec<_> = blocks.map(|block| self.block(block)).collect::<Result<_, _>>()?;
+        for (&argument, name) in
+            regions.iter().flat_map(|region| &region.arguments).zip(argument_names.into_iter().flatten())
+        {
+            self.module.set_name(argument, name.clone());
+        }
         let results = op.results().map(|result| self.define(result.into())).collect::<Result<_, _>>()?;
         Ok(self.module.add_op(OpData { name, operands, results, regions, attributes, location }))
     }

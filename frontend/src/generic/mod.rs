@@ -24,7 +24,7 @@ macro_rules! put {
 }
 
 /// The index of a [`Location`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Place(usize);
 
 /// Text that knows the place of each of its lines.
@@ -61,6 +61,8 @@ pub struct Writer {
     /// Holds each type, so that its address is not reused.
     type_by_address: FxHashMap<*const (), (usize, Type)>,
     lifted: Vec<Attr>,
+    /// By the place of their function.
+    argument_names: FxHashMap<Place, Vec<Option<Arc<str>>>>,
     module_attributes: String,
     /// The ops that have begun and not ended, and how many regions each has had.
     open: Vec<(Place, usize)>,
@@ -78,6 +80,7 @@ impl Writer {
             type_by_text: FxHashMap::default(),
             type_by_address: FxHashMap::default(),
             lifted: Vec::new(),
+            argument_names: FxHashMap::default(),
             module_attributes: "{}".into(),
             open: Vec::new(),
         }
@@ -85,6 +88,15 @@ impl Writer {
 
     pub fn location_mut(&mut self, place: Place) -> &mut Location {
         &mut self.locations[place.0]
+    }
+
+    pub fn name_arguments(&mut self, function: Place, names: Vec<Option<Arc<str>>>) {
+        self.argument_names.insert(function, names);
+    }
+
+    /// The innermost op that has begun and not ended.
+    pub fn open_op(&self) -> Option<Place> {
+        self.open.last().map(|&(place, _)| place)
     }
 
     /// Starts an op. Its regions may follow, and then [`Writer::end_op`].

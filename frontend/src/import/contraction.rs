@@ -9,19 +9,26 @@ use xlac_ir::{DType, TensorType};
 
 use super::Result;
 use super::builder::Builder;
+use super::precision::Precision;
 use super::reduction::read_windows;
 use super::types::{Parts, dimensions, result_type};
-use crate::module::{self, Attr, Attributes, Fields, Op};
+use crate::module::{Attributes, Fields, Op};
 
 impl Builder<'_> {
     pub fn dot_general(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
         let dot = read_dot(op, op.fields("dot_dimension_numbers")?)?;
-        Ok(self.contract(dot, &x[0], &x[1], result_type(op)?.dtype))
+        let dtype = result_type(op)?.dtype;
+        if Precision::of(op)? < Precision::F64 {
+            return Ok(self.contract(dot, &x[0], &x[1], dtype));
+        }
+        let [lhs, rhs] = [&x[0], &x[1]].map(|parts| self.convert(parts, DType::F64, parts.len()));
+        let sums = self.contract(dot, &lhs, &rhs, DType::F64);
+        Ok(self.convert(&sums, dtype, sums.len()))
     }
 
     pub fn dot(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
         let contracting = vec![(self.graph.ty(x[0][0]).rank() - 1, 0)];
-        let dot = Dot { batch: Vec::new(), contracting, exact: is_exact(op) };
+        let dot = Dot { batch: Vec::new(), contracting, exact: is_exact(op)? };
         Ok(self.contract(dot, &x[0], &x[1], result_type(op)?.dtype))
     }
 
@@ -69,7 +76,7 @@ impl Builder<'_> {
         }
 
         let groups = op.int_or("feature_group_count", 1)? * batch_groups;
-        let convolution = GraphOp::Convolution(Arc::new(Convolution { window, groups, exact: is_exact(op) }));
+        let convolution = GraphOp::Convolution(Arc::new(Convolution { window, groups, exact: is_exact(op)? }));
         let output = self.bilinear(&convolution, &input, &kernel, &ty);
         Ok(self.each(&output, |graph, part| {
             let canonical = graph.reshape(part, &dims);
@@ -105,18 +112,12 @@ pub fn read_dot(op: Op, numbers: Fields) -> Result<Dot> {
         let side = |side: &str| numbers.ints_or_empty(&format!("{side}_{kind}_dimensions")).map(dimensions);
         Ok(side("lhs")?.into_iter().zip(side("rhs")?).collect())
     };
-    Ok(Dot { batch: pairs("batching")?, contracting: pairs("contracting")?, exact: is_exact(op) })
+    Ok(Dot { batch: pairs("batching")?, contracting: pairs("contracting")?, exact: is_exact(op)? })
 }
 
 /// Whether `op` asks for more precision than TF32 has.
-pub fn is_exact(op: Op) -> bool {
-    let algorithm = op.attr("algorithm").and_then(Attr::as_dict);
-    let field = |name| algorithm.and_then(|algorithm| algorithm.get(name));
-    let wide = |ty: &module::Type| matches!(ty, module::Type::Scalar(scalar) if scalar.bits() >= 32);
-    let precisions = op.attr("precision_config").and_then(Attr::as_array).unwrap_or_default();
-    precisions.iter().any(|precision| precision.as_str() == Some("HIGHEST"))
-        || field("lhs_precision_type").and_then(Attr::as_type).is_some_and(wide)
-        || field("num_primitive_operations").and_then(Attr::as_int).is_some_and(|passes| passes > 1)
+fn is_exact(op: Op) -> Result<bool> {
+    Ok(Precision::of(op)? > Precision::Tf32)
 }
 
 /// The one type that both operands take, and the type of the sum, which is of the same kind and no narrower.

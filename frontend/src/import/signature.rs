@@ -6,9 +6,9 @@ use xlac_ir::index::axes_of;
 use xlac_ir::scalar::Scalar;
 use xlac_runtime::format::{ElementType, Shape};
 
-use super::Result;
 use super::builder::{Builder, flatten};
 use super::types::{Parts, leaves, packed_type, parts_in, shape_of};
+use super::{Names, Result};
 use crate::module::{Attr, Function};
 
 /// Tuples are flattened, and quantized tensors appear as their stored integers.
@@ -16,6 +16,7 @@ use crate::module::{Attr, Function};
 pub struct Signature {
     pub parameters: Vec<Parameter>,
     pub outputs: Vec<Output>,
+    pub names: Names,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +44,7 @@ pub struct Output {
 impl Builder<'_> {
     pub fn entry(&mut self, function: Function) -> Result<Signature> {
         let (op, body) = (function.op, function.body());
-        let mut signature = Signature::default();
+        let mut signature = Signature { names: Names::of(function), ..Signature::default() };
         let mut first_outputs = Vec::new();
         for (index, result) in body.results().enumerate() {
             first_outputs.push(signature.outputs.len());

@@ -174,6 +174,12 @@ impl Dense {
         Ok(Self { splat: data.len() == scalar.bytes(), ty, data })
     }
 
+    /// A constant of integers or booleans.
+    pub(crate) fn from_ints(ty: &Type, elements: &[i64]) -> Result<Self, String> {
+        let width = Self::check_type(ty)?.element.storage().bytes();
+        Self::new(ty, elements.iter().flat_map(|element| element.to_le_bytes().into_iter().take(width)).collect())
+    }
+
     /// A constant as MLIR serializes it, where booleans may be packed eight to a byte.
     pub(crate) fn from_serialized(ty: &Type, data: Bytes) -> Result<Self, String> {
         let tensor = Self::check_type(ty)?;

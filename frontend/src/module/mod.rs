@@ -42,6 +42,8 @@ pub(super) struct RegionData {
 struct ValueData {
     ty: Type,
     definition: Option<OpId>,
+    /// Only a function's arguments have names.
+    name: Option<Arc<str>>,
 }
 
 /// A whole program. Every value is defined before it is used.
@@ -49,6 +51,8 @@ struct ValueData {
 pub struct Module {
     pub source: Arc<Source>,
     pub attributes: Dict,
+    /// The platforms that a serialized export was lowered for, in the order of their indices.
+    pub platforms: Vec<String>,
     ops: Vec<OpData>,
     values: Vec<ValueData>,
     body: Vec<OpId>,
@@ -112,16 +116,28 @@ impl Module {
     }
 
     pub(super) fn new(source: Arc<Source>, attributes: Dict) -> Self {
-        Self { source, attributes, ops: vec![], values: vec![], body: vec![], symbols: FxHashMap::default() }
+        Self {
+            source,
+            attributes,
+            platforms: vec![],
+            ops: vec![],
+            values: vec![],
+            body: vec![],
+            symbols: FxHashMap::default(),
+        }
     }
 
     pub(super) fn add_value(&mut self, ty: Type) -> ValueId {
-        self.values.push(ValueData { ty, definition: None });
+        self.values.push(ValueData { ty, definition: None, name: None });
         ValueId(self.values.len() as u32 - 1)
     }
 
     pub(super) fn set_type(&mut self, value: ValueId, ty: Type) {
         self.values[value.0 as usize].ty = ty;
+    }
+
+    pub(super) fn set_name(&mut self, value: ValueId, name: Option<Arc<str>>) {
+        self.values[value.0 as usize].name = name;
     }
 
     pub(super) fn add_op(&mut self, op: OpData) -> OpId {
@@ -131,6 +147,38 @@ impl Module {
         }
         self.ops.push(op);
         id
+    }
+
+    /// Turns the first argument of `function`, an integer scalar, into the constant `value`.
+    pub(super) fn fix_first_argument(&mut self, function: OpId, value: i64) -> Result<(), String> {
+        let OpData { regions, attributes, location, .. } = &mut self.ops[function.0 as usize];
+        let (argument, location) = (regions[0].arguments.remove(0), location.clone());
+        let rest =
+            |list: &Attr| Attr::Array(list.as_array().and_then(|items| items.get(1..)).unwrap_or_default().into());
+        let shortened = |(name, attr): &(Arc<str>, Attr)| match (&**name, attr) {
+            ("arg_attrs", list) => (name.clone(), rest(list)),
+            ("function_type", Attr::Dict(sides)) => {
+                let side = |(side, list): &(Arc<str>, Attr)| {
+                    (side.clone(), if &**side == "inputs" { rest(list) } else { list.clone() })
+                };
+                (name.clone(), Attr::Dict(sides.iter().map(side).collect()))
+            }
+            _ => (name.clone(), attr.clone()),
+        };
+        *attributes = attributes.iter().map(shortened).collect();
+        let constant = self.add_op(OpData {
+            name: "stablehlo.constant".into(),
+            operands: SmallVec::new(),
+            results: SmallVec::from_slice(&[argument]),
+            regions: Vec::new(),
+            attributes: Dict::from_iter([(
+                "value".into(),
+                Attr::Dense(Dense::from_ints(self.value(argument).ty(), &[value])?),
+            )]),
+            location,
+        });
+        self.ops[function.0 as usize].regions[0].ops.insert(0, constant);
+        Ok(())
     }
 
     pub(super) fn add_to_body(&mut self, id: OpId) {
@@ -234,6 +282,11 @@ pub struct Value<'m> {
 impl<'m> Value<'m> {
     pub fn ty(self) -> &'m Type {
         &self.module.values[self.id.0 as usize].ty
+    }
+
+    /// The name that the module gives to an argument of a function, such as `params['w']`.
+    pub fn name(self) -> Option<&'m str> {
+        self.module.values[self.id.0 as usize].name.as_deref()
     }
 
     /// The op whose result this is. An argument has none.

@@ -6,6 +6,7 @@
 
 mod argument;
 mod evaluate;
+mod platform;
 mod rewrite;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::argument::Argument;
+pub use self::platform::select_platform;
 use super::module::{
     Attr, Attributes, DYNAMIC, Dense, Dict, Function, Module, Op, OpData, OpId, Region, RegionData, Tensor, Type,
     Value, ValueId, commas,
@@ -102,6 +104,7 @@ struct Specializer<'m> {
 impl<'m> Specializer<'m> {
     fn new(old: &'m Module) -> Self {
         let mut new = Module::new(old.source.clone(), old.attributes.clone());
+        new.platforms.clone_from(&old.platforms);
         for mesh in old.body().filter(|op| op.regions().len() + op.operands().len() == 0) {
             let id = new.add_op(mesh.data().clone());
             new.add_to_body(id);
@@ -146,6 +149,7 @@ impl<'m> Specializer<'m> {
         let mut arguments = Vec::new();
         for (old, (ty, known)) in region.arguments().zip(inputs) {
             let mut argument = self.new.add_value(ty.clone());
+            self.new.set_name(argument, old.name().map(Arc::from));
             arguments.push(argument);
             match (root, known) {
                 (Some(root), Some(known)) => argument = self.constant(root, ty, known)?,
@@ -263,9 +267,7 @@ impl<'m> Specializer<'m> {
     }
 
     fn constant(&mut self, origin: Op<'m>, ty: &Type, elements: &[i64]) -> Result<ValueId> {
-        let width = ty.as_tensor().map_or(0, |tensor| tensor.element.storage().bytes());
-        let data = elements.iter().flat_map(|element| element.to_le_bytes().into_iter().take(width)).collect();
-        let value = Attr::Dense(Dense::new(ty, data).map_err(|message| origin.error(message))?);
+        let value = Attr::Dense(Dense::from_ints(ty, elements).map_err(|message| origin.error(message))?);
         Ok(self.emit(origin, Draft::new("stablehlo.constant", &[], vec![ty.clone()]).with("value", value))?[0])
     }
 }

@@ -36,7 +36,7 @@ impl<'s> Parser<'s> {
         loop {
             match self.text.as_bytes()[at..] {
                 [b' ' | b'\n' | b'\t' | b'\r', ..] => at += 1,
-                [b'/', b'/', ..] => at += self.text[at..].find('\n').unwrap_or(self.text.len() - at),
+                [b'/', b'/', ..] => at += self.text[at..].find(['\n', '\r']).unwrap_or(self.text.len() - at),
                 _ => return at,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Parser, Result};
+use super::{Named, Parser, Result};
 use crate::diagnostics::Origin;
 
 impl Parser<'_> {
@@ -21,6 +21,18 @@ impl Parser<'_> {
         for (place, offset) in std::mem::take(&mut self.unresolved) {
             self.writer.location_mut(place).origin = self.origin_at(offset);
         }
+        for (place, arguments) in std::mem::take(&mut self.functions) {
+            let names = arguments.into_iter().map(|argument| self.argument_name(argument)).collect();
+            self.writer.name_arguments(place, names);
+        }
+    }
+
+    /// The name in the argument's location, or else its SSA name, unless a printer made that up as it does `%arg0`.
+    fn argument_name(&mut self, (value, location): Named) -> Option<Arc<str>> {
+        let value = value.trim_start_matches('%');
+        let is_made_up = value.trim_start_matches("arg").parse::<u64>().is_ok();
+        let located = location.and_then(|offset| self.origin_at(offset)?.name.clone());
+        located.or_else(|| (!is_made_up).then(|| value.into()))
     }
 
     /// A location that cannot be read costs only the note that it would have given.

@@ -21,6 +21,8 @@ use crate::diagnostics::{Diagnostic, Location, Origin, Source};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
 type Entries = Vec<(Arc<str>, Attr)>;
+/// An argument's SSA name, and the offset of its location.
+type Named<'s> = (&'s str, Option<usize>);
 
 /// Writes the module whose text is that of the writer's source.
 pub fn rewrite(text: &str, writer: &mut Writer) -> Result<()> {
@@ -53,6 +55,9 @@ struct Parser<'s> {
     resources: Option<FxHashMap<String, Bytes>>,
     /// Ops, with the offsets of their locations.
     unresolved: Vec<(Place, usize)>,
+    /// The arguments that have been read for the next region.
+    arguments: Vec<Named<'s>>,
+    functions: Vec<(Place, Vec<Named<'s>>)>,
     origins: FxHashMap<usize, Option<Arc<Origin>>>,
 }
 
@@ -93,6 +98,8 @@ impl<'s> Parser<'s> {
             location_aliases: FxHashMap::default(),
             resources: None,
             unresolved: Vec::new(),
+            arguments: Vec::new(),
+            functions: Vec::new(),
             origins: FxHashMap::default(),
         }
     }
@@ -175,6 +182,10 @@ impl<'s> Parser<'s> {
         if self.sees("%") {
             op.results = self.separated(|parser| parser.value(':'))?;
             self.expect("=")?;
+        }
+        self.token_start();
+        if self.rest().trim_start_matches('"').starts_with("mhlo.") {
+            return Err(self.error_since(op.start, crate::formats::MHLO));
         }
         if self.sees("\"") {
             op.name = self.raw_string()?;

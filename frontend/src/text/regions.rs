@@ -30,7 +30,10 @@ impl<'s> Parser<'s> {
     }
 
     fn begin_region(&mut self, op: &mut Draft<'s>, arguments: &[Argument<'s>]) -> Result<()> {
-        self.begin_op(op)?;
+        let (place, named) = (self.begin_op(op)?, std::mem::take(&mut self.arguments));
+        if op.name == "func.func" {
+            self.functions.push((place, named));
+        }
         self.writer.begin_region(arguments).map_err(|message| self.error_since(op.start, message))
     }
 
@@ -48,14 +51,15 @@ impl<'s> Parser<'s> {
     fn argument(&mut self) -> Result<Argument<'s>> {
         let name = self.name(b'%', "an argument")?;
         self.expect(":")?;
-        Ok((name, self.annotated_type()?.0))
+        Ok((name, self.annotated_type(Some(name))?.0))
     }
 
-    /// A type, with the attributes and the location that may follow it.
-    fn annotated_type(&mut self) -> Result<(Type, Attr)> {
+    /// A type, with the attributes and the location that may follow it, and the argument that has it.
+    fn annotated_type(&mut self, argument: Option<&'s str>) -> Result<(Type, Attr)> {
         let (ty, mut attributes) = (self.ty()?, Entries::new());
         self.optional_attributes(&mut attributes)?;
-        self.skip_location()?;
+        let location = self.skip_location()?;
+        self.arguments.extend(argument.map(|name| (name, location)));
         Ok((ty, Attr::Dict(attributes.into_iter().collect())))
     }
 
@@ -67,14 +71,16 @@ impl<'s> Parser<'s> {
         op.set("sym_name", Attr::Str(self.symbol()?.into()));
         let mut names = Vec::new();
         let inputs = self.list("()", |parser| {
-            if parser.sees("%") {
-                names.push(parser.name(b'%', "an argument")?);
-                parser.expect(":")?;
+            if !parser.sees("%") {
+                return parser.annotated_type(None);
             }
-            parser.annotated_type()
+            let name = parser.name(b'%', "an argument")?;
+            names.push(name);
+            parser.expect(":")?;
+            parser.annotated_type(Some(name))
         })?;
         let results = match self.eat("->") {
-            true if self.sees("(") => self.list("()", Self::annotated_type)?,
+            true if self.sees("(") => self.list("()", |parser| parser.annotated_type(None))?,
             true => vec![(self.ty()?, Attr::from_fields([]))],
             false => Vec::new(),
         };

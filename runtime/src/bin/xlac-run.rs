@@ -11,14 +11,19 @@ use xlac_runtime::{Executable, cli};
 #[command(name = "xlac-run", version)]
 struct Args {
     /// The executable, as xlac wrote it
+    #[arg(value_parser = cli::paths::input_path())]
     model: PathBuf,
     #[command(flatten)]
     run: cli::RunArgs,
 }
 
+fn run(Args { model, run }: &Args) -> xlac_runtime::Result<()> {
+    let mut report = run.check_files(model, None)?;
+    cli::run(&Executable::new(cli::open_pjx(model)?)?, &run.read_inputs()?, run, &mut report)
+}
+
 fn main() -> ExitCode {
-    let args = Args::parse();
-    match Executable::open(&args.model).and_then(|executable| cli::run(&executable, &args.run)) {
+    match run(&Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -21,6 +21,10 @@ fn command_counts(specialisation: &Specialisation) -> BTreeMap<&'static str, u64
     counts
 }
 
+fn named(name: Option<&str>, shape: &Shape) -> String {
+    name.map_or_else(|| shape.to_string(), |name| format!("{name}: {shape}"))
+}
+
 pub fn inspect_text(pjx: &Pjx) -> String {
     let program = &pjx.program;
     let mut text = String::new();
@@ -39,12 +43,14 @@ pub fn inspect_text(pjx: &Pjx) -> String {
     row("producer", &program.producer);
     for specialisation in &program.specialisations {
         let Specialisation { signature, memory, cost, .. } = specialisation;
-        signature.parameters.iter().enumerate().for_each(|(index, shape)| row(&format!("parameter {index}"), shape));
+        for (index, shape) in signature.parameters.iter().enumerate() {
+            row(&format!("parameter {index}"), &named(signature.parameter_name(index), shape));
+        }
         let aliases: BTreeMap<_, _> =
             signature.aliases.iter().map(|alias| (alias.output as usize, alias.parameter)).collect();
         for (index, shape) in signature.outputs.iter().enumerate() {
             let alias = aliases.get(&index).map(|parameter| format!(", in parameter {parameter}")).unwrap_or_default();
-            row(&format!("output {index}"), &format_args!("{shape}{alias}"));
+            row(&format!("output {index}"), &(named(signature.output_name(index), shape) + &alias));
         }
         row("memory", &statistics(memory).map(|(name, bytes)| format!("{name} {}", readable_bytes(bytes))).join(", "));
         row("cost", &format_args!("{:.3e} flops, {} moved", cost.flops, readable_bytes(cost.bytes as u64)));
@@ -86,13 +92,14 @@ pub fn inspect_json(pjx: &Pjx) -> String {
 
 fn specialisation_json(specialisation: &Specialisation) -> Value {
     let Specialisation { signature, memory, cost, .. } = specialisation;
-    let shapes = |shapes: &[Shape]| -> Value {
-        shapes.iter().map(|shape| json!({ "type": shape.element().name(), "shape": shape.dims })).collect()
-    };
+    let array = |name: Option<&str>, shape: &Shape| json!({ "name": name, "type": shape.element().name(), "shape": shape.dims });
+    let parameters =
+        signature.parameters.iter().enumerate().map(|(index, shape)| array(signature.parameter_name(index), shape));
+    let outputs = signature.outputs.iter().enumerate().map(|(index, shape)| array(signature.output_name(index), shape));
     let aliases: Value =
         signature.aliases.iter().map(|alias| json!({ "output": alias.output, "parameter": alias.parameter })).collect();
     json!({
-        "signature": { "parameters": shapes(&signature.parameters), "outputs": shapes(&signature.outputs), "aliases": aliases },
+        "signature": { "parameters": Value::from_iter(parameters), "outputs": Value::from_iter(outputs), "aliases": aliases },
         "memory": Value::from_iter(statistics(memory).map(|(name, bytes)| (format!("{name}_bytes"), bytes))),
         "cost": { "flops": cost.flops, "bytes": cost.bytes, "transcendentals": cost.transcendentals },
         "commands": command_counts(specialisation),

@@ -1,12 +1,14 @@
 //! Runs an executable on arrays from files.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{printable, profile, readable_time};
+use super::paths::{self, STANDARD_OUTPUT, input_path, output_path};
+use super::{Inputs, printable, profile, readable_time};
 use crate::error::{ensure, error};
-use crate::format::{ElementType, Shape, Signature, write_atomically};
+use crate::files::write_atomically;
+use crate::format::{ElementType, Shape, Signature};
 use crate::tensor_file::{self, NamedArray};
 use crate::{
     Buffer, Client, ClientOptions, Device, Executable, ExecuteOptions, LoadedExecutable, MemoryKind, Profile, Result,
@@ -17,11 +19,14 @@ const ROUND_TIME: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct RunArgs {
-    /// The arguments, in order: .npz, .npy or safetensors files
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    /// The arguments: .npz, .npy or safetensors files. Named arrays go to the arguments of those names
+    #[arg(long, value_name = "FILE", num_args = 1.., value_parser = input_path())]
     pub inputs: Vec<PathBuf>,
-    /// Write the results here, as arr_0, arr_1, … (.npz, .npy or .safetensors)
-    #[arg(short, long, value_name = "FILE")]
+    /// Take the arrays in the order in which they are stored, whatever their names
+    #[arg(long)]
+    pub by_position: bool,
+    /// Write the results here, as arr_0, arr_1, … (.npz, .npy or .safetensors; - sends a .npz to standard output)
+    #[arg(short, long, value_name = "FILE", value_parser = output_path())]
     pub output: Option<PathBuf>,
     /// Time the program (with no --inputs, on zeros)
     #[arg(long)]
@@ -30,32 +35,64 @@ pub struct RunArgs {
     #[arg(long)]
     pub profile: bool,
     /// Write the profile as a trace that Perfetto opens
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output_path())]
     pub trace: Option<PathBuf>,
     /// Which of the platform's devices to use
     #[arg(long, value_name = "INDEX", default_value_t = 0)]
     pub device: usize,
 }
 
-/// The arrays in `files`, typed for the first specialisation that they suit. Tokens need no array.
-pub fn read_inputs(executable: &Executable, files: &[PathBuf]) -> Result<Vec<NamedArray>> {
-    let arrays = files.iter().map(|file| tensor_file::read(file)).collect::<Result<Vec<_>>>()?.concat();
-    let mut attempts = executable.program().specialisations.iter().map(|known| fit(&arrays, &known.signature));
-    let first = attempts.next().expect("a valid program has a specialisation");
-    first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
+impl RunArgs {
+    /// Checks the command's files, with its `model` and any `other_output`, before anything is written.
+    /// Gives the stream for text: standard output, unless one of the outputs goes there.
+    pub fn check_files(&self, model: &Path, other_output: Option<&Path>) -> Result<Box<dyn Write>> {
+        let inputs = Vec::from_iter(self.inputs.iter().map(PathBuf::as_path).chain([model]));
+        let mut outputs =
+            Vec::from_iter([self.output.as_deref(), self.trace.as_deref(), other_output].into_iter().flatten());
+        let is_taken = outputs.iter().any(|output| paths::is_standard_output(output));
+        outputs.extend((!is_taken).then_some(Path::new(STANDARD_OUTPUT)));
+        paths::check_outputs(&inputs, &outputs)?;
+        self.output.as_deref().map(tensor_file::Format::of).transpose()?;
+        self.trace.iter().try_for_each(|trace| paths::check_extension(trace, "JSON", &["json", "txt"]))?;
+        Ok(if is_taken { Box::new(std::io::stderr()) } else { Box::new(std::io::stdout()) })
+    }
+
+    pub fn read_inputs(&self) -> Result<Inputs> {
+        Inputs::read(&self.inputs, self.by_position)
+    }
 }
 
-fn fit(arrays: &[NamedArray], signature: &Signature) -> Result<Vec<NamedArray>> {
-    let is_token = |shape: &Shape| shape.element() == ElementType::Token;
-    let (expected, given) = (signature.parameters.iter().filter(|shape| !is_token(shape)).count(), arrays.len());
-    ensure!(expected == given, InvalidArgument, "the program takes {expected} arrays, but --inputs has {given}");
+/// An array for each parameter of the first specialisation that `inputs` suit. Tokens need none in the files.
+pub fn arguments(executable: &Executable, inputs: &Inputs) -> Result<Vec<NamedArray>> {
+    let signatures = executable.program().specialisations.iter().map(|known| &known.signature);
+    let first = &executable.main().signature;
+    let positions = Vec::from_iter((0..first.parameters.len()).filter(|&at| !is_token(&first.parameters[at])));
+    let names = Vec::from_iter(positions.iter().map(|&at| first.parameter_name(at).unwrap_or_default()));
+    let arrays = inputs.bind(&names, |index, array| {
+        let mut shapes = signatures.clone().filter_map(|signature| signature.parameters.get(positions[index]));
+        shapes.any(|shape| array.shape_for(shape) == *shape)
+    })?;
+    fit(&arrays, first).or_else(|error| signatures.skip(1).find_map(|other| fit(&arrays, other).ok()).ok_or(error))
+}
+
+fn is_token(shape: &Shape) -> bool {
+    shape.element() == ElementType::Token
+}
+
+fn fit(arrays: &[&NamedArray], signature: &Signature) -> Result<Vec<NamedArray>> {
     let mut arrays = arrays.iter();
     let argument = |(position, parameter): (usize, &Shape)| {
         let Some(array) = (!is_token(parameter)).then(|| arrays.next()).flatten() else {
             return Ok(NamedArray::new("token", parameter.clone(), Vec::new()));
         };
         let (name, shape) = (printable(&array.name), array.shape_for(parameter));
-        ensure!(shape == *parameter, InvalidArgument, "argument {position} must be {parameter}, but {name} is {shape}");
+        let called =
+            signature.parameter_name(position).map(|name| format!(" (`{}`)", printable(name))).unwrap_or_default();
+        ensure!(
+            shape == *parameter,
+            InvalidArgument,
+            "argument {position}{called} must be {parameter}, but {name} is {shape}"
+        );
         Ok(NamedArray::new(name, shape, array.data.clone()))
     };
     signature.parameters.iter().enumerate().map(argument).collect()
@@ -71,21 +108,20 @@ pub fn open_device(executable: &Executable, index: usize) -> Result<Device> {
     client.devices().get(index).cloned().ok_or_else(missing)
 }
 
-/// Does what `args` asks, and prints what it finds.
-pub fn run(executable: &Executable, args: &RunArgs) -> Result<()> {
+/// Does what `args` asks, and writes what it finds to `report`.
+pub fn run(executable: &Executable, inputs: &Inputs, args: &RunArgs, report: &mut dyn Write) -> Result<()> {
     let profiled = args.profile || args.trace.is_some();
-    let inputs = if args.inputs.is_empty() && args.output.is_none() && (args.bench || profiled) {
+    let inputs = if inputs.is_empty() && args.output.is_none() && (args.bench || profiled) {
         let zeros =
             |shape: &Shape| Ok(NamedArray::new("zeros", shape.clone(), crate::driver::try_zeroed(shape.bytes())?));
         executable.main().signature.parameters.iter().map(zeros).collect::<Result<_>>()?
     } else {
-        read_inputs(executable, &args.inputs)?
+        arguments(executable, inputs)?
     };
     let loaded = executable.load(&open_device(executable, args.device)?)?;
     let upload = |array: &NamedArray| Buffer::from_bytes(loaded.device(), array.shape.clone(), &array.data);
     let mut caller = Caller { arguments: inputs.iter().map(upload).collect::<Result<_>>()?, loaded: &loaded };
 
-    let mut stdout = std::io::stdout().lock();
     let outputs = caller.call(&ExecuteOptions::default(), 1)?;
     if let Some(path) = &args.output {
         let download = |(index, output): (usize, &Buffer)| {
@@ -94,12 +130,13 @@ pub fn run(executable: &Executable, args: &RunArgs) -> Result<()> {
         tensor_file::write(path, &outputs.iter().enumerate().map(download).collect::<Result<Vec<_>>>()?)?;
     } else if !args.bench && !profiled {
         for (index, output) in outputs.iter().enumerate() {
-            writeln!(stdout, "arr_{index}: {}{}", output.shape(), preview(output)?)?;
+            let name = executable.main().signature.output_name(index).map(|name| format!("  ({})", printable(name)));
+            writeln!(report, "arr_{index}: {}{}{}", output.shape(), preview(output)?, name.unwrap_or_default())?;
         }
     }
     drop(outputs);
     if args.bench {
-        writeln!(stdout, "{}", caller.bench()?)?;
+        writeln!(report, "{}", caller.bench()?)?;
     }
     if profiled {
         let options = ExecuteOptions { profile: Some(Profile::default()), ..ExecuteOptions::default() };
@@ -108,7 +145,7 @@ pub fn run(executable: &Executable, args: &RunArgs) -> Result<()> {
             || caller.call(&options, 1).map(|_| options.profile.iter().flat_map(Profile::take).collect::<Vec<_>>());
         let spans = spans().and_then(|_| spans())?;
         if args.profile {
-            write!(stdout, "{}", profile::table(&spans))?;
+            write!(report, "{}", profile::table(&spans))?;
         }
         if let Some(path) = &args.trace {
             write_atomically(path, |writer| Ok(write!(writer, "{}", profile::trace(&spans))?))?;

@@ -1,16 +1,16 @@
 //! The file around a [`Program`]: a fixed preamble, the prost header, and aligned blobs.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
 use prost::Message;
 
 use super::{ALIGNMENT, Program};
+use crate::Result;
 use crate::error::{ensure, error};
-use crate::{Error, Result};
+use crate::files::write_atomically;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: &[u8; 4] = b"\x89PJX";
@@ -146,29 +146,4 @@ pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
     // SAFETY: the mapping is only read. xlac replaces files by renaming, which leaves a mapping as it was; as with a
     // shared library, other programs must not change the file while it is in use.
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?))
-}
-
-/// Replaces the file at `path` with what `write` writes, or on any failure leaves it as it was.
-/// A link is followed, and a device or pipe is written to directly.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
-    let write_all = |file: &File| -> Result<()> {
-        let mut writer = BufWriter::new(file);
-        write(&mut writer)?;
-        Ok(writer.flush()?)
-    };
-    let replace = || {
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return write_all(&File::create(path)?);
-        }
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        folder.metadata()?;
-        let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |metadata| metadata.permissions());
-        let temporary = tempfile::Builder::new().prefix(".xlac").permissions(permissions).tempfile_in(folder)?;
-        write_all(temporary.as_file())?;
-        temporary.as_file().sync_data()?;
-        temporary.persist(&path).map(drop).map_err(|failure| Error::from(failure.error))
-    };
-    replace().map_err(|error| error.context(format_args!("cannot write {}", path.display())))
 }

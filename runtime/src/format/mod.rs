@@ -14,7 +14,7 @@ mod validate_library;
 
 pub use collective::*;
 pub(crate) use container::map_file;
-pub use container::{BlobId, FORMAT_VERSION, Pjx, write_atomically};
+pub use container::{BlobId, FORMAT_VERSION, Pjx};
 pub use library::*;
 pub use plan::*;
 pub use program::*;

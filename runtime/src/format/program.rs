@@ -135,6 +135,21 @@ pub struct Signature {
     pub parameter_tilings: Vec<Tiling>,
     #[prost(message, repeated, tag = "6")]
     pub output_tilings: Vec<Tiling>,
+    /// The module's names, such as `params['w']`. An empty or missing entry means that there is none.
+    #[prost(string, repeated, tag = "7")]
+    pub parameter_names: Vec<String>,
+    #[prost(string, repeated, tag = "8")]
+    pub output_names: Vec<String>,
+}
+
+impl Signature {
+    pub fn parameter_name(&self, position: usize) -> Option<&str> {
+        self.parameter_names.get(position).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    pub fn output_name(&self, position: usize) -> Option<&str> {
+        self.output_names.get(position).map(String::as_str).filter(|name| !name.is_empty())
+    }
 }
 
 /// An output that lives in a parameter's memory; the plan may use either name for it. The two are of equal size.

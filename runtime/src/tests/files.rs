@@ -2,6 +2,7 @@
 
 use super::kernels::adder;
 use super::*;
+use crate::files::write_atomically;
 use crate::tensor_file::NamedArray;
 
 /// Written by `numpy.savez_compressed`, last array first.
@@ -137,10 +138,8 @@ fn run_reads_and_writes_files_and_explains_wrong_ones() {
     let run = |values: &[i32], count| {
         tensor_file::write(&input, &[array(values)])?;
         let (output, trace) = (Some(output.clone()), Some(trace.clone()));
-        cli::run(
-            &executable,
-            &cli::RunArgs { inputs: vec![input.clone(); count], output, trace, ..cli::RunArgs::default() },
-        )
+        let args = cli::RunArgs { inputs: vec![input.clone(); count], output, trace, ..cli::RunArgs::default() };
+        cli::run(&executable, &args.read_inputs()?, &args, &mut std::io::sink())
     };
     assert_eq!(run(&[1, 2], 1).unwrap_err().message, "the program takes 2 arrays, but --inputs has 1");
     assert_eq!(run(&[1], 2).unwrap_err().message, "argument 0 must be i32[2], but arr_0 is i32[1]");
