@@ -3,6 +3,7 @@
 //! A program is a [`graph::Graph`] of tensor operations. Fusion cuts it into [`kernel::Kernel`]s, which have named
 //! axes and no threads. Scheduling turns each into [`lane::Program`]s, which emitters print as they stand.
 
+pub mod accuracy;
 pub mod attention;
 pub mod graph;
 pub mod index;

@@ -65,7 +65,7 @@ fn optimize(graph: &Graph, options: &Options) -> Graph {
     let graph = expand::expand(&graph, target);
     let mut graph = split_reductions::split(&layout::assign(&graph, constants));
     if target.matrix_library {
-        let prepared = library::prepare(&library::turn_loop_weights(&graph), target);
+        let prepared = library::prepare(&library::turn_loop_weights(&graph), target, options.tf32);
         graph = library::attach(&simplify(&prepared, constants), target);
     }
     let graph = simplify(&graph, constants);

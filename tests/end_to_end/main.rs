@@ -10,6 +10,7 @@ mod fixtures;
 mod generated;
 mod incremental;
 mod kernels;
+mod long_sums;
 mod loops;
 mod operations;
 mod passes;

@@ -148,7 +148,11 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Produc
             let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);
             let old = if product.accumulate { *cell } else { Cell::new(0) };
             let mut sum = f32::from_bits(old.bits as u32);
-            left[row].iter().zip(&right[column]).for_each(|(x, y)| sum += x * y);
+            // An instruction takes 32 bytes of K, and rounds once.
+            let at_once = 32 / dtype.bytes() as usize;
+            for (xs, ys) in left[row].chunks(at_once).zip(right[column].chunks(at_once)) {
+                sum = xs.iter().zip(ys).fold(f64::from(sum), |sum, (&x, &y)| sum + f64::from(x) * f64::from(y)) as f32;
+            }
             *cell = Cell { bits: sum.to_bits().into(), ..old };
         }
     }

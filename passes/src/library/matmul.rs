@@ -1,13 +1,11 @@
 //! Puts dots in the one form that a library takes: batches of matrices, read in place where their strides allow.
 
-use std::sync::Arc;
-
 use xlac_ir::Target;
 use xlac_ir::graph::{Dot, Graph, Op, Value};
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{Dims, TensorType};
 
-use super::takes_dot;
+use super::{split_k, takes_dot};
 use crate::rewrite::{one, rebuild_nested};
 use crate::strides::{Strided, fastest_dim};
 
@@ -18,16 +16,16 @@ const ROW_ALIGNMENT: i64 = 16;
 const WORTH_PADDING: i64 = 1 << 30;
 
 /// Afterwards each library dot has operands of rank 3 with the batch first, and a result `[batch, rows, columns]`.
-pub fn prepare(graph: &Graph, target: &Target) -> Graph {
+pub fn prepare(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[Value]| {
         let Op::Dot(dot) = &node.op else { return None };
         let ty = graph.ty(node.results[0]);
-        takes_dot(target, out.dtype(operands[0]), ty.dtype).then(|| one(as_matrices(out, dot, operands, ty)))
+        takes_dot(target, out.dtype(operands[0]), ty.dtype).then(|| one(as_matrices(out, dot, operands, ty, tf32)))
     };
-    rebuild_nested(graph, |region| prepare(region, target), rule)
+    rebuild_nested(graph, |region| prepare(region, target, tf32), rule)
 }
 
-fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType) -> Value {
+fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType, tf32: bool) -> Value {
     // For each operand: its batch, free and contracted dimensions.
     let classes = [0, 1].map(|side| {
         let of = |pairs: &[(usize, usize)]| pairs.iter().map(|pair| [pair.0, pair.1][side]).collect::<Vec<_>>();
@@ -62,7 +60,7 @@ fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType
     let [left, right] = free_is_fastest.map(|transposed| if transposed { 1 } else { 2 });
     let dot = Dot { batch: vec![(0, 0)], contracting: vec![(left, right)], exact: dot.exact };
     let dims: Dims = [batch, padded_free[0], padded_free[1]].into_iter().collect();
-    let product = graph.push(Op::Dot(Arc::new(dot)), &matrices, TensorType::new(ty.dtype, &dims));
+    let product = split_k::multiply(graph, &dot, matrices, &TensorType::new(ty.dtype, &dims), tf32);
     let product = graph.slice(product, &[0; 3], &[1; 3], &[batch, free[0], free[1]]);
     graph.reshape(product, &ty.dims)
 }

@@ -5,6 +5,7 @@ mod gelu;
 mod loop_weights;
 mod matmul;
 mod prologue;
+mod split_k;
 
 pub use epilogue::attach;
 pub use loop_weights::turn_loop_weights;

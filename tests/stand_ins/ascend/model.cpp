@@ -313,7 +313,14 @@ void multiply(Element type, Matrix a, Matrix b, Matrix c, int rows, int columns,
         for (int j = 0; j < columns; ++j) {
             const char *x = a.tensor.start + i * a.down, *y = b.tensor.start + j * b.across;
             float sum = 0;
-            for (int k = 0; k < depth; ++k) sum += number(type, x + k * a.across) * number(type, y + k * b.down);
+            // The cube unit takes 32 bytes of K at a time. The model assumes that it rounds once for them.
+            for (int k = 0; k < depth;) {
+                double part = 0;
+                for (int end = k + 32 / size_of(type); k < end && k < depth; ++k) {
+                    part += double(number(type, x + k * a.across)) * number(type, y + k * b.down);
+                }
+                sum = float(sum + part);
+            }
             memcpy(c.tensor.start + i * c.down + j * c.across, &sum, 4);
         }
     }

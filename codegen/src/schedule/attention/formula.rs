@@ -129,6 +129,26 @@ impl Accuracy {
     }
 }
 
+/// Carries one level of a row's sums. Each level is scaled by the maximum that the row had when it was last written.
+pub struct Rescale {
+    factor: Option<Reg>,
+}
+
+impl Rescale {
+    /// From the maxima of the upper and the lower level, if there is a softmax.
+    pub fn new(b: &mut Builder, accuracy: Accuracy, maxima: Option<[Reg; 2]>) -> Self {
+        Self { factor: maxima.map(|[upper, lower]| accuracy.rebase(b, upper, lower).1) }
+    }
+
+    /// The new upper sum, which has the lower level's maximum.
+    pub fn merge(&self, b: &mut Builder, upper: Reg, lower: Reg) -> Reg {
+        match self.factor {
+            Some(factor) => b.map(ScalarOp::Fma, &[upper, factor, lower]),
+            None => b.add(upper, lower),
+        }
+    }
+}
+
 fn exp2(b: &mut Builder, power: Reg) -> Reg {
     b.inst(Inst::Intrinsic(Intrinsic::Exp2, [power][..].into()), b.ty(power))
 }

@@ -1,16 +1,18 @@
 //! Evaluates a nest at a point. Every schedule is a way of choosing points; what happens at one is decided here.
 
 mod access;
+mod accumulator;
 mod combine;
 mod index;
 mod lane_loop;
 mod reduction;
 
 pub use access::Place;
+pub use accumulator::{Accumulator, Cascade, Counter, neutral};
 pub use combine::native_atomic;
 use index::alignment;
 pub use index::{Indexing, LANE, at_lane, lane, variable};
-pub use reduction::{Partial, Reduction, reductions};
+pub use reduction::{Partial, Reduction, cascade, reductions};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use xlac_ir::index::{Expr, Guard, Variable};
@@ -303,6 +305,11 @@ pub fn operands<'s>(stores: impl IntoIterator<Item = &'s Store>) -> Vec<NodeId> 
     let mut nodes = Vec::new();
     stores.into_iter().for_each(|store| store.for_each_operand(&mut |operand| nodes.push(operand)));
     nodes
+}
+
+/// Whether every result of the nest is rounded to 16 bits or fewer.
+pub fn has_narrow_results(nest: &Nest) -> bool {
+    nest.stores.iter().flat_map(|store| &store.values).all(|&value| nest.node(value).dtype.bits() <= 16)
 }
 
 /// The axes of a set, in order.

@@ -5,7 +5,7 @@ use xlac_ir::kernel::{Nest, NodeId, Op, Span};
 use xlac_ir::lane::{Builder, Reg};
 use xlac_ir::scalar::{ScalarFn, ScalarOp};
 
-use super::{Evaluator, Point};
+use super::{Accumulator, Cascade, Counter, Evaluator, Point};
 
 /// One register for each input of a reduction.
 pub type Partial = SmallVec<[Reg; 2]>;
@@ -36,7 +36,30 @@ pub fn reductions(nest: &Nest) -> Vec<Reduction<'_>> {
     found
 }
 
-impl Reduction<'_> {
+/// The cascade for a loop of `steps`, each of which adds `terms` in a row to each of the `reductions`.
+pub fn cascade<'a: 'r, 'r>(reductions: impl IntoIterator<Item = &'r Reduction<'a>>, steps: i64, terms: i64) -> Cascade {
+    Cascade::of(reductions.into_iter().map(|reduction| reduction.combiner), steps, terms)
+}
+
+impl<'a> Reduction<'a> {
+    /// An accumulator of no points, in vectors of `lanes`.
+    pub fn accumulator(
+        &self,
+        b: &mut Builder,
+        evaluator: &Evaluator,
+        point: &mut Point,
+        lanes: u32,
+        counter: &Counter,
+    ) -> Accumulator<'a> {
+        let init = self.start(b, evaluator, point, lanes);
+        counter.accumulator(b, self.combiner, &init)
+    }
+
+    /// As [`Self::add`], into an accumulator.
+    pub fn accumulate(&self, b: &mut Builder, evaluator: &Evaluator, point: &mut Point, accumulator: &Accumulator) {
+        accumulator.update(b, |b, partial| self.add(b, evaluator, point, partial));
+    }
+
     /// The partial result of no points, in vectors of `lanes`.
     pub fn start(&self, b: &mut Builder, evaluator: &Evaluator, point: &mut Point, lanes: u32) -> Partial {
         evaluator.values(b, point, self.inits).into_iter().map(|init| b.splat(init, lanes)).collect()
@@ -76,7 +99,7 @@ impl Reduction<'_> {
     }
 
     /// The two factors, if this is a sum of products of floats.
-    pub fn factors<'a>(&self, nest: &'a Nest) -> Option<&'a [NodeId]> {
+    pub fn factors<'n>(&self, nest: &'n Nest) -> Option<&'n [NodeId]> {
         let input = nest.node(self.inputs[0]);
         match &input.op {
             Op::Map(ScalarOp::Mul, factors) if input.dtype.is_float() => {

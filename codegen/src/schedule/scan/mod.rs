@@ -13,11 +13,11 @@ use prefix::Tuple;
 use tiling::{RESIDENT_THREADS, Tiling};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, NodeId, Op};
-use xlac_ir::lane::{Builder, Stmt, Var};
+use xlac_ir::lane::{Builder, Stmt};
 use xlac_ir::scalar::ScalarFn;
 
 use super::arithmetic::{Arithmetic, ceil_div};
-use super::evaluate::{Evaluator, Indexing, Place, Point, lane, variable};
+use super::evaluate::{Accumulator, Cascade, Evaluator, Indexing, Place, Point, lane, variable};
 use super::phase::{Context, Phase};
 
 #[derive(Clone)]
@@ -71,16 +71,15 @@ impl Scan<'_> {
         let rows = tiling.rows(self.nest, &line);
         let identity = evaluator.values(b, &mut Point::new(vec![0.into(); rows.len() + 1], 1), self.inits);
         let monoid = Monoid { combiner: self.combiner, identity };
-        let start = |&identity| {
-            let identity = b.splat(identity, tiling.breadth());
-            b.var(identity)
-        };
-        let carry: Vec<Var> = monoid.identity.iter().map(start).collect();
+        let earlier_steps = ceil_div(tiling.segments - 1, tiling.team * tiling.unroll);
+        let counter = Cascade::of([self.combiner], earlier_steps + tiling.steps, 1).start(b);
+        let start: Tuple = monoid.identity.iter().map(|&identity| b.splat(identity, tiling.breadth())).collect();
+        let carry = counter.accumulator(b, self.combiner, &start);
         let total_of =
             |segment: Expr| (segment * tiling.lines + line.clone()) * tiling.breadth().into() + lane(tiling.breadth());
 
         if goal == Goal::Results && tiling.segments > 1 {
-            b.repeat(ceil_div(tiling.segments - 1, tiling.team * tiling.unroll), |b, step| {
+            b.repeat(earlier_steps, |b, step| {
                 let load = |turn| {
                     let other = tiling.vector(&step, &member, turn);
                     let earlier = Guard::within(&other, tiling.segments);
@@ -91,17 +90,18 @@ impl Scan<'_> {
                 };
                 let totals: Vec<Tuple> = (0..tiling.unroll).map(load).collect();
                 self.prefixes(b, &monoid, &totals, &carry);
+                counter.step(b, [&carry]);
             });
         }
         b.repeat(tiling.steps, |b, step| {
             let step = segment.clone() * tiling.steps + step;
             let point = |turn| self.point(&rows, tiling.vector(&step, &member, turn));
             self.step(b, &evaluator, &monoid, (0..tiling.unroll).map(point).collect(), &carry, goal);
+            counter.step(b, [&carry]);
         });
         if goal == Goal::Totals {
             let leads = b.holds(&Guard::within(&member, 1).and(&Guard::within(&segment, tiling.segments)));
-            for (place, &carry) in self.totals.iter().zip(&carry) {
-                let total = b.get(carry);
+            for (place, total) in self.totals.iter().zip(carry.total(b)) {
                 place.store(b, &total_of(segment.clone()), leads, total, tiling.breadth());
             }
         }
@@ -121,7 +121,7 @@ impl Scan<'_> {
         evaluator: &Evaluator,
         monoid: &Monoid,
         mut points: Vec<Point>,
-        carry: &[Var],
+        carry: &Accumulator,
         goal: Goal,
     ) {
         let depth = self.tiling.depth();
@@ -134,7 +134,8 @@ impl Scan<'_> {
         let prefixes = self.prefixes(b, monoid, &totals, carry);
         if goal == Goal::Results {
             for ((point, before), scanned) in points.iter_mut().zip(prefixes).zip(scanned) {
-                point.set_results(self.node, &monoid.combine(b, &before, &scanned));
+                let recent = monoid.combine(b, &before, &scanned);
+                point.set_results(self.node, &carry.total_with(b, &recent));
             }
             evaluator.run(b, &mut points, &self.nest.stores);
         }
@@ -158,8 +159,9 @@ impl Scan<'_> {
         }
     }
 
-    /// What precedes each of a thread's vectors in one step, given their totals. Moves the carry past the step.
-    fn prefixes(&self, b: &mut Builder, monoid: &Monoid, totals: &[Tuple], carry: &[Var]) -> Vec<Tuple> {
+    /// What precedes each of a thread's vectors in one step, given their totals, without the carry's upper levels.
+    /// Moves the carry past the step.
+    fn prefixes(&self, b: &mut Builder, monoid: &Monoid, totals: &[Tuple], carry: &Accumulator) -> Vec<Tuple> {
         let Tiling { team, warp, .. } = self.tiling;
         let mut total = monoid.identity.clone();
         let mut within_warp = Vec::new();
@@ -168,16 +170,15 @@ impl Scan<'_> {
             within_warp.push(monoid.combine(b, &total, &prefix.before));
             total = monoid.combine(b, &total, &prefix.total);
         }
-        let carried: Tuple = carry.iter().map(|&var| b.get(var)).collect();
+        let carried: Tuple = carry.get(b).to_vec();
         let mut before = carried.clone();
         if team > warp {
             let prefix = monoid.over_warps(b, &total, warp);
             b.stmt(Stmt::Barrier);
             (before, total) = (monoid.combine(b, &carried, &prefix.before), prefix.total);
         }
-        for (&var, value) in carry.iter().zip(monoid.combine(b, &carried, &total)) {
-            b.set(var, value);
-        }
+        let after = monoid.combine(b, &carried, &total);
+        carry.set(b, &after);
         within_warp.iter().map(|within| monoid.combine(b, &before, within)).collect()
     }
 }

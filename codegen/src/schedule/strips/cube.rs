@@ -2,7 +2,10 @@
 //!
 //! A factor that is no such matrix is computed into the workspace first, and work after the product starts from there.
 
+use std::ops::Range;
+
 use xlac_ir::DType;
+use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::{Expr, Guard, axes_of, delinearize};
 use xlac_ir::kernel::{BufferId, Form, Nest, NodeId, Op, Store};
 use xlac_ir::lane::Builder;
@@ -12,7 +15,7 @@ use xlac_ir::scalar::ScalarOp;
 use super::emitter::call;
 use super::plan::Plan;
 use crate::schedule::arithmetic::ceil_div;
-use crate::schedule::evaluate::{Indexing, Place};
+use crate::schedule::evaluate::{Indexing, Place, has_narrow_results};
 use crate::schedule::phase::{Context, Phase};
 use crate::schedule::product::Product;
 use crate::schedule::space::Space;
@@ -26,6 +29,7 @@ const CORES_PER_CUBE: i64 = 2;
 const WIDEST_PITCH: i64 = u16::MAX as i64;
 
 /// A matrix in a buffer. `start` is over the batch axes.
+#[derive(Clone)]
 struct Matrix {
     buffer: BufferId,
     start: Expr,
@@ -65,12 +69,12 @@ struct Arrays<'c, 'a> {
 }
 
 impl Arrays<'_, '_> {
-    /// A dense matrix for each batch, and the offset of its elements.
-    fn add(&mut self, dtype: DType, sides: [&Space; 2], transposed: bool) -> (Matrix, Expr) {
+    /// A dense matrix for each batch, and the offset of its elements. Further `copies` follow the first.
+    fn add(&mut self, dtype: DType, sides: [&Space; 2], transposed: bool, copies: i64) -> (Matrix, Expr) {
         let [slow, fast] = if transposed { [sides[1], sides[0]] } else { sides };
         let (batch, size) = (&self.product.batch, slow.points() * fast.points());
         let buffer = BufferId::new(self.context.places.len() + self.places.len());
-        self.places.push(Place { strict: true, ..self.context.reserve(dtype, batch.points() * size) });
+        self.places.push(Place { strict: true, ..self.context.reserve(dtype, copies * batch.points() * size) });
         let start = batch.number() * size;
         let offset = start.clone() + slow.number() * fast.points() + fast.number();
         (Matrix { buffer, start, pitch: fast.points(), transposed }, offset)
@@ -93,39 +97,68 @@ pub fn phases<'a>(product: &Product<'a>, context: &mut Context<'a>, longest: i64
             _ => None,
         };
         in_place.unwrap_or_else(|| {
-            let (matrix, offset) = arrays.add(product.dtype, sides, product.runs_along_depth(side) == (side == 1));
+            let (matrix, offset) = arrays.add(product.dtype, sides, product.runs_along_depth(side) == (side == 1), 1);
             before.push(map(Nest { stores: vec![Store::new(matrix.buffer, offset, factor)], ..(*nest).clone() }));
             matrix
         })
     });
 
+    let run = matrix_unit_run(product.dtype, has_narrow_results(nest));
+    let splits = ceil_div(depth.points(), run);
     let is_sum = |node: NodeId| nest.node(node).op == Op::Result(sum.node, 0);
     let in_place = match &nest.stores[..] {
-        [store] if is_sum(store.values[0]) && store.guard.is_always() && store.mask.is_none() => {
+        [store] if splits == 1 && is_sum(store.values[0]) && store.guard.is_always() && store.mask.is_none() => {
             Matrix::at(nest, store.buffers[0], &store.offset, [rows, columns]).filter(|matrix| !matrix.transposed)
         }
         _ => None,
     };
     let mut after = None;
     let result = in_place.unwrap_or_else(|| {
-        let ((matrix, offset), mut rest) = (arrays.add(DType::F32, [rows, columns], false), (*nest).clone());
+        let ((matrix, offset), mut rest) = (arrays.add(DType::F32, [rows, columns], false, splits), (*nest).clone());
+        let load = |offset| Op::Load { buffer: matrix.buffer, offset, guard: Guard::default() };
+        if splits > 1 {
+            // The sum along K becomes one of the partial products.
+            let split = Expr::axis(nest.outer as u32, splits) * nest.points(nest.outer_axes());
+            rest.nodes[sum.inputs[0].index()].op = load(offset + split);
+            rest.extents = [&nest.extents[..nest.outer], &[splits]].concat();
+            after = Some(Plan::new(Nest { form: Form::Reduce, ..rest }, nest.outer_axes(), longest));
+            return matrix;
+        }
         for id in (0..nest.nodes.len()).filter(|&id| is_sum(NodeId::new(id))) {
-            rest.nodes[id].op = Op::Load { buffer: matrix.buffer, offset: offset.clone(), guard: Guard::default() };
+            rest.nodes[id].op = load(offset.clone());
         }
         after = Some(map(rest));
         matrix
     });
 
     let more = arrays.places;
-    let multiply = multiply(product.clone(), [left, right, result], more.clone(), ceil_div(cores, CORES_PER_CUBE));
+    let (matrices, cubes) = ([left, right, result], ceil_div(cores, CORES_PER_CUBE));
+    // A launch has one K, so a shorter last split takes a second one.
+    let (whole, rest) = (depth.points() / run, depth.points() % run);
+    let multiplications = [(0..whole, run), (whole..splits, rest)].into_iter().filter(|(splits, _)| !splits.is_empty());
+    let multiply = |(splits, depth)| {
+        multiply(product.clone(), matrices.clone(), SplitK { splits, run, depth }, more.clone(), cubes)
+    };
     let phase = |plan: Plan| plan.phase(cores, more.clone());
-    Some(before.into_iter().map(phase).chain([multiply]).chain(after.map(phase)).collect())
+    Some(before.into_iter().map(phase).chain(multiplications.map(multiply)).chain(after.map(phase)).collect())
 }
 
-fn multiply(product: Product<'_>, matrices: [Matrix; 3], more: Vec<Place>, cores: i64) -> Phase<'_> {
+/// Some parts of K, which start `run` apart and are `depth` long. Each has a result of its own.
+struct SplitK {
+    splits: Range<i64>,
+    run: i64,
+    depth: i64,
+}
+
+fn multiply(product: Product<'_>, matrices: [Matrix; 3], k: SplitK, more: Vec<Place>, cores: i64) -> Phase<'_> {
     let extents = [0, 1].map(|side| product.own[side].points());
     let most = extents.map(|extent| (ceil_div(extent, UNIT) * UNIT).min(SIDE));
-    let grid = [product.batch.points(), ceil_div(extents[0], most[0]), ceil_div(extents[1], most[1])];
+    let grid = [
+        product.batch.points(),
+        ceil_div(extents[0], most[0]),
+        ceil_div(extents[1], most[1]),
+        k.splits.end - k.splits.start,
+    ];
     let (parts, blocks) = (grid.iter().product(), grid.iter().product::<i64>().min(cores));
     Phase::new(blocks, 1, move |b, places, block| {
         let places = [places, &more].concat();
@@ -137,9 +170,11 @@ fn multiply(product: Product<'_>, matrices: [Matrix; 3], more: Vec<Place>, cores
                 let rest = b.index(&(-first[side].clone() + extents[side]));
                 b.map_int(ScalarOp::Min, rest, most[side])
             });
-            let corners = [[first[0].clone(), 0.into()], [0.into(), first[1].clone()], first];
+            let (split, [row, column]) = (digits[3].clone() + k.splits.start, first);
+            let (start, result_row) = (split.clone() * k.run, split * (grid[0] * extents[0]) + row.clone());
+            let corners = [[row, start.clone()], [start, column.clone()], [result_row, column]];
             let matrices = [0, 1, 2].map(|which| matrices[which].layout(b, &places, &batch, corners[which].clone()));
-            let (dtype, depth) = (product.dtype, product.depth.points());
+            let (dtype, depth) = (product.dtype, k.depth);
             call(b, Call::Multiply(Box::new(strip::Product { dtype, matrices, size, most, depth })));
         });
     })

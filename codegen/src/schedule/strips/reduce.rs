@@ -3,11 +3,11 @@
 use xlac_ir::DType::F32;
 use xlac_ir::kernel::{AxisSet, NodeId, Span};
 use xlac_ir::lane::strip::{Call, Operand, Operation, Strip};
-use xlac_ir::lane::{Builder, Reg, Stmt, Var};
+use xlac_ir::lane::{Builder, Reg, Stmt};
 use xlac_ir::scalar::ScalarOp::{self, Add, Max, Min};
 
 use super::emitter::{Emitter, Frame, call, element, elements};
-use crate::schedule::evaluate::{Reduction, reductions};
+use crate::schedule::evaluate::{Accumulator, Counter, Partial, Reduction, cascade, neutral, reductions};
 
 impl Emitter<'_> {
     pub fn reduce(&mut self, b: &mut Builder, frame: &mut Frame, node: NodeId) -> Vec<Operand> {
@@ -16,22 +16,50 @@ impl Emitter<'_> {
             reductions(nest).into_iter().find(|found| found.node == node).expect("results are of reductions");
         let axes = if reduction.span == Span::Row { nest.inner_axes() } else { nest.outer_axes() };
         let inits = self.values(b, frame, reduction.inits);
+        let steps: i64 = self.plan.steps(axes & !self.plan.whole()).iter().product();
         if self.varies(node) {
-            let totals: Vec<Strip> = inits.iter().map(|&init| self.duplicate(b, init, frame.count)).collect();
-            self.each(b, frame, axes, reduction.inputs, &mut |this, b, frame| {
-                this.add_across(b, frame, &reduction, &totals)
-            });
-            return totals.into_iter().map(Operand::Strip).collect();
+            return self.reduce_across(b, frame, &reduction, (axes, steps), &inits);
         }
-        let start = |&init: &Operand| {
-            let init = element(b, init, &0.into());
-            b.var(init)
-        };
-        let totals: Vec<Var> = inits.iter().map(start).collect();
+        // Without a call that folds a strip, each of its elements is a step.
+        let is_scalar = axes & self.plan.along != 0 && self.native(&reduction).is_none();
+        let counter = cascade([&reduction], if is_scalar { nest.points(axes) } else { steps }, 1).start(b);
+        let inits: Vec<Reg> = inits.iter().map(|&init| element(b, init, &0.into())).collect();
+        let total = counter.accumulator(b, reduction.combiner, &inits);
         self.each(b, frame, axes, reduction.inputs, &mut |this, b, frame| {
-            this.add_along(b, frame, &reduction, axes, &totals)
+            this.add_along(b, frame, &reduction, axes, (&total, &counter))
         });
-        totals.iter().map(|&total| Operand::Scalar(b.get(total))).collect()
+        total.total(b).into_iter().map(Operand::Scalar).collect()
+    }
+
+    /// Each element of a strip has a total of its own, so each level of the cascade is a strip.
+    fn reduce_across(
+        &mut self,
+        b: &mut Builder,
+        frame: &mut Frame,
+        reduction: &Reduction,
+        (axes, steps): (AxisSet, i64),
+        inits: &[Operand],
+    ) -> Vec<Operand> {
+        let (counter, count) = (cascade([reduction], steps, 1).start(b), frame.count);
+        let mut levels = vec![Vec::from_iter(inits.iter().map(|&init| self.duplicate(b, init, count)))];
+        let mut empty = Partial::new();
+        for _ in 1..counter.cascade.levels() {
+            let inits: Vec<Reg> = inits.iter().map(|&init| element(b, init, &0.into())).collect();
+            empty = neutral(b, reduction.combiner, &inits);
+            levels.push(empty.iter().map(|&value| self.duplicate(b, Operand::Scalar(value), count)).collect());
+        }
+        let strips = |level: usize| Vec::from_iter(levels[level].iter().copied().map(Operand::Strip));
+        let carry = |this: &mut Self, b: &mut Builder, level: usize| {
+            this.add_across(b, count, reduction, &levels[level + 1], &strips(level));
+            levels[level].iter().zip(&empty).for_each(|(&strip, &value)| this.fill(b, strip, value, count));
+        };
+        self.each(b, frame, axes, reduction.inputs, &mut |this, b, frame| {
+            let inputs = this.values(b, frame, reduction.inputs);
+            this.add_across(b, frame.count, reduction, &levels[0], &inputs);
+            counter.step_with(b, &mut |b, level| carry(this, b, level));
+        });
+        counter.cascade.carry_all(b, &mut |b, level| carry(self, b, level));
+        strips(levels.len() - 1)
     }
 
     /// The combiner, if the vector unit has it.
@@ -40,15 +68,14 @@ impl Emitter<'_> {
         reduction.combiner.as_binary().filter(|op| is_f32 && matches!(op, Add | Min | Max))
     }
 
-    /// Each element of a strip has a total of its own.
-    fn add_across(&mut self, b: &mut Builder, frame: &mut Frame, reduction: &Reduction, totals: &[Strip]) {
-        let inputs = self.values(b, frame, reduction.inputs);
+    /// Adds `inputs` to `totals`, element by element.
+    fn add_across(&mut self, b: &mut Builder, count: Reg, reduction: &Reduction, totals: &[Strip], inputs: &[Operand]) {
         if let Some(op) = self.native(reduction) {
             let (to, from) = (totals[0], vec![Operand::Strip(totals[0]), inputs[0]]);
-            return call(b, Call::Apply { operation: Operation::Map(op), to, from, count: frame.count });
+            return call(b, Call::Apply { operation: Operation::Map(op), to, from, count });
         }
-        self.scalar_loop(b, frame.count, |_, b, at| {
-            let both = totals.iter().copied().map(Operand::Strip).chain(inputs);
+        self.scalar_loop(b, count, |_, b, at| {
+            let both = totals.iter().copied().map(Operand::Strip).chain(inputs.iter().copied());
             let arguments: Vec<Reg> = both.map(|value| element(b, value, &at)).collect();
             for (&total, new) in totals.iter().zip(b.call(reduction.combiner, &arguments)) {
                 elements(b, total).store(b, &at, None, new, 1);
@@ -57,12 +84,21 @@ impl Emitter<'_> {
     }
 
     /// All elements of a strip go into one total.
-    fn add_along(&mut self, b: &mut Builder, frame: &mut Frame, reduction: &Reduction, axes: AxisSet, totals: &[Var]) {
+    fn add_along(
+        &mut self,
+        b: &mut Builder,
+        frame: &mut Frame,
+        reduction: &Reduction,
+        axes: AxisSet,
+        (total, counter): (&Accumulator, &Counter),
+    ) {
         let inputs = self.values(b, frame, reduction.inputs);
         let add = |b: &mut Builder, inputs: &[Operand], at| {
-            let old: Vec<Reg> = totals.iter().map(|&total| b.get(total)).collect();
-            let new: Vec<Reg> = inputs.iter().map(|&input| element(b, input, &at)).collect();
-            totals.iter().zip(reduction.merge(b, &old, &new)).for_each(|(&total, merged)| b.set(total, merged));
+            total.update(b, |b, old| {
+                let new: Vec<Reg> = inputs.iter().map(|&input| element(b, input, &at)).collect();
+                reduction.merge(b, old, &new)
+            });
+            counter.step(b, [total]);
         };
         match self.native(reduction) {
             _ if axes & self.plan.along == 0 => add(b, &inputs, 0.into()),

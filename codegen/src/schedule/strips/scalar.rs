@@ -2,9 +2,9 @@
 
 use xlac_ir::index::Expr;
 use xlac_ir::kernel::{Nest, NodeId, Op};
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lane::Builder;
 
-use crate::schedule::evaluate::{Evaluator, Indexing, Point};
+use crate::schedule::evaluate::{Cascade, Evaluator, Indexing, Point};
 use crate::schedule::phase::Phase;
 use crate::schedule::space::Space;
 
@@ -34,18 +34,20 @@ pub fn scan(nest: &Nest, cores: i64) -> Phase<'_> {
             _ => None,
         });
         for (node, reverse, combiner, inputs, inits) in scans {
-            let totals: Vec<Var> = evaluator.values(b, &mut row, inits).into_iter().map(|init| b.var(init)).collect();
             let length = nest.points(nest.inner_axes());
+            let (counter, inits) =
+                (Cascade::of([&**combiner], length, 1).start(b), evaluator.values(b, &mut row, inits));
+            let carry = counter.accumulator(b, combiner, &inits);
             b.repeat(length, |b, step| {
                 let mut coords = row.coords.clone();
                 coords[nest.outer..].fill(if reverse { -step + (length - 1) } else { step });
                 let mut point = evaluator.moved(&row, coords, 1);
-                let mut arguments: Vec<Reg> = totals.iter().map(|&total| b.get(total)).collect();
-                arguments.extend(evaluator.values(b, &mut point, inputs));
-                let results = b.call(combiner, &arguments);
-                totals.iter().zip(&results).for_each(|(&total, &result)| b.set(total, result));
-                point.set_results(node, &results);
+                let (before, inputs) = (carry.get(b), evaluator.values(b, &mut point, inputs));
+                let recent = b.call(combiner, &[&before[..], &inputs].concat());
+                carry.set(b, &recent);
+                point.set_results(node, &carry.total_with(b, &recent));
                 evaluator.run(b, &mut [point], &nest.stores);
+                counter.step(b, [&carry]);
             });
         }
     })

@@ -36,14 +36,20 @@ impl Emitter<'_> {
     pub fn duplicate(&mut self, b: &mut Builder, value: Operand, count: Reg) -> Strip {
         match value {
             Operand::Strip(strip) => self.apply(b, Operation::Copy, &[value], strip.dtype, count),
-            Operand::Scalar(scalar) if matches!(b.ty(scalar).dtype.bits(), 16 | 32) => {
-                self.apply(b, Operation::Fill, &[value], b.ty(scalar).dtype, count)
-            }
             Operand::Scalar(scalar) => {
                 let strip = self.strip(b, b.ty(scalar).dtype);
-                self.scalar_loop(b, count, |_, b, at| elements(b, strip).store(b, &at, None, scalar, 1));
+                self.fill(b, strip, scalar, count);
                 strip
             }
+        }
+    }
+
+    pub fn fill(&mut self, b: &mut Builder, to: Strip, scalar: Reg, count: Reg) {
+        match to.dtype.bits() {
+            16 | 32 => {
+                call(b, Call::Apply { operation: Operation::Fill, to, from: vec![Operand::Scalar(scalar)], count })
+            }
+            _ => self.scalar_loop(b, count, |_, b, at| elements(b, to).store(b, &at, None, scalar, 1)),
         }
     }
 

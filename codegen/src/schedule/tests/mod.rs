@@ -1,5 +1,6 @@
 //! Each schedule, emulated at awkward sizes, against the definition of its kernel.
 
+mod long_sums;
 mod loops;
 mod maps;
 mod matmul;

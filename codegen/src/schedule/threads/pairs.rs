@@ -8,13 +8,14 @@ use std::collections::BTreeSet;
 
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Span};
-use xlac_ir::lane::{Builder, Reg, Stmt, Var};
+use xlac_ir::lane::{Builder, Reg, Stmt};
 
+use super::reduce::{Accumulators, supply};
 use super::space::{Space, position};
 use super::thread;
 use super::traffic::{Source, Stream, Traffic};
 use crate::schedule::arithmetic::ceil_div;
-use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction, members, reductions};
+use crate::schedule::evaluate::{Evaluator, Indexing, Place, Point, Reduction, cascade, members, reductions};
 use crate::schedule::phase::Phase;
 
 /// A block is a square of threads with this side.
@@ -148,15 +149,13 @@ impl Tile<'_, '_> {
         let rows: Vec<Expr> = rows.collect();
         let point = |row: &Expr, step: &Expr| Point::new(self.coords([Some(row), Some(&columns)], step), LANES);
 
-        let start = |b: &mut Builder, reduction: &Reduction| -> Vec<Var> {
-            let inits = reduction.start(b, evaluator, &mut point(&rows[0], &0.into()), LANES);
-            inits.into_iter().map(|init| b.var(init)).collect()
-        };
-        let totals: Vec<Vec<_>> =
-            rows.iter().map(|_| plan.reductions.iter().map(|each| start(b, each)).collect()).collect();
-        let read = |b: &mut Builder, vars: &[Var]| -> Partial { vars.iter().map(|&var| b.get(var)).collect() };
+        let rounds = ceil_div(plan.depth.points(), plan.steps);
+        let counter = cascade(&plan.reductions, rounds, plan.steps).start(b);
+        let start =
+            |_| Accumulators::new(b, evaluator, &plan.reductions, &mut point(&rows[0], &0.into()), LANES, &counter);
+        let totals: Vec<Accumulators> = rows.iter().map(start).collect();
 
-        b.repeat(ceil_div(plan.depth.points(), plan.steps), |b, round| {
+        b.repeat(rounds, |b, round| {
             let first = round * plan.steps;
             (0..2).for_each(|side| self.stage(b, side, &first));
             b.stmt(Stmt::Barrier);
@@ -170,19 +169,16 @@ impl Tile<'_, '_> {
                     for &(node, vector) in &of_rows[(number / LANES) as usize] {
                         point.set(node, b.extract(vector, number % LANES));
                     }
-                    for (reduction, vars) in plan.reductions.iter().zip(totals) {
-                        let old = read(b, vars);
-                        let new = reduction.add(b, evaluator, &mut point, &old);
-                        vars.iter().zip(new).for_each(|(&var, value)| b.set(var, value));
-                    }
+                    totals.add(b, evaluator, &plan.reductions, &mut point);
                 }
             });
             b.stmt(Stmt::Barrier);
+            counter.step(b, totals.iter().flat_map(|totals| &totals.0));
         });
 
         for (row, totals) in rows.iter().zip(&totals) {
             let mut point = point(row, &0.into());
-            plan.reductions.iter().zip(totals).for_each(|(each, vars)| point.set_results(each.node, &read(b, vars)));
+            supply(&mut point, &plan.reductions, &totals.totals(b));
             evaluator.run(b, &mut [point], &evaluator.nest.stores);
         }
     }

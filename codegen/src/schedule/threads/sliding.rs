@@ -9,7 +9,7 @@ use super::reduce::{Accumulators, supply};
 use super::space::Space;
 use super::thread;
 use crate::schedule::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::evaluate::{Evaluator, Indexing, Point, reductions, variable};
+use crate::schedule::evaluate::{Evaluator, Indexing, Point, cascade, reductions, variable};
 use crate::schedule::phase::Phase;
 
 /// For a map, or for a nest whose reductions are all along the row and wait for no other.
@@ -63,8 +63,9 @@ impl SlidingPlan {
 
     fn reduce(&self, b: &mut Builder, evaluator: &Evaluator, points: &mut [Point]) {
         let all = reductions(evaluator.nest);
+        let counter = cascade(&all, self.looped.points(), self.unrolled.points()).start(b);
         let totals: Vec<_> =
-            points.iter_mut().map(|point| Accumulators::new(b, evaluator, &all, point, self.lanes)).collect();
+            points.iter_mut().map(|point| Accumulators::new(b, evaluator, &all, point, self.lanes, &counter)).collect();
         b.repeat(self.looped.points(), |b, trip| {
             for place in 0..self.unrolled.points() {
                 for (point, totals) in points.iter().zip(&totals) {
@@ -72,10 +73,11 @@ impl SlidingPlan {
                     self.looped.place(&trip, &mut coords);
                     self.unrolled.place(&place.into(), &mut coords);
                     let mut there = Point::new(coords, self.lanes);
-                    all.iter().enumerate().for_each(|(which, each)| totals.add(b, evaluator, which, each, &mut there));
+                    totals.add(b, evaluator, &all, &mut there);
                 }
             }
+            counter.step(b, totals.iter().flat_map(|totals| &totals.0));
         });
-        points.iter_mut().zip(totals).for_each(|(point, totals)| supply(point, &all, &totals.all(b)));
+        points.iter_mut().zip(totals).for_each(|(point, totals)| supply(point, &all, &totals.totals(b)));
     }
 }

@@ -6,13 +6,13 @@
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::Nest;
 use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Builder, Reg, Stmt, Var};
+use xlac_ir::lane::{Builder, Reg, Stmt};
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Execution, Target};
 
 use super::thread;
 use crate::schedule::arithmetic::ceil_div;
-use crate::schedule::evaluate::{Evaluator, Indexing, Place, Point, lane};
+use crate::schedule::evaluate::{Cascade, Evaluator, Indexing, Place, Point, lane};
 use crate::schedule::phase::Phase;
 use crate::schedule::product::Product;
 
@@ -63,9 +63,12 @@ impl Block<'_> {
         let units = [[0, 0], [0, 1], [1, 0], [1, 1]];
         let corner = |side: usize, unit: i64| (digits[side].clone() * 2 + unit) * UNIT;
         let zero = b.constant(Scalar::zero(DType::F32), 1);
-        let sums: [[Var; 4]; 4] = units.map(|_| [0; 4].map(|_| b.var(zero)));
+        let steps = ceil_div(self.product.depth.points(), DEPTH);
+        let counter = Cascade::new(steps, DEPTH).start(b);
+        let totals = units.map(|_| [0; 4].map(|_| counter.accumulator(b, self.product.sum.combiner, &[zero])));
+        let sums = totals.each_ref().map(|unit| unit.each_ref().map(|total| total.variables()[0]));
 
-        b.repeat(ceil_div(self.product.depth.points(), DEPTH), |b, step| {
+        b.repeat(steps, |b, step| {
             (0..2).for_each(|side| self.stage(b, side, &(step.clone() * DEPTH)));
             b.stmt(Stmt::Barrier);
             for depth in (0..DEPTH).step_by(UNIT as usize) {
@@ -81,11 +84,12 @@ impl Block<'_> {
                 }
             }
             b.stmt(Stmt::Barrier);
+            counter.step(b, totals.as_flattened());
         });
 
-        for ([down, across], sums) in units.into_iter().zip(sums) {
-            for (row, sum) in (0..).zip(sums) {
-                let total = b.get(sum);
+        for ([down, across], totals) in units.into_iter().zip(totals) {
+            for (row, total) in (0..).zip(totals) {
+                let total = total.total(b)[0];
                 self.finish(b, [corner(0, down) + quarter.clone() + row, corner(1, across) + line.clone()], total);
             }
         }

@@ -253,6 +253,11 @@ impl Grid {
         self.parts().iter().product()
     }
 
+    /// The most steps that a block takes.
+    pub fn steps(&self) -> i64 {
+        self.chunks.iter().product()
+    }
+
     pub fn shares(&self, b: &mut Builder, block: &Expr) -> Vec<Share> {
         let share = |(part, &chunk): (Expr, &i64)| part.clone() * chunk..(part + 1) * chunk;
         digits(b, block, &self.parts()).into_iter().zip(&self.chunks).map(share).collect()

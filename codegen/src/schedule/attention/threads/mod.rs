@@ -11,6 +11,7 @@ mod weights;
 use memory::{Memory, places};
 use tiling::Tiling;
 use weights::{Row, Step};
+use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::attention::Attention;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lane::matrix::{Left, Matrix, Product, WARP_ROWS};
@@ -18,9 +19,9 @@ use xlac_ir::lane::{Builder, Inst, Reg, Shuffle, Stmt, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
-use super::formula::{Site, float};
+use super::formula::{Accuracy, Rescale, Site, float};
 use crate::schedule::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::evaluate::{Indexing, Place, variable};
+use crate::schedule::evaluate::{Cascade, Indexing, Place, variable};
 use crate::schedule::phase::Phase;
 use crate::schedule::tiles::{GROUP_ROWS, QUAD, WARP, group, pair, pair_position, variables};
 
@@ -47,6 +48,12 @@ fn tiled(tiling: Tiling) -> Phase {
 struct Steps {
     first: Reg,
     end: Reg,
+}
+
+/// One level of the cascade for one row: its part of each output, and its sum of exponentials.
+struct Level {
+    maximum: Var,
+    sums: Vec<Var>,
 }
 
 struct Block<'a> {
@@ -175,6 +182,11 @@ impl<'a> Block<'a> {
         self.rows.iter().for_each(|row| b.set(row.maximum, lowest));
         b.stmt(Stmt::Matrix(Matrix::AwaitCopies(slack as u32 + 1)));
         b.stmt(Stmt::Barrier);
+        // Weights are rounded to 11 bits or fewer, so the sums need no more accuracy than a 16-bit result does.
+        let run = matrix_unit_run(self.site.attention.dtype, true) / self.tiling.columns;
+        let counter = Cascade::with_period(count, run).start(b);
+        let levels = self.levels(b, counter.cascade.levels());
+        let carry = &mut |b: &mut Builder, level: usize| self.carry(b, &levels[level], &levels[level + 1]);
         b.for_range(steps.first, steps.end, 1, |b, number| {
             let step = variable(number, count);
             let products = self.multiply(b, &step);
@@ -186,9 +198,46 @@ impl<'a> Block<'a> {
             self.accumulate(b, &step, &weights);
             self.memory.fetch(b, &(step.clone() + slack + 2), Some(&(step + slack + 1)), steps.end);
             b.stmt(Stmt::Matrix(Matrix::AwaitProducts(self.sums.concat())));
+            counter.step_with(b, carry);
         });
+        counter.cascade.carry_all(b, carry);
+        if let [lowest, .., top] = &levels[..] {
+            for (&to, &from) in lowest.iter().zip(top).flat_map(|(lowest, top)| lowest.sums.iter().zip(&top.sums)) {
+                let total = b.get(from);
+                b.set(to, total);
+            }
+        }
         b.stmt(Stmt::Matrix(Matrix::AwaitCopies(0)));
         b.stmt(Stmt::Barrier);
+    }
+
+    /// The levels of the cascade for the thread's two rows. The lowest is the accumulators, and the others start empty.
+    fn levels(&self, b: &mut Builder, count: usize) -> Vec<[Level; 2]> {
+        let lowest = [0, 1].map(|half| {
+            let outputs = self.sums.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
+            let sums = outputs.map(|(_, &var)| var).chain([self.rows[half].sum]).collect();
+            Level { maximum: self.rows[half].maximum, sums }
+        });
+        let mut empty = |like: &Level| {
+            let (zero, lowest) = (float(b, 0.0), float(b, f64::NEG_INFINITY));
+            Level { maximum: b.var(lowest), sums: like.sums.iter().map(|_| b.var(zero)).collect() }
+        };
+        let upper: Vec<_> = (1..count).map(|_| lowest.each_ref().map(&mut empty)).collect();
+        [lowest].into_iter().chain(upper).collect()
+    }
+
+    fn carry(&self, b: &mut Builder, lower: &[Level; 2], upper: &[Level; 2]) {
+        for (lower, upper) in lower.iter().zip(upper) {
+            let (zero, maxima) = (float(b, 0.0), [upper, lower].map(|level| b.get(level.maximum)));
+            let rescale = Rescale::new(b, Accuracy::Estimate, self.site.attention.softmax.as_ref().map(|_| maxima));
+            for (&from, &to) in lower.sums.iter().zip(&upper.sums) {
+                let [old, added] = [to, from].map(|var| b.get(var));
+                let merged = rescale.merge(b, old, added);
+                b.set(to, merged);
+                b.set(from, zero);
+            }
+            b.set(upper.maximum, maxima[1]);
+        }
     }
 
     /// The point of a step at which one `group` meets the other. By then both have finished the step's products and

@@ -99,11 +99,16 @@ impl Block<'_> {
             self.statistics.set(b, MAXIMUM.into(), rows, new);
             self.statistics.set(b, FACTOR.into(), rows, factor);
             let sum = b.mul(sum, factor);
-            (base, b.var(sum))
+            let (start, earlier) = if self.is_long() {
+                (b.constant(Scalar::zero(DType::F32), rows.count), Some(sum))
+            } else {
+                (sum, None)
+            };
+            (base, b.var(start), earlier)
         });
         tile.each_line(b, |b, line| {
             let mut values = values(b, &line);
-            values.exponential = softmax.map(|(base, sum)| {
+            values.exponential = softmax.map(|(base, sum, _)| {
                 let score = self.scores.get(b, line.clone(), rows);
                 let fall = b.sub(score, base);
                 let exponential = Accuracy::Full.exp(b, fall);
@@ -115,8 +120,9 @@ impl Block<'_> {
                 lines.set(b, line.clone(), rows, weight);
             }
         });
-        if let Some((_, sum)) = softmax {
+        if let Some((_, sum, earlier)) = softmax {
             let sum = b.get(sum);
+            let sum = earlier.map_or(sum, |earlier| b.add(earlier, sum));
             self.statistics.set(b, SUM.into(), rows, sum);
         }
     }
@@ -128,10 +134,17 @@ impl Block<'_> {
         let whole = vectors.width - 4 * short_groups;
         for (first, groups, size) in [(0, whole / UNROLL, UNROLL), (whole, short_groups, 4)] {
             b.repeat(groups, |b, group| {
+                let earlier = |b: &mut Builder, step: &Expr| {
+                    let sum = self.sums[number].get(b, step.clone(), rows);
+                    self.scaled(b, sum, rows)
+                };
                 let start = |turn: i64| {
                     let step = group.clone() * size + first + turn;
-                    let sum = self.sums[number].get(b, step.clone(), rows);
-                    let sum = self.scaled(b, sum, rows);
+                    let sum = if self.is_long() {
+                        b.constant(Scalar::zero(DType::F32), rows.count)
+                    } else {
+                        earlier(b, &step)
+                    };
                     (step, b.var(sum))
                 };
                 let sums: Vec<(Expr, Var)> = (0..size).map(start).collect();
@@ -142,7 +155,11 @@ impl Block<'_> {
                     });
                 });
                 for (step, sum) in sums {
-                    let sum = b.get(sum);
+                    let mut sum = b.get(sum);
+                    if self.is_long() {
+                        let earlier = earlier(b, &step);
+                        sum = b.add(earlier, sum);
+                    }
                     self.sums[number].set(b, step, rows, sum);
                 }
             });

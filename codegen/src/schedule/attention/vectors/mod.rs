@@ -6,6 +6,7 @@
 mod band;
 mod lines;
 
+use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::attention::{Attention, Vectors};
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::lane::{Builder, Inst, Reg, Type, Var};
@@ -13,9 +14,9 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 
 use self::lines::{Lines, Rows};
-use super::formula::{Site, float};
+use super::formula::{Accuracy, Rescale, Site, float};
 use crate::schedule::arithmetic::{Arithmetic, ceil_div, power_above};
-use crate::schedule::evaluate::{Indexing, Place, lane, variable};
+use crate::schedule::evaluate::{Cascade, Indexing, Place, lane, variable};
 use crate::schedule::phase::Phase;
 use crate::schedule::vectors::{LINE_BYTES, scratch, transpose};
 
@@ -78,6 +79,12 @@ struct Block<'a> {
     statistics: Lines,
     /// For each band, its [`Reach`].
     reaches: Place,
+}
+
+/// One level of the cascade.
+struct Level {
+    sums: Vec<Lines>,
+    statistics: Lines,
 }
 
 const MAXIMUM: i64 = 0;
@@ -256,13 +263,83 @@ impl<'a> Block<'a> {
                 b.repeat(output.values.width, |b, line| sums.set(b, line, &rows, zero));
             }
         });
+        let counter = Cascade::of_subtotals(ceil_div(self.columns(), COLUMNS)).start(b);
+        let levels = self.levels(b, counter.cascade.levels());
+        let carry = &mut |b: &mut Builder, level: usize| self.carry(b, &levels[level], &levels[level + 1]);
         b.for_range(first, end, COLUMNS, |b, start| {
             self.copy_tile(b, start, end);
             b.repeat(self.sizes.bands, |b, band| {
                 let reach = [0, 1, 2, 3].map(|at| self.reaches.load(b, &(band.clone() * 4 + at), &Guard::default(), 1));
                 self.take_band(b, Rows::new(&band, 0.into(), self.sizes.band), start, reach);
             });
+            counter.step_with(b, carry);
         });
+        counter.cascade.carry_all(b, carry);
+        if let [lowest, .., top] = &levels[..] {
+            self.each_register(b, |b, rows| {
+                self.each_sum(b, [lowest, top], |b, [to, from], line| {
+                    let total = from.get(b, line.clone(), &rows);
+                    to.set(b, line, &rows, total);
+                });
+            });
+        }
+    }
+
+    /// Whether each tile is summed from zero, and then added to the sums so far.
+    fn is_long(&self) -> bool {
+        self.columns() > SERIAL_TERMS
+    }
+
+    /// The levels of the cascade. The lowest is the block's own sums, and the others start empty.
+    fn levels(&self, b: &mut Builder, count: usize) -> Vec<Level> {
+        let Sizes { band, bands, .. } = self.sizes;
+        let upper = |_| {
+            let sums = self.site.attention.outputs.iter().map(|output| Lines::new(b, output.values.width, band, bands));
+            let level = Level { sums: sums.collect(), statistics: Lines::new(b, 2, band, bands) };
+            let (zero, lowest) = (float(b, 0.0), float(b, f64::NEG_INFINITY));
+            self.each_register(b, |b, rows| {
+                level.statistics.set(b, MAXIMUM.into(), &rows, lowest);
+                self.each_sum(b, [&level], |b, [lines], line| lines.set(b, line, &rows, zero));
+            });
+            level
+        };
+        [Level { sums: self.sums.clone(), statistics: self.statistics }]
+            .into_iter()
+            .chain((1..count).map(upper))
+            .collect()
+    }
+
+    fn carry(&self, b: &mut Builder, lower: &Level, upper: &Level) {
+        self.each_register(b, |b, rows| {
+            let (zero, maxima) =
+                (float(b, 0.0), [upper, lower].map(|level| level.statistics.get(b, MAXIMUM.into(), &rows)));
+            let rescale = Rescale::new(b, Accuracy::Full, self.site.attention.softmax.as_ref().map(|_| maxima));
+            self.each_sum(b, [lower, upper], |b, [from, to], line| {
+                let [old, added] = [to, from].map(|lines| lines.get(b, line.clone(), &rows));
+                let merged = rescale.merge(b, old, added);
+                to.set(b, line.clone(), &rows, merged);
+                from.set(b, line, &rows, zero);
+            });
+            upper.statistics.set(b, MAXIMUM.into(), &rows, maxima[1]);
+        });
+    }
+
+    /// Runs `body` on all rows of the block, a register at a time.
+    fn each_register(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Rows)) {
+        b.repeat(self.sizes.bands, |b, band| self.in_parts(b, &band, self.sizes.native, body));
+    }
+
+    /// Visits each line of some `levels` that is a sum: that of the exponentials, and those of the outputs.
+    fn each_sum<const N: usize>(
+        &self,
+        b: &mut Builder,
+        levels: [&Level; N],
+        visit: impl Fn(&mut Builder, [Lines; N], Expr),
+    ) {
+        visit(b, levels.map(|level| level.statistics), SUM.into());
+        for (number, output) in self.site.attention.outputs.iter().enumerate() {
+            b.repeat(output.values.width, |b, line| visit(b, levels.map(|level| level.sums[number]), line));
+        }
     }
 
     /// Products are taken for whole groups of columns, so some more are copied than are needed.

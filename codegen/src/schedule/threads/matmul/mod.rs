@@ -20,7 +20,7 @@ use xlac_ir::scalar::Scalar;
 use super::heuristics::{Room, finishers};
 use super::reduce::{Partials, finish};
 use crate::schedule::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::evaluate::{Evaluator, Indexing, variable};
+use crate::schedule::evaluate::{Accumulator, Cascade, Evaluator, Indexing, variable};
 use crate::schedule::phase::{Context, Phase};
 use crate::schedule::tiles::{GROUP_ROWS, group, variables};
 
@@ -74,9 +74,9 @@ impl<'a> Block<'a> {
         (0..self.shape.ahead).for_each(|step| self.fetch(b, &step.into()));
         b.stmt(Stmt::Matrix(Matrix::AwaitCopies(self.shape.ahead as u32)));
         self.compute(b, &0.into());
-        let sums = match self.shape.exact_steps {
-            Some(most) => self.integer_sums(b, most),
-            None => {
+        let sums = match self.shape.has_totals() {
+            true => self.sum_in_runs(b),
+            false => {
                 self.sum(b, &0.into(), self.shape.steps());
                 self.sums.clone()
             }
@@ -86,22 +86,28 @@ impl<'a> Block<'a> {
         sums
     }
 
-    /// Moves the sums to integer totals before an f32 could lose a digit.
-    fn integer_sums(&self, b: &mut Builder, most_steps: i64) -> Vec<Var> {
-        let dtype = self.shape.nest.node(self.shape.sum.node).dtype;
-        let totals = variables(b, dtype, self.sums.len() as i64);
-        clear(b, &totals);
-        b.repeat(ceil_div(self.shape.steps(), most_steps), |b, round| {
-            self.sum(b, &(round * most_steps), most_steps);
-            for (&total, &sum) in totals.iter().zip(&self.sums) {
-                let (old, sum) = (b.get(total), b.get(sum));
-                let whole = b.convert(sum, DType::I32);
-                let whole = b.convert(whole, dtype);
-                let new = b.add(old, whole);
-                b.set(total, new);
+    /// Adds the accumulators to totals after each run: before an f32 could lose a digit of an integer, or drift.
+    fn sum_in_runs(&self, b: &mut Builder) -> Vec<Var> {
+        let Shape { nest, sum, run_steps, .. } = self.shape;
+        let (dtype, runs) = (nest.node(sum.node).dtype, ceil_div(self.shape.steps(), *run_steps));
+        let counter = if dtype.is_float() { Cascade::of_subtotals(runs) } else { Cascade::default() }.start(b);
+        let zero = b.constant(Scalar::zero(dtype), 1);
+        let totals: Vec<_> = self.sums.iter().map(|_| counter.accumulator(b, sum.combiner, &[zero])).collect();
+        b.repeat(runs, |b, run| {
+            self.sum(b, &(run * *run_steps), *run_steps);
+            for (total, &sum) in totals.iter().zip(&self.sums) {
+                let sum = b.get(sum);
+                let sum = if dtype.is_float() { sum } else { b.convert(sum, DType::I32) };
+                let sum = b.convert(sum, dtype);
+                total.add(b, &[sum]);
             }
+            counter.step(b, &totals);
         });
-        totals
+        let result = |total: &Accumulator| {
+            let total = total.total(b)[0];
+            b.var(total)
+        };
+        totals.iter().map(result).collect()
     }
 
     /// Sums up to `count` steps from `first` on.

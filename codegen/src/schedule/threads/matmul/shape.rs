@@ -1,5 +1,6 @@
 //! Sorts the axes of a contraction, and chooses its tiles.
 
+use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::{Expr, axes_of, delinearize};
 use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op};
 use xlac_ir::lane::matrix::{CHUNK, PANEL, WARP_ROWS};
@@ -9,7 +10,7 @@ use xlac_ir::{DType, Target};
 use super::super::space::{Space, position};
 use super::super::traffic::{Stream, Traffic};
 use crate::schedule::arithmetic::{ceil_div, power_above};
-use crate::schedule::evaluate::{LANE, Reduction, at_lane, loads_under, members, reductions};
+use crate::schedule::evaluate::{LANE, Reduction, at_lane, has_narrow_results, loads_under, members, reductions};
 use crate::schedule::tiles::{GROUP_ROWS, GROUP_THREADS};
 
 /// The part of the sum that one step takes.
@@ -62,8 +63,8 @@ pub struct Shape<'a> {
     /// How many blocks share a sum.
     pub splits: i64,
     pub resident_blocks: i64,
-    /// For integers: the most steps that an f32 sums exactly.
-    pub exact_steps: Option<i64>,
+    /// The most steps that the matrix units may sum in a row: exactly for integers, and accurately for floats.
+    pub run_steps: i64,
 }
 
 impl Factor {
@@ -147,10 +148,10 @@ impl<'a> Shape<'a> {
         }
         let [sum] = reductions(nest)[..] else { return None };
         let (nodes, dtype) = narrow_factors(nest, &sum)?;
-        let exact_steps = match nest.node(sum.node).dtype {
-            DType::F32 => None,
+        let run_steps = match nest.node(sum.node).dtype {
+            DType::F32 => matrix_unit_run(dtype, has_narrow_results(nest)) / DEPTH,
             DType::I32 | DType::U32 if nodes.iter().all(|&node| nest.node(node).dtype.is_integer()) => {
-                Some(exact_steps(nest, nodes))
+                exact_steps(nest, nodes)
             }
             _ => return None,
         };
@@ -183,15 +184,15 @@ impl<'a> Shape<'a> {
             ahead: 1,
             splits: 1,
             resident_blocks: 1,
-            exact_steps,
+            run_steps,
         };
         untiled.tiled(target)
     }
 
     fn tiled(mut self, target: &Target) -> Option<Self> {
         let (cores, room) = (i64::from(target.cores), i64::from(target.scratch_bytes));
-        // Integer totals take as many registers as the sums do.
-        let widest = if self.exact_steps.is_some() { WIDEST / 2 } else { WIDEST };
+        // Totals take as many registers as the accumulators do.
+        let widest = if self.has_totals() { WIDEST / 2 } else { WIDEST };
         let sizes = [[128, widest, 2], [128, 128, 2], [128, 64, 2], [128, 64, 1], [64, 64, 1]];
         sizes.into_iter().find(|&[left, right, ahead]| {
             self.factors[0].count = self.factors[0].fitted(left).max(GROUP_ROWS);
@@ -209,6 +210,11 @@ impl<'a> Shape<'a> {
         let splits = (cores * self.resident_blocks / self.tiles()).min(all_steps / FEWEST_STEPS).max(1);
         self.splits = ceil_div(all_steps, ceil_div(all_steps, splits));
         Some(self)
+    }
+
+    /// Whether a block adds its accumulators to totals after each run.
+    pub fn has_totals(&self) -> bool {
+        self.nest.node(self.sum.node).dtype.is_integer() || self.steps() > self.run_steps
     }
 
     pub fn threads(&self) -> i64 {

@@ -12,7 +12,8 @@ use super::partials::{Partials, finish};
 use super::passes::Pass;
 use super::sweep::{Stop, Sweep};
 use super::{Accumulators, ReducePlan};
-use crate::schedule::evaluate::{Evaluator, Indexing, Point};
+use crate::schedule::arithmetic::ceil_div;
+use crate::schedule::evaluate::{Counter, Evaluator, Indexing, Partial, Point, Reduction, cascade, neutral};
 use crate::schedule::phase::{Context, Phase};
 
 pub struct ColumnPlan {
@@ -26,14 +27,19 @@ impl ColumnPlan {
     pub fn phases<'a>(self, plan: ReducePlan<'a>, nest: &'a Nest, context: &mut Context) -> Vec<Phase<'a>> {
         // The teams of a block merge their registers; partial results in memory stay apart.
         let parts = if plan.rounds == 0 { self.blocks } else { self.blocks * plan.teams.teams };
-        let partials = Partials::new(context, nest, plan.passes.columns(), parts, plan.along.points());
+        let cascade = cascade(&plan.passes.columns(), ceil_div(plan.tiles(), self.blocks), 1);
+        let level = |_| Partials::new(context, nest, plan.passes.columns(), parts, plan.along.points());
+        let levels: Vec<Partials> = (0..if plan.rounds == 0 { 1 } else { cascade.levels() }).map(level).collect();
         let stores = plan.passes.column_stores.clone();
-        let last = finish(nest, plan.along.clone(), self.finishers, vec![partials.clone()], stores);
+        let last = finish(nest, plan.along.clone(), self.finishers, levels[levels.len() - 1..].to_vec(), stores);
         let resident_blocks = plan.resident_blocks;
         let first = Phase::new(self.blocks, plan.teams.threads(), move |b, places, block| {
             let evaluator = Evaluator::new(nest, places);
-            let run = if plan.rounds == 0 { Self::in_registers } else { Self::in_memory };
-            run(&self, b, &plan, &evaluator, &partials, &block);
+            let counter = cascade.clone().start(b);
+            match plan.rounds {
+                0 => self.in_registers(b, &plan, &evaluator, (&levels[0], &counter), &block),
+                _ => self.in_memory(b, &plan, &evaluator, (&levels, &counter), &block),
+            }
         });
         vec![Phase { resident_blocks, ..first }, last]
     }
@@ -43,12 +49,12 @@ impl ColumnPlan {
         b: &mut Builder,
         plan: &ReducePlan,
         evaluator: &Evaluator,
-        partials: &Partials,
+        (partials, counter): (&Partials, &Counter),
         block: &Expr,
     ) {
         let (columns, lanes) = (&partials.reductions, plan.lanes);
         let mut first = Sweep::new(b, plan, evaluator, block, &0.into());
-        let start = |stop: &mut Stop| Accumulators::new(b, evaluator, columns, &mut stop.point, lanes);
+        let start = |stop: &mut Stop| Accumulators::new(b, evaluator, columns, &mut stop.point, lanes, counter);
         let sums: Vec<Accumulators> = first.kept.iter_mut().map(start).collect();
         let fetch = |b: &mut Builder, sweep: &mut Sweep| -> Vec<_> {
             sweep.kept.iter_mut().flat_map(|stop| evaluator.values(b, &mut stop.point, &self.prefetched)).collect()
@@ -65,15 +71,16 @@ impl ColumnPlan {
             plan.whole_row(b, evaluator, sweep, &mut |b, pass, number, stop| {
                 if let Some(number) = number {
                     for which in numbers(partials, pass) {
-                        sums[number].add(b, evaluator, which, &columns[which], &mut stop.point);
+                        columns[which].accumulate(b, evaluator, &mut stop.point, &sums[number].0[which]);
                     }
                 }
             });
             ahead.iter().zip(fetched).for_each(|(&var, value)| b.set(var, value));
+            counter.step(b, sums.iter().flat_map(|sums| &sums.0));
         });
 
         let reductions: Vec<_> = sums.iter().flat_map(|_| columns.iter().copied()).collect();
-        let own = sums.iter().flat_map(|sums| sums.all(b)).collect();
+        let own = sums.iter().flat_map(|sums| sums.totals(b)).collect();
         plan.teams.crossed().merge_in_first(b, &reductions, own, |b, merged| {
             for (stop, merged) in first.kept.iter().zip(merged.chunks(columns.len())) {
                 merged.iter().enumerate().for_each(|(which, sum)| partials.write(b, which, block, &stop.unit, sum));
@@ -81,16 +88,41 @@ impl ColumnPlan {
         });
     }
 
-    fn in_memory(&self, b: &mut Builder, plan: &ReducePlan, evaluator: &Evaluator, partials: &Partials, block: &Expr) {
+    fn in_memory(
+        &self,
+        b: &mut Builder,
+        plan: &ReducePlan,
+        evaluator: &Evaluator,
+        (levels, counter): (&[Partials], &Counter),
+        block: &Expr,
+    ) {
         let part = block.clone() * plan.teams.teams + plan.teams.team(b);
-        let member = plan.teams.member(b);
-        b.stride(&member, plan.units(), plan.teams.size, |b, unit| {
-            let mut anywhere = Point::new(vec![0.into(); evaluator.nest.extents.len()], 1);
-            for (which, column) in partials.reductions.iter().enumerate() {
-                let start = column.start(b, evaluator, &mut anywhere, plan.lanes);
-                partials.write(b, which, &part, &unit, &start);
+        let (member, partials) = (plan.teams.member(b), &levels[0]);
+        // Visits the thread's own columns, with the number, the reduction and the initial value of each.
+        let each_column = |b: &mut Builder, visit: &dyn Fn(&mut Builder, &Expr, usize, &Reduction, Partial)| {
+            b.stride(&member, plan.units(), plan.teams.size, |b, unit| {
+                let mut anywhere = Point::new(vec![0.into(); evaluator.nest.extents.len()], 1);
+                for (which, column) in partials.reductions.iter().enumerate() {
+                    let start = column.start(b, evaluator, &mut anywhere, plan.lanes);
+                    visit(b, &unit, which, column, start);
+                }
+            });
+        };
+        each_column(b, &|b, unit, which, column, start| {
+            partials.write(b, which, &part, unit, &start);
+            for upper in &levels[1..] {
+                let empty = neutral(b, column.combiner, &start);
+                upper.write(b, which, &part, unit, &empty);
             }
         });
+        let carry = &mut |b: &mut Builder, level: usize| {
+            each_column(b, &|b, unit, which, column, start| {
+                let [lower, upper] = [level, level + 1].map(|at| levels[at].read(b, which, &part, unit, plan.lanes));
+                let (merged, empty) = (column.merge(b, &upper, &lower), neutral(b, column.combiner, &start));
+                levels[level + 1].write(b, which, &part, unit, &merged);
+                levels[level].write(b, which, &part, unit, &empty);
+            });
+        };
         self.each_tile(b, plan, block, |b, tile| {
             let sweep = Sweep::new(b, plan, evaluator, &tile, &0.into());
             plan.whole_row(b, evaluator, sweep, &mut |b, pass, _, stop| {
@@ -100,7 +132,9 @@ impl ColumnPlan {
                     partials.write(b, which, &part, &stop.unit, &new);
                 }
             });
+            counter.step_with(b, carry);
         });
+        counter.cascade.carry_all(b, carry);
     }
 
     fn each_tile(&self, b: &mut Builder, plan: &ReducePlan, block: &Expr, body: impl FnOnce(&mut Builder, Expr)) {

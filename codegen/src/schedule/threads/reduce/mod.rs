@@ -14,12 +14,12 @@ pub use passes::Passes;
 use sweep::{Across, Sweep};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, NodeId};
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lane::Builder;
 
 use super::space::Space;
 use super::team::Teams;
 use crate::schedule::arithmetic::ceil_div;
-use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Point, Reduction};
+use crate::schedule::evaluate::{Accumulator, Counter, Evaluator, Indexing, Partial, Point, Reduction};
 use crate::schedule::phase::{Context, Phase};
 
 pub struct ReducePlan<'a> {
@@ -187,37 +187,26 @@ pub(super) fn supply(point: &mut Point, reductions: &[Reduction], results: &[Par
 }
 
 /// A thread's running result of each of several reductions.
-pub(super) struct Accumulators(Vec<Vec<Var>>);
+pub(super) struct Accumulators<'a>(pub Vec<Accumulator<'a>>);
 
-impl Accumulators {
+impl<'a> Accumulators<'a> {
     pub fn new(
         b: &mut Builder,
         evaluator: &Evaluator,
-        reductions: &[Reduction],
+        reductions: &[Reduction<'a>],
         point: &mut Point,
         lanes: u32,
+        counter: &Counter,
     ) -> Self {
-        let start = |reduction: &Reduction| {
-            reduction.start(b, evaluator, point, lanes).into_iter().map(|init| b.var(init)).collect()
-        };
-        Self(reductions.iter().map(start).collect())
+        Self(reductions.iter().map(|reduction| reduction.accumulator(b, evaluator, point, lanes, counter)).collect())
     }
 
-    fn get(&self, b: &mut Builder, which: usize) -> Partial {
-        self.0[which].iter().map(|&var| b.get(var)).collect()
+    /// Takes in the inputs of all `reductions` at `point`.
+    pub fn add(&self, b: &mut Builder, evaluator: &Evaluator, reductions: &[Reduction], point: &mut Point) {
+        reductions.iter().zip(&self.0).for_each(|(reduction, sum)| reduction.accumulate(b, evaluator, point, sum));
     }
 
-    fn set(&self, b: &mut Builder, which: usize, values: &[Reg]) {
-        self.0[which].iter().zip(values).for_each(|(&var, &value)| b.set(var, value));
-    }
-
-    pub fn add(&self, b: &mut Builder, evaluator: &Evaluator, which: usize, reduction: &Reduction, point: &mut Point) {
-        let old = self.get(b, which);
-        let new = reduction.add(b, evaluator, point, &old);
-        self.set(b, which, &new);
-    }
-
-    pub fn all(&self, b: &mut Builder) -> Vec<Partial> {
-        (0..self.0.len()).map(|which| self.get(b, which)).collect()
+    pub fn totals(&self, b: &mut Builder) -> Vec<Partial> {
+        self.0.iter().map(|accumulator| accumulator.total(b)).collect()
     }
 }

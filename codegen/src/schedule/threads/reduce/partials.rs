@@ -8,7 +8,7 @@ use super::super::space::{Space, position};
 use super::super::team::Teams;
 use super::{Accumulators, supply};
 use crate::schedule::arithmetic::ceil_div;
-use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction};
+use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction, cascade};
 use crate::schedule::phase::{Context, Phase};
 
 /// How many partial results a thread reads at once.
@@ -61,23 +61,25 @@ impl<'a> Partials<'a> {
         let (member, lanes) = (teams.member(b), row.lanes);
         let rounds = ceil_div(self.parts, teams.size * BATCH);
         let batch = ceil_div(self.parts, teams.size * rounds);
-        let merged = Accumulators::new(b, evaluator, &self.reductions, row, lanes);
+        let counter = cascade(&self.reductions, rounds, batch).start(b);
+        let merged = Accumulators::new(b, evaluator, &self.reductions, row, lanes, &counter);
         b.repeat(rounds, |b, round| {
             let parts: Vec<_> =
                 (0..batch).map(|at| (round.clone() * batch + at) * teams.size + member.clone()).collect();
             for (which, reduction) in self.reductions.iter().enumerate() {
                 let read: Vec<_> = parts.iter().map(|part| self.read(b, which, part, unit, lanes)).collect();
-                let mut partial = merged.get(b, which);
+                let mut partial = merged.0[which].get(b);
                 for (part, next) in parts.iter().zip(read) {
                     let (new, exists) =
                         (reduction.merge(b, &partial, &next), b.holds(&Guard::within(part, self.parts)));
                     let keep = |(new, old)| exists.map_or(new, |exists| b.select(exists, new, old));
                     partial = new.into_iter().zip(partial).map(keep).collect();
                 }
-                merged.set(b, which, &partial);
+                merged.0[which].set(b, &partial);
             }
+            counter.step(b, &merged.0);
         });
-        merged.all(b)
+        merged.totals(b)
     }
 }
 

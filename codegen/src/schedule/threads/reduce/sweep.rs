@@ -12,7 +12,7 @@ use xlac_ir::scalar::{Comparison, ScalarOp};
 use super::super::space::position;
 use super::passes::Pass;
 use super::{Accumulators, ReducePlan, supply};
-use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction, variable};
+use crate::schedule::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction, cascade, variable};
 
 /// A point, and the number of its vector in the row.
 pub struct Stop {
@@ -96,7 +96,8 @@ impl<'s> Sweep<'s> {
     /// Goes along the row once, and gives this thread's part of each reduction of the pass.
     pub fn pass(&mut self, b: &mut Builder, pass: &Pass, across: Across) -> Vec<Partial> {
         let (plan, roots) = (self.plan, pass.roots());
-        let sums = Accumulators::new(b, self.evaluator, &pass.reductions, &mut self.row, plan.row_lanes());
+        let counter = cascade(&pass.reductions, plan.rounds, plan.unroll * i64::from(plan.along_lanes())).start(b);
+        let sums = Accumulators::new(b, self.evaluator, &pass.reductions, &mut self.row, plan.row_lanes(), &counter);
         self.load_ahead(b, &roots);
 
         let computed = pass.computes(self.evaluator.nest);
@@ -127,18 +128,17 @@ impl<'s> Sweep<'s> {
                 across(b, pass, None, stop);
                 visit(b, self.evaluator, pass, &sums, &mut stop.point);
             }
+            counter.step(b, &sums.0);
         });
         for (number, stop) in self.kept.iter_mut().enumerate() {
             across(b, pass, Some(number), stop);
             visit(b, self.evaluator, pass, &sums, &mut stop.point);
         }
-        sums.all(b)
+        sums.totals(b)
     }
 }
 
 fn visit(b: &mut Builder, evaluator: &Evaluator, pass: &Pass, sums: &Accumulators, point: &mut Point) {
-    for (which, reduction) in pass.reductions.iter().enumerate() {
-        sums.add(b, evaluator, which, reduction, point);
-    }
+    sums.add(b, evaluator, &pass.reductions, point);
     pass.stores.iter().for_each(|store| evaluator.store(b, point, store));
 }

@@ -1,5 +1,6 @@
 //! Sorts the axes of a contraction, chooses its vector axis, and prices the ways in which its factors can be read.
 
+use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::index::{Access, Expr};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op};
 use xlac_ir::scalar::ScalarOp;
@@ -8,7 +9,7 @@ use xlac_ir::{DType, Target};
 use super::axes::{Axes, Runs};
 use super::blocking::{Blocking, ColumnRoute, Columns, RowRoute, Rows, Tile, Work};
 use crate::schedule::arithmetic::{ceil_div, power_above};
-use crate::schedule::evaluate::{Reduction, loads_under, members, operands, reductions};
+use crate::schedule::evaluate::{Cascade, Reduction, loads_under, members, operands, reductions};
 use crate::schedule::vectors::cost::{Costs, INSTRUCTIONS_PER_NS, TRANSPOSE, load_cost};
 use crate::schedule::vectors::hints::{LINE_BYTES, Stream, streams};
 use crate::schedule::vectors::walk::Grid;
@@ -165,7 +166,18 @@ impl Shape {
 
     /// The most steps that a slice has.
     pub fn slice_steps(&self) -> i64 {
-        self.slices.chunks.iter().product()
+        self.slices.steps()
+    }
+
+    /// Into how many runs a slice is cut, each of which is summed from zero. Nothing if the whole sum is one run.
+    pub fn runs_in_slice(&self) -> Option<i64> {
+        let is_long = self.dtype.is_float() && self.depth.points() > SERIAL_TERMS;
+        is_long.then(|| ceil_div(self.slice_steps(), SERIAL_TERMS))
+    }
+
+    /// For the sums of the runs, in scratch memory.
+    pub fn cascade(&self) -> Cascade {
+        Cascade::of_subtotals(self.runs_in_slice().map_or(1, |runs| runs * self.slices.blocks()))
     }
 
     /// How many blocks there are along the batch, the rows and the columns.

@@ -3,13 +3,13 @@
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::Nest;
 use xlac_ir::lane::{Builder, Reg, Var};
-use xlac_ir::scalar::ScalarOp;
+use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::axes::Slice;
 use super::blocking::{Columns, Rows};
 use super::pack::{Panels, Site, Strip, each_panel};
 use super::shape::Shape;
-use crate::schedule::arithmetic::ceil_div;
+use crate::schedule::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::evaluate::{Evaluator, Indexing, Place, lane};
 use crate::schedule::vectors::hints::prefetch;
 use crate::schedule::vectors::walk::{Share, count, shifted_back};
@@ -20,6 +20,7 @@ pub fn block(b: &mut Builder, nest: &Nest, shape: &Shape, places: &[Place], numb
     let (origin, at) = (origin(b, &evaluator), digits(b, number, &shape.blocks()));
     let share = |number: &Expr, size: i64| number.clone() * size..(number.clone() + 1) * size;
     let waiting_tiles = if shape.slices.blocks() > 1 { blocking.tiles } else { 1 };
+    let sums = waiting_tiles * shape.tile.rows * shape.group_width() + i64::from(shape.lanes);
     let block = Block {
         shape,
         site: Site {
@@ -30,7 +31,7 @@ pub fn block(b: &mut Builder, nest: &Nest, shape: &Shape, places: &[Place], numb
         group: share(&at[2], blocking.panels),
         panels: (blocking.columns != Columns::InPlace).then(|| Panels::new(b, shape)),
         strip: (blocking.rows == Rows::Copied).then(|| Strip::new(b, shape)),
-        sums: scratch(b, shape.dtype, waiting_tiles * shape.tile.rows * shape.group_width() + i64::from(shape.lanes)),
+        sums: (0..shape.cascade().levels()).map(|_| scratch(b, shape.dtype, sums)).collect(),
     };
     b.repeat(shape.slices.blocks(), |b, number| block.slice(b, number));
 }
@@ -43,8 +44,9 @@ struct Block<'a> {
     group: Share,
     panels: Option<Panels<'a>>,
     strip: Option<Strip<'a>>,
-    /// The sums of one tile of rows across the group, or of all the tiles if they wait for further slices.
-    sums: Place,
+    /// The sums of one tile of rows across the group, or of all the tiles if they wait for further slices. There
+    /// is an array for each level of the cascade.
+    sums: Vec<Place>,
 }
 
 /// One slice of one tile of rows.
@@ -55,7 +57,8 @@ struct Pass {
     /// The steps of the whole sum that it takes, and the one that what is packed starts with.
     steps: Share,
     packed_from: Expr,
-    is_resumed: Guard,
+    /// The number of the slice.
+    slice: Expr,
 }
 
 impl Block<'_> {
@@ -78,7 +81,7 @@ impl Block<'_> {
                 sums: waiting * (shape.tile.rows * shape.group_width()),
                 steps: linearize(&firsts, depths)..packed_from.clone() + shape.slice_steps(),
                 packed_from: packed_from.clone(),
-                is_resumed: Guard::default().and_at_least_zero(number - 1),
+                slice: number,
             };
             self.strip.iter().for_each(|strip| strip.pack(b, self.site, &pass.first_row, &slice));
             each_panel(b, shape, &self.group, |b, panel, first_column| {
@@ -118,19 +121,107 @@ impl Block<'_> {
         let offsets: Vec<Expr> = cells.map(|cell| corner.clone() + cell).collect();
         let init = site.value(b, shape.init, site.point.coords.clone(), 1);
         let init = b.splat(init, lanes);
-        let sums: Vec<Var> = offsets.iter().map(|_| b.var(init)).collect();
-        if shape.slices.blocks() > 1 {
-            let is_resumed = b.holds(&pass.is_resumed);
+        let Some(runs) = shape.runs_in_slice() else {
+            let sums: Vec<Var> = offsets.iter().map(|_| b.var(init)).collect();
+            self.update_if_resumed(b, &pass.slice, &sums, &offsets, |_, _, stored| stored);
+            self.steps(b, pass, (panel, first_column), &sums, None);
+            return self.store(b, &sums, &offsets);
+        };
+        let (cascade, length) = (shape.cascade(), ceil_div(shape.slice_steps(), runs));
+        let zero = b.constant(Scalar::from_f64(shape.dtype, -0.0), lanes);
+        let each_cell = |b: &mut Builder, body: &dyn Fn(&mut Builder, Expr)| {
+            b.repeat(shape.tile.rows * vectors, |b, cell| {
+                let (row, vector) = (cell.floor_div(vectors), cell.modulo(vectors));
+                body(b, corner.clone() + row * shape.group_width() + vector * lanes.into());
+            });
+        };
+        let carry = &mut |b: &mut Builder, level: usize| {
+            each_cell(b, &|b, offset| {
+                let [lower, upper] =
+                    [level, level + 1].map(|at| self.sums[at].load(b, &offset, &Guard::default(), lanes));
+                let merged = b.add(upper, lower);
+                self.sums[level + 1].store(b, &offset, None, merged, lanes);
+                self.sums[level].store(b, &offset, None, zero, lanes);
+            });
+        };
+        b.repeat(runs, |b, run| {
+            let number = pass.slice.clone() * runs + run.clone();
+            let is_first = b.holds(&Guard::within(&number, 1));
+            let start = is_first.map_or(init, |is_first| b.select(is_first, init, zero));
+            let sums: Vec<Var> = offsets.iter().map(|_| b.var(start)).collect();
+            let first = run * length;
+            self.steps(b, pass, (panel, first_column), &sums, (runs > 1).then(|| first.clone()..first + length));
+            self.update_if_resumed(b, &number, &sums, &offsets, |b, sum, stored| {
+                let sum = b.get(sum);
+                b.add(stored, sum)
+            });
+            self.store(b, &sums, &offsets);
+            if cascade.levels() > 1 {
+                b.masked(is_first, |b| {
+                    each_cell(b, &|b, at| {
+                        self.sums[1..].iter().for_each(|level| level.store(b, &at, None, zero, lanes))
+                    });
+                });
+                // All levels are due after the last run, as they are after none.
+                let done = b.index(&(number + 1).modulo(runs * shape.slices.blocks()));
+                cascade.carry_due(b, done, carry);
+            }
+        });
+    }
+
+    /// Sets each of `sums` from its stored value, unless this is the first `run`.
+    fn update_if_resumed(
+        &self,
+        b: &mut Builder,
+        run: &Expr,
+        sums: &[Var],
+        offsets: &[Expr],
+        update: impl Fn(&mut Builder, Var, Reg) -> Reg,
+    ) {
+        let is_resumed = Guard::default().and_at_least_zero(run.clone() - 1);
+        if !is_resumed.is_never() {
+            let is_resumed = b.holds(&is_resumed);
             b.masked(is_resumed, |b| {
-                for (&sum, offset) in sums.iter().zip(&offsets) {
-                    let value = self.sums.load(b, offset, &Guard::default(), lanes);
+                for (&sum, offset) in sums.iter().zip(offsets) {
+                    let stored = self.sums[0].load(b, offset, &Guard::default(), self.shape.lanes);
+                    let value = update(b, sum, stored);
                     b.set(sum, value);
                 }
             });
         }
+    }
+
+    fn store(&self, b: &mut Builder, sums: &[Var], offsets: &[Expr]) {
+        for (&sum, offset) in sums.iter().zip(offsets) {
+            let value = b.get(sum);
+            self.sums[0].store(b, offset, None, value, self.shape.lanes);
+        }
+    }
+
+    /// The micro-kernel: adds the steps of the slice to `sums`, or only one `run` of them.
+    fn steps(
+        &self,
+        b: &mut Builder,
+        pass: &Pass,
+        (panel, first_column): (&Expr, &Expr),
+        sums: &[Var],
+        run: Option<Share>,
+    ) {
+        let (shape, site, lanes) = (self.shape, self.site, self.shape.lanes);
+        let vectors = sums.len() as i64 / shape.tile.rows;
+        let columns = || (0..vectors).map(|vector| vector * i64::from(lanes));
         let skipped = pass.steps.start.clone() - pass.packed_from.clone();
-        let panels = self.panels.as_ref().map(|panels| (panels, panels.cursor(b, panel, &skipped)));
-        count(b, &pass.steps, 0..shape.depth.points(), |b, step| {
+        let (steps, within, origin) = match &run {
+            Some(run) => {
+                let steps = skipped.clone() + run.start.clone()..skipped.clone() + run.end.clone();
+                (steps, 0..shape.slice_steps(), pass.packed_from.clone())
+            }
+            None => (pass.steps.clone(), 0..shape.depth.points(), 0.into()),
+        };
+        let first = run.map_or(skipped, |_| steps.start.clone());
+        let panels = self.panels.as_ref().map(|panels| (panels, panels.cursor(b, panel, &first)));
+        count(b, &steps, within, |b, step| {
+            let step = step + origin;
             let (coords, packed) = (shape.depth.at(&site.point.coords, &step), step - pass.packed_from.clone());
             let in_place = |b: &mut Builder, column: i64| {
                 let coords = shape.columns.at(&coords, &(first_column.clone() + column + lane(lanes)));
@@ -152,10 +243,6 @@ impl Block<'_> {
                 }
             }
         });
-        for (&sum, offset) in sums.iter().zip(&offsets) {
-            let value = b.get(sum);
-            self.sums.store(b, offset, None, value, lanes);
-        }
     }
 
     /// Evaluates the rest of the nest from the finished sums. It is a loop, so the code is there only once.
@@ -172,7 +259,8 @@ impl Block<'_> {
                     false => Guard::within(&column, width),
                 };
                 point.mask = b.holds(&needed);
-                let sum = self.sums.load(b, &(pass.sums.clone() + row * width + column), &needed, lanes);
+                let sum =
+                    self.sums[self.sums.len() - 1].load(b, &(pass.sums.clone() + row * width + column), &needed, lanes);
                 point.set_results(shape.sum, &[sum]);
                 evaluator.run(b, &mut [point], &evaluator.nest.stores);
             });

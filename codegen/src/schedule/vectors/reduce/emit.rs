@@ -6,8 +6,9 @@ use xlac_ir::kernel::{NodeId, Span};
 use xlac_ir::lane::Builder;
 
 use super::Plan;
-use super::partials::Accumulator;
-use crate::schedule::evaluate::{Evaluator, Partial, Place, Point, Reduction, at_lane, lane, reductions};
+use crate::schedule::evaluate::{
+    Accumulator, Evaluator, Partial, Place, Point, Reduction, at_lane, cascade, lane, neutral, reductions,
+};
 use crate::schedule::vectors::hints::prefetch;
 use crate::schedule::vectors::walk::{Share, Walk};
 use crate::schedule::vectors::{digits, origin, scratch};
@@ -37,6 +38,8 @@ impl<'a> Emitter<'a> {
         let Plan { passes, rows, along, .. } = self.plan;
         let (shares, whole) = (rows.1.shares(b, block), along.0.whole());
         self.clear(b, &passes.columns, &along.0, &whole, block);
+        let counter = self.plan.in_memory.clone().start(b);
+        let carry = &mut |b: &mut Builder, level| self.carry(b, &passes.columns, (&along.0, &whole), block, level);
         self.each(b, &rows.0, &shares, &self.origin, |b, mut row| {
             for (number, pass) in passes.passes.iter().enumerate() {
                 for (&node, results) in pass.reductions.iter().zip(self.pass(b, &row, number, &whole, block)) {
@@ -44,7 +47,9 @@ impl<'a> Emitter<'a> {
                 }
             }
             self.evaluator.run(b, &mut [row], &passes.row_stores);
+            counter.step_with(b, carry);
         });
+        counter.cascade.carry_all(b, carry);
     }
 
     /// One pass over one part of some rows.
@@ -58,7 +63,7 @@ impl<'a> Emitter<'a> {
             for (node, results) in
                 passes.passes[number].reductions.iter().zip(self.pass(b, &row, number, &shares, &part))
             {
-                partials[node].store(b, &part, &position, &results, row.lanes);
+                partials[node].store(b, 0, &part, &position, &results, row.lanes);
             }
         });
     }
@@ -75,7 +80,7 @@ impl<'a> Emitter<'a> {
         let add = |b: &mut Builder, first: Point| {
             let position = rows.0.position(&first.coords);
             let mut sums: Vec<Partial> =
-                nodes.iter().map(|node| partials[node].load(b, &part, &position, *lanes)).collect();
+                nodes.iter().map(|node| partials[node].load(b, 0, &part, &position, *lanes)).collect();
             for step in 0..unrolled.step {
                 let mut coords = first.coords.clone();
                 coords[unrolled.axis] = coords[unrolled.axis].clone() + step;
@@ -87,10 +92,20 @@ impl<'a> Emitter<'a> {
                     self.evaluator.run(b, &mut [point], &passes.stores_along);
                 }
             }
-            nodes.iter().zip(sums).for_each(|(node, sum)| partials[node].store(b, &part, &position, &sum, *lanes));
+            nodes.iter().zip(sums).for_each(|(node, sum)| partials[node].store(b, 0, &part, &position, &sum, *lanes));
         };
         self.each(b, &batch, batch_shares, &self.origin, |b, matrix| {
-            self.each(b, &along.0, &shares, &matrix, |b, row| self.each(b, &columns, column_shares, &row, add));
+            let counter = self.plan.in_memory.clone().start(b);
+            let carry = &mut |b: &mut Builder, level| {
+                self.each(b, &columns.in_one_piece(), column_shares, &matrix, |b, point| {
+                    self.carry_at(b, nodes, &part, &rows.0.position(&point.coords), point.lanes, level);
+                });
+            };
+            self.each(b, &along.0, &shares, &matrix, |b, row| {
+                self.each(b, &columns, column_shares, &row, add);
+                counter.step_with(b, carry);
+            });
+            counter.cascade.carry_all(b, carry);
         });
     }
 
@@ -113,7 +128,14 @@ impl<'a> Emitter<'a> {
         (rows.shares(b, &number[0]), along.shares(b, &number[1]), number[1].clone())
     }
 
-    fn each(&self, b: &mut Builder, walk: &Walk, shares: &[Share], from: &Point, body: impl Fn(&mut Builder, Point)) {
+    fn each(
+        &self,
+        b: &mut Builder,
+        walk: &Walk,
+        shares: &[Share],
+        from: &Point,
+        mut body: impl FnMut(&mut Builder, Point),
+    ) {
         let lanes = from.lanes.max(walk.lanes());
         walk.run(b, shares, &from.coords, &mut |b, coords| body(b, self.evaluator.moved(from, coords, lanes)));
     }
@@ -123,8 +145,30 @@ impl<'a> Emitter<'a> {
         for node in nodes {
             let start = self.reductions[node].start(b, &self.evaluator, &mut self.origin.clone(), walk.lanes());
             self.each(b, &walk.in_one_piece(), shares, &self.origin, |b, point| {
-                self.plan.partials[node].store(b, part, &walk.position(&point.coords), &start, point.lanes);
+                for level in 0..self.plan.in_memory.levels() {
+                    let value =
+                        if level == 0 { start.clone() } else { neutral(b, self.reductions[node].combiner, &start) };
+                    self.plan.partials[node].store(b, level, part, &walk.position(&point.coords), &value, point.lanes);
+                }
             });
+        }
+    }
+
+    /// Carries one level of one part of the partial results of `nodes`.
+    fn carry(&self, b: &mut Builder, nodes: &[NodeId], (walk, shares): (&Walk, &[Share]), part: &Expr, level: usize) {
+        self.each(b, &walk.in_one_piece(), shares, &self.origin, |b, point| {
+            self.carry_at(b, nodes, part, &walk.position(&point.coords), point.lanes, level);
+        });
+    }
+
+    fn carry_at(&self, b: &mut Builder, nodes: &[NodeId], part: &Expr, position: &Expr, lanes: u32, level: usize) {
+        for node in nodes {
+            let (reduction, partials) = (&self.reductions[node], &self.plan.partials[node]);
+            let [lower, upper] = [level, level + 1].map(|level| partials.load(b, level, part, position, lanes));
+            let start = reduction.start(b, &self.evaluator, &mut self.origin.clone(), lanes);
+            let (merged, empty) = (reduction.merge(b, &upper, &lower), neutral(b, reduction.combiner, &start));
+            partials.store(b, level + 1, part, position, &merged, lanes);
+            partials.store(b, level, part, position, &empty, lanes);
         }
     }
 
@@ -149,11 +193,12 @@ impl<'a> Emitter<'a> {
 
     /// Goes along `row` and gives the results of the pass's reductions. Columns are added to their partials' `part`.
     fn pass(&self, b: &mut Builder, row: &Point, number: usize, shares: &[Share], part: &Expr) -> Vec<Partial> {
-        let (Plan { passes, along: (walk, _), partials, lanes, .. }, evaluator) = (self.plan, &self.evaluator);
+        let (Plan { passes, along: (walk, grid), partials, lanes, .. }, evaluator) = (self.plan, &self.evaluator);
         let pass = &passes.passes[number];
+        let counter = cascade(pass.reductions.iter().map(|node| &self.reductions[node]), grid.steps(), 1).start(b);
         let start = |node: &NodeId| {
-            let start = self.reductions[node].start(b, evaluator, &mut row.clone(), *lanes);
-            (&self.reductions[node], Accumulator::new(b, &start))
+            let reduction = &self.reductions[node];
+            (reduction, reduction.accumulator(b, evaluator, &mut row.clone(), *lanes, &counter))
         };
         let accumulators: Vec<_> = pass.reductions.iter().map(start).collect();
         let walk = &if pass.is_unguarded { walk.unguarded(&self.plan.nest) } else { walk.clone() };
@@ -170,9 +215,7 @@ impl<'a> Emitter<'a> {
                 point.set(*node, self.kept[node].load(b, &kept_at, &Guard::default(), *lanes));
             }
             for (reduction, accumulator) in &accumulators {
-                let before = accumulator.get(b);
-                let after = reduction.add(b, evaluator, &mut point, &before);
-                accumulator.set(b, &after);
+                reduction.accumulate(b, evaluator, &mut point, accumulator);
             }
             for node in &pass.saves {
                 let value = evaluator.value(b, &mut point, *node);
@@ -180,15 +223,16 @@ impl<'a> Emitter<'a> {
             }
             if number + 1 == passes.passes.len() {
                 for node in &passes.columns {
-                    let before = partials[node].load(b, part, &position, *lanes);
+                    let before = partials[node].load(b, 0, part, &position, *lanes);
                     let after = self.reductions[node].add(b, evaluator, &mut point, &before);
-                    partials[node].store(b, part, &position, &after, *lanes);
+                    partials[node].store(b, 0, part, &position, &after, *lanes);
                 }
                 evaluator.run(b, &mut [point], &passes.stores_along);
             }
+            counter.step(b, accumulators.iter().map(|(_, accumulator)| accumulator));
         });
         let result = |(reduction, accumulator): &(&Reduction, Accumulator)| {
-            let partial = accumulator.get(b);
+            let partial = accumulator.total(b);
             if row.lanes == 1 { reduction.across_lanes(b, &partial) } else { partial }
         };
         accumulators.iter().map(result).collect()

@@ -17,7 +17,7 @@ use super::cost::{Costs, blocks_for, interleaved};
 use super::hints::{Bypass, Stream, streams};
 use super::timed;
 use super::walk::{Grid, Walk};
-use crate::schedule::evaluate::{Place, members, reductions};
+use crate::schedule::evaluate::{Cascade, Place, cascade, members, reductions};
 use crate::schedule::phase::{Context, Phase};
 
 /// The width of the strip of columns whose sums a block keeps in its nearest cache.
@@ -34,6 +34,8 @@ struct Plan {
     rows: (Walk, Grid),
     along: (Walk, Grid),
     partials: FxHashMap<NodeId, Partials>,
+    /// For the sums that are kept in `partials` while they grow.
+    in_memory: Cascade,
     /// Where the values are that one pass leaves for later ones, if each pass is a launch.
     kept: FxHashMap<NodeId, Place>,
     bypass: Bypass,
@@ -94,14 +96,19 @@ pub fn phases<'a>(nest: &Nest, context: &mut Context<'a>) -> Vec<Phase<'a>> {
         kept.extend(passes.saved().map(|node| (node, context.reserve(nest.node(node).dtype, points))));
     }
 
+    let all = reductions(&nest);
+    let in_memory = match streamed {
+        true => cascade(&all, along_grid.steps(), STRIP_ROWS),
+        false => cascade(all.iter().filter(|reduction| reduction.span == Span::Column), row_grid.steps(), 1),
+    };
     let mut partials = FxHashMap::default();
-    for reduction in reductions(&nest) {
-        let (parts, size) = match reduction.span {
-            Span::Column => (row_grid.blocks(), along.size()),
-            Span::Row if in_parts => (along_grid.blocks(), rows.size()),
+    for reduction in all {
+        let shape = match reduction.span {
+            Span::Column => [row_grid.blocks(), along.size()],
+            Span::Row if in_parts => [along_grid.blocks(), rows.size()],
             Span::Row => continue,
         };
-        partials.insert(reduction.node, Partials::new(&nest, &reduction, parts, size, context));
+        partials.insert(reduction.node, Partials::new(&nest, &reduction, shape, &in_memory, context));
     }
     let bypass = Bypass::choose(&costs, choice.axis);
     let is_staged =
@@ -113,7 +120,7 @@ pub fn phases<'a>(nest: &Nest, context: &mut Context<'a>) -> Vec<Phase<'a>> {
         [streams(&costs, axis, &loads, &[]), stores]
     });
     let (rows, along) = ((rows, row_grid), (along, along_grid));
-    let plan = Rc::new(Plan { nest, passes, lanes, rows, along, partials, kept, bypass, ahead });
+    let plan = Rc::new(Plan { nest, passes, lanes, rows, along, partials, in_memory, kept, bypass, ahead });
     let (blocks, count) = (plan.rows.1.blocks() * plan.along.1.blocks(), plan.passes.passes.len());
     let pass_ns = serial_ns / if in_parts { count as i64 } else { 1 };
     let phase = |number: usize| {

@@ -2,59 +2,53 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lane::{Builder, Reg};
 
-use crate::schedule::evaluate::{Indexing, Partial, Place, Reduction};
+use crate::schedule::evaluate::{Cascade, Indexing, Partial, Place, Reduction};
 use crate::schedule::phase::Context;
 
 /// For each input of one reduction, an array of `parts` by `size` in the workspace.
 pub struct Partials {
-    places: Vec<Place>,
+    /// The arrays of each level of the cascade.
+    levels: Vec<Vec<Place>>,
     parts: i64,
     size: i64,
 }
 
 impl Partials {
-    pub fn new(nest: &Nest, reduction: &Reduction, parts: i64, size: i64, context: &mut Context) -> Self {
-        let places = reduction.inputs.iter().map(|&input| context.reserve(nest.node(input).dtype, parts * size));
-        Self { places: places.collect(), parts, size }
+    pub fn new(
+        nest: &Nest,
+        reduction: &Reduction,
+        [parts, size]: [i64; 2],
+        cascade: &Cascade,
+        context: &mut Context,
+    ) -> Self {
+        let level =
+            |_| reduction.inputs.iter().map(|&input| context.reserve(nest.node(input).dtype, parts * size)).collect();
+        Self { levels: (0..cascade.levels()).map(level).collect(), parts, size }
     }
 
-    pub fn load(&self, b: &mut Builder, part: &Expr, position: &Expr, lanes: u32) -> Partial {
+    pub fn load(&self, b: &mut Builder, level: usize, part: &Expr, position: &Expr, lanes: u32) -> Partial {
         let offset = part.clone() * self.size + position.clone();
-        self.places.iter().map(|place| place.load(b, &offset, &Guard::default(), lanes)).collect()
+        self.levels[level].iter().map(|place| place.load(b, &offset, &Guard::default(), lanes)).collect()
     }
 
-    pub fn store(&self, b: &mut Builder, part: &Expr, position: &Expr, partial: &[Reg], lanes: u32) {
+    pub fn store(&self, b: &mut Builder, level: usize, part: &Expr, position: &Expr, partial: &[Reg], lanes: u32) {
         let offset = part.clone() * self.size + position.clone();
-        self.places.iter().zip(partial).for_each(|(place, &value)| place.store(b, &offset, None, value, lanes));
+        self.levels[level].iter().zip(partial).for_each(|(place, &value)| place.store(b, &offset, None, value, lanes));
     }
 
+    /// Merges the top levels of all parts.
     pub fn total(&self, b: &mut Builder, reduction: &Reduction, position: &Expr, lanes: u32) -> Partial {
-        let first = self.load(b, &0.into(), position, lanes);
-        let total = Accumulator::new(b, &first);
+        let top = self.levels.len() - 1;
+        let first = self.load(b, top, &0.into(), position, lanes);
+        let total = Cascade::default().start(b).accumulator(b, reduction.combiner, &first);
         b.repeat(self.parts - 1, |b, part| {
-            let (before, next) = (total.get(b), self.load(b, &(part + 1), position, lanes));
-            let merged = reduction.merge(b, &before, &next);
-            total.set(b, &merged);
+            total.update(b, |b, before| {
+                let next = self.load(b, top, &(part + 1), position, lanes);
+                reduction.merge(b, before, &next)
+            });
         });
-        total.get(b)
-    }
-}
-
-/// A partial result in variables.
-pub struct Accumulator(Vec<Var>);
-
-impl Accumulator {
-    pub fn new(b: &mut Builder, first: &[Reg]) -> Self {
-        Self(first.iter().map(|&value| b.var(value)).collect())
-    }
-
-    pub fn get(&self, b: &mut Builder) -> Partial {
-        self.0.iter().map(|&var| b.get(var)).collect()
-    }
-
-    pub fn set(&self, b: &mut Builder, partial: &[Reg]) {
-        self.0.iter().zip(partial).for_each(|(&var, &value)| b.set(var, value));
+        total.total(b)
     }
 }

@@ -1,0 +1,12 @@
+//! How long a sum of floats may be before it is split, to keep its relative error in f32 within 1e-5.
+
+use crate::DType;
+
+/// The most terms that are added in a row. Their error in f32 stays below 6e-6.
+pub const SERIAL_TERMS: i64 = 256;
+
+/// How far along K a matrix unit may sum into one accumulator. An instruction adds 32 bytes of K and rounds once. A
+/// result that is no more precise than a 16-bit float anyway tolerates 16 times the error.
+pub fn matrix_unit_run(operands: DType, has_narrow_result: bool) -> i64 {
+    SERIAL_TERMS * (32 / operands.bytes()) * if has_narrow_result { 16 } else { 1 }
+}
