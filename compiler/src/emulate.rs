@@ -12,7 +12,9 @@ use xlac_ir::scalar::Scalar;
 use xlac_ir::{Execution, Literal, Target, row_major_strides};
 use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Plan, Repeat, Routine, SlotId, allocate, walk};
 
-use crate::pipeline::{Options, Planned, on_workers};
+use crate::Options;
+use crate::stages::Planned;
+use crate::workers::on_workers;
 use xlac_frontend::Program;
 use xlac_frontend::diagnostics::Diagnostics;
 

@@ -9,9 +9,13 @@ pub mod emulate;
 pub mod verify;
 
 mod explain;
+mod options;
 mod package;
 mod pipeline;
 mod progress_bar;
+mod stages;
+mod workers;
 
-pub use pipeline::{Compilation, Compiler, Listing, Options, Progress, Stats};
+pub use options::Options;
+pub use pipeline::{Compilation, Compiler, Listing, Progress, Stats};
 pub use xlac_codegen::{Language, Machine};

@@ -15,6 +15,23 @@ pub struct Literal {
 }
 
 impl Literal {
+    /// The most elements that constant folding reads or makes.
+    pub const LARGEST_FOLDED: i64 = 256;
+
+    /// Whether this is too large to fold. No pass reads a weight's elements, so it may be a [`Self::placeholder`].
+    pub fn is_weight(&self) -> bool {
+        self.ty.elements() > Self::LARGEST_FOLDED
+    }
+
+    /// Stands for weight `number` while the passes run, so that their result serves any weights.
+    pub fn placeholder(ty: TensorType, number: usize) -> Self {
+        Self { ty, data: Bytes::copy_from_slice(&number.to_le_bytes()) }
+    }
+
+    pub fn as_placeholder(&self) -> Option<usize> {
+        self.data[..].try_into().ok().filter(|_| self.is_weight()).map(usize::from_le_bytes)
+    }
+
     pub fn from_scalars(ty: TensorType, elements: impl IntoIterator<Item = Scalar>) -> Self {
         let size = ty.dtype.bytes() as usize;
         let mut data = Vec::with_capacity(ty.bytes() as usize);

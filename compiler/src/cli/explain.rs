@@ -7,7 +7,7 @@ use xlac_runtime::cli::paths::{check_extension, check_outputs, input_path, outpu
 use super::build::Flags;
 use super::{Result, failure, read, write_text};
 use crate::explain::Report;
-use crate::pipeline::on_workers;
+use crate::workers::on_workers;
 
 #[derive(clap::Args)]
 #[group(id = "explain")]

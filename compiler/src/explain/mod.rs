@@ -12,7 +12,7 @@ use xlac_ir::{Target, commas};
 use xlac_passes::plan::{Action, Command, Home, Repeat, Routine, SlotId, allocate, walk};
 
 use crate::package::{self, cost};
-use crate::pipeline::Planned;
+use crate::stages::Planned;
 use xlac_frontend::import::SourceOp;
 
 /// How much faster than other arithmetic tensor cores multiply, roughly.

@@ -15,8 +15,9 @@ use xlac_passes::plan::{Home, Routine};
 use xlac_runtime::format::{self, Alias, BlobId, CpuKernel, GpuKernel, MemoryStatistics, Pjx, Specialisation, Subplan};
 
 pub(crate) use self::commands::workspace_bytes;
+use crate::Options;
 use crate::cache::Key;
-use crate::pipeline::{KernelCode, LaunchCode, Options, Planned};
+use crate::stages::{KernelCode, LaunchCode, Planned};
 
 type Code = FxHashMap<Arc<Kernel>, Arc<KernelCode>>;
 

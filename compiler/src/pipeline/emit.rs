@@ -5,7 +5,10 @@ use std::fmt::Write;
 use bytes::Bytes;
 use xlac_codegen::Language;
 
-use super::{Compiler, Options, distinct_kernels, on_workers};
+use super::Compiler;
+use crate::Options;
+use crate::stages::distinct_kernels;
+use crate::workers::on_workers;
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

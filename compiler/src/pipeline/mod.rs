@@ -1,43 +1,39 @@
-//! The one pipeline behind ahead-of-time and just-in-time compilation.
+//! The one pipeline behind ahead-of-time and just-in-time compilation: the stages, with the caches around them.
 
-mod code;
 mod emit;
-mod options;
-mod partition;
 mod queries;
+mod skeleton;
 mod tune;
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-pub(crate) use code::{KernelCode, LaunchCode};
 pub use emit::Listing;
-pub use options::Options;
-pub(crate) use queries::Planned;
-use queries::{Input, Session};
+use queries::{Session, Source};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 use xlac_ir::kernel::Kernel;
 use xlac_runtime::Executable;
 use xlac_runtime::format::Pjx;
 
 use crate::cache::{Cache, Key};
-use crate::package;
-use xlac_frontend::Program;
-use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
+use crate::stages::{KernelCode, Planned, code, distinct_kernels};
+use crate::workers::on_workers;
+use crate::{Options, package};
 
-/// Lowering recurses over a kernel's nodes. The memory is only reserved, not touched.
-const STACK_BYTES: usize = 256 << 20;
+/// How many sessions are kept when no compilation uses them.
+const IDLE_SESSIONS: usize = 4;
 
-/// Once the queries remember about this much, they start afresh, and the disk cache serves what they knew.
-const REMEMBERED_BYTES: usize = 32 << 20;
-
-/// Compiles modules, and remembers their kernels for the next one. It may be shared between threads.
+/// Compiles modules, and remembers their plans and kernels for the next one. It may be shared between threads.
 pub struct Compiler {
     cache: Option<Cache>,
-    session: Mutex<Arc<Session>>,
+    /// A compilation takes the one that was used last. Compilations that overlap share only the disk cache.
+    idle: Mutex<Vec<Session>>,
 }
 
 pub struct Compilation {
@@ -49,7 +45,7 @@ pub struct Compilation {
 pub struct Stats {
     /// How many distinct kernels the executable has.
     pub kernels: usize,
-    /// How many of them were neither remembered nor cached.
+    /// How many of them were in neither the memory nor the disk cache.
     pub kernels_compiled: usize,
     pub stages: Vec<(&'static str, Duration)>,
 }
@@ -60,7 +56,7 @@ pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 impl Stats {
     fn time<T>(&mut self, stage: &'static str, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
-        let result = work();
+        let result = tracing::info_span!("stage", name = %stage).in_scope(work);
         self.stages.push((stage, start.elapsed()));
         result
     }
@@ -69,7 +65,7 @@ impl Stats {
 impl Compiler {
     pub fn new(cache: Option<Cache>) -> Self {
         xlac_codegen::find_tools_with(|name| xlac_runtime::find_library(name).map_err(|error| error.to_string()));
-        Self { session: Mutex::new(Arc::new(Session::new(cache.clone()))), cache }
+        Self { cache, idle: Mutex::default() }
     }
 
     /// Compiles StableHLO text or bytecode. `name` is for diagnostics.
@@ -80,25 +76,24 @@ impl Compiler {
     pub fn compile_with_progress(
         &self,
         name: &str,
-        source: Bytes,
+        bytes: Bytes,
         options: &Options,
         progress: Progress,
     ) -> Result<Compilation, Diagnostics> {
+        let _span = tracing::info_span!("compile", module = %name).entered();
         let mut stats = Stats::default();
-        let input = stats.time("fingerprint", || Input::new(name, source, options));
-        let cached = stats.time("cache", || {
-            Executable::new(Pjx::from_bytes(self.cache.as_ref()?.get(&input.fingerprint)?).ok()?).ok()
-        });
+        let fingerprint = stats
+            .time("fingerprint", || Key::new("executable", &(&bytes, options, code::tool_version(&options.machine))));
+        let cached = stats
+            .time("cache", || Executable::new(Pjx::from_bytes(self.cache.as_ref()?.get(&fingerprint)?).ok()?).ok());
         if let Some(executable) = cached {
             stats.kernels = executable.program().kernels.len();
             return Ok(Compilation { executable, stats });
         }
-        let (session, fingerprint) = (self.session(), input.fingerprint);
-        let executable = on_workers(|| {
-            let database = session.open();
-            stats.time("read", || queries::programs(&database, &input))?;
-            let planned = stats.time("passes", || queries::plans(&database, &input))?;
-            finish(&session, &planned, options, &fingerprint, &mut stats, progress)
+        let executable = self.in_session(Source::File { name: name.into(), bytes }, options, |session| {
+            stats.time("read", || session.import())?;
+            let planned = stats.time("passes", || session.plans())?;
+            self.finish(session, &planned, options, &fingerprint, &mut stats, progress)
         })?;
         if let Some(cache) = &self.cache {
             stats.time("store", || cache.put(&fingerprint, &executable.serialize()));
@@ -106,85 +101,91 @@ impl Compiler {
         Ok(Compilation { executable, stats })
     }
 
-    /// Compiles a program that did not come straight from a file, and so has no fingerprint of its own.
+    /// Compiles a program that did not come straight from a file.
     pub(crate) fn compile_program(&self, program: &Program, options: &Options) -> Result<Executable, Diagnostics> {
-        self.compile_plan(&on_workers(|| Ok(Planned::new(program.clone(), options)))?, options)
+        let key = Key::new("program", &(&program.graph, &program.signature, options));
+        self.in_session(Source::Program(Arc::new(program.clone())), options, |session| {
+            self.finish(session, &session.plans()?, options, &key, &mut Stats::default(), &|_, _| {})
+        })
     }
 
+    /// Compiles a plan that the caller has made or changed.
     pub(crate) fn compile_plan(&self, planned: &Planned, options: &Options) -> Result<Executable, Diagnostics> {
-        let (session, Program { graph, signature, .. }) = (self.session(), &planned.program);
-        let key = Key::new("program", &(graph, signature, options));
-        on_workers(|| finish(&session, std::slice::from_ref(planned), options, &key, &mut Stats::default(), &|_, _| {}))
+        let key = Key::new("program", &(&planned.program.graph, &planned.program.signature, options));
+        self.in_session(Source::None, options, |session| {
+            self.finish(session, std::slice::from_ref(planned), options, &key, &mut Stats::default(), &|_, _| {})
+        })
     }
 
     /// The plan for each specialisation, without any code.
-    pub(crate) fn plan(&self, name: &str, source: Bytes, options: &Options) -> Result<Arc<[Planned]>, Diagnostics> {
-        let session = self.session();
-        on_workers(|| queries::plans(&session.open(), &Input::new(name, source, options)))
+    pub(crate) fn plan(&self, name: &str, bytes: Bytes, options: &Options) -> Result<Vec<Planned>, Diagnostics> {
+        self.in_session(Source::File { name: name.into(), bytes }, options, Session::plans)
     }
 
-    /// How often salsa's event log shows a query running: `import`, `plan` or `generate_code`.
+    /// How often salsa's event log shows a query running, such as `import`, `run_passes` or `generate_code`.
     #[doc(hidden)]
     pub fn times_run(&self, query: &str) -> usize {
-        self.session().times_run(query)
+        self.idle().iter().map(|session| session.times_run(query)).sum()
     }
 
-    fn session(&self) -> Arc<Session> {
-        let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
-        if session.remembered_bytes() > REMEMBERED_BYTES {
-            *session = Arc::new(Session::new(self.cache.clone()));
+    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on the workers, with a session of its own whose input is `source`.
+    fn in_session<T: Send>(
+        &self,
+        source: Source,
+        options: &Options,
+        work: impl FnOnce(&Session) -> Result<T, Diagnostics> + Send,
+    ) -> Result<T, Diagnostics> {
+        on_workers(|| {
+            let last_used = self.idle().pop();
+            let mut session = last_used.unwrap_or_else(|| Session::new(self.cache.clone(), options));
+            session.set(source, options);
+            let result = work(&session);
+            session.release_large_module();
+            let mut idle = self.idle();
+            if idle.len() == IDLE_SESSIONS {
+                idle.remove(0);
+            }
+            idle.push(session);
+            result
+        })
+    }
+
+    /// Compiles the distinct kernels in parallel, and packages them with their plans.
+    fn finish(
+        &self,
+        session: &Session,
+        planned: &[Planned],
+        options: &Options,
+        fingerprint: &Key,
+        stats: &mut Stats,
+        progress: Progress,
+    ) -> Result<Executable, Diagnostics> {
+        let mut kernels = distinct_kernels(planned);
+        // The largest go first, so that the last to finish is a small one.
+        kernels.sort_by_cached_key(|kernel| Reverse(kernel.nests().iter().map(|nest| nest.nodes.len()).sum::<usize>()));
+        let (generate, done) = (session.code_generator(options), AtomicUsize::new(0));
+        let code: Result<FxHashMap<Arc<Kernel>, Arc<KernelCode>>, Diagnostic> = stats.time("kernels", || {
+            let stage = tracing::Span::current();
+            let compile = |&kernel: &&Arc<Kernel>| {
+                let span = tracing::debug_span!(parent: &stage, "kernel", name = %kernel.label());
+                let code = span.in_scope(|| generate(kernel))?;
+                progress(done.fetch_add(1, Ordering::Relaxed) + 1, kernels.len());
+                Ok((kernel.clone(), code))
+            };
+            kernels.iter().par_bridge().map(compile).collect()
+        });
+        stats.kernels_compiled = session.take_kernels_compiled();
+        let mut code = code?;
+        if options.tune {
+            stats.time("tune", || tune::tune(&kernels, &mut code, options, self.cache.as_ref()))?;
         }
-        session.clone()
+        let pjx = stats.time("package", || package::package(planned, &code, options, fingerprint));
+        stats.kernels = pjx.program.kernels.len();
+        Executable::new(pjx)
+            .map_err(|error| Diagnostic::new(format!("the runtime would refuse the program: {error}")).into())
     }
-}
-
-/// Runs `work` where the stack is large, whatever the host program's is.
-pub(crate) fn on_workers<T: Send>(work: impl FnOnce() -> Result<T, Diagnostics> + Send) -> Result<T, Diagnostics> {
-    static POOL: OnceLock<Result<rayon::ThreadPool, String>> = OnceLock::new();
-    let builder = || {
-        rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).thread_name(|number| format!("xlac-compile-{number}"))
-    };
-    match POOL.get_or_init(|| builder().build().map_err(|error| error.to_string())) {
-        Ok(pool) => pool.install(work),
-        Err(error) => Err(Diagnostic::new(format!("cannot start the compiler's threads: {error}")).into()),
-    }
-}
-
-/// Compiles the distinct kernels in parallel, and packages them with their plans.
-fn finish(
-    session: &Session,
-    planned: &[Planned],
-    options: &Options,
-    fingerprint: &Key,
-    stats: &mut Stats,
-    progress: Progress,
-) -> Result<Executable, Diagnostics> {
-    let mut kernels = distinct_kernels(planned);
-    // The largest go first, so that the last to finish is a small one.
-    kernels.sort_by_cached_key(|kernel| {
-        std::cmp::Reverse(kernel.nests().iter().map(|nest| nest.nodes.len()).sum::<usize>())
-    });
-    let (done, compiled) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let compile = |kernel: &&Arc<Kernel>| {
-        let database = session.open();
-        let code = queries::code(&database, kernel, options)?;
-        compiled.fetch_add(database.kernels_compiled(), Ordering::Relaxed);
-        progress(done.fetch_add(1, Ordering::Relaxed) + 1, kernels.len());
-        Ok((Arc::clone(kernel), code))
-    };
-    let code: Result<FxHashMap<_, _>, Diagnostic> =
-        stats.time("kernels", || kernels.iter().par_bridge().map(compile).collect());
-    let mut code = code?;
-    if options.tune {
-        stats.time("tune", || tune::tune(&kernels, &mut code, options, session.cache()))?;
-    }
-    let pjx = stats.time("package", || package::package(planned, &code, options, fingerprint));
-    (stats.kernels, stats.kernels_compiled) = (pjx.program.kernels.len(), compiled.into_inner());
-    Executable::new(pjx)
-        .map_err(|error| Diagnostic::new(format!("the runtime would refuse the program: {error}")).into())
-}
-
-fn distinct_kernels(planned: &[Planned]) -> Vec<&Arc<Kernel>> {
-    let mut seen = FxHashSet::default();
-    planned.iter().flat_map(|planned| planned.plan.kernels()).filter(|kernel| seen.insert(*kernel)).collect()
 }

@@ -1,261 +1,228 @@
-//! The salsa queries, each a thin wrapper over plain functions.
+//! The salsa database: one input, and a query for each stage.
 //!
-//! A framework hands over a whole new module each time, so identity comes from content: modules and kernels are
-//! interned, and there are no inputs to set. Nothing is ever cancelled, and any number of threads may ask at once.
+//! ```text
+//! Module (input) → import → skeletons → plans → run_passes, for each skeleton
+//!                                               generate_code, for each kernel
+//! ```
+//!
+//! Each new module is a new revision, and is imported again. If it differs from the last one only in names, locations
+//! or weights, `skeletons` gives the same result and salsa stops there. Skeletons and kernels are interned, so they are
+//! also found when other modules came between. Salsa reuses the memory of those that no recent revision has needed.
 
-use std::cell::Cell;
-use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
+use salsa::{Database as _, Setter};
 use xlac_codegen::Machine;
-use xlac_ir::Target;
-use xlac_ir::kernel::Kernel;
-use xlac_passes::plan::Plan;
-
-use super::code::tool_version;
-use super::{KernelCode, Options};
-use crate::cache::{Cache, Key};
 use xlac_frontend::Program;
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
-use xlac_frontend::import::{Donation, Parameter, Signature};
+use xlac_ir::Target;
+use xlac_ir::kernel::Kernel;
 
-/// A module and its options, which the fingerprint stands for.
-#[derive(Clone, Debug)]
-pub struct Input {
-    pub fingerprint: Key,
-    name: String,
-    source: Bytes,
+use super::skeleton::{Skeleton, Split};
+use crate::Options;
+use crate::cache::{Cache, Key};
+use crate::stages::code::tool_version;
+use crate::stages::{self, KernelCode, Planned, distinct_kernels};
+
+/// A larger module is mostly weights, and is let go once it is compiled. Its plan and its kernels stay.
+const LARGEST_KEPT_MODULE: usize = 4 << 20;
+
+#[derive(Clone)]
+pub enum Source {
+    None,
+    /// `name` is for diagnostics.
+    File {
+        name: String,
+        bytes: Bytes,
+    },
+    Program(Arc<Program>),
+}
+
+#[salsa::input]
+struct Module {
+    #[returns(ref)]
+    source: Source,
+    #[returns(ref)]
     options: Options,
 }
 
-/// One specialisation, up to but without its machine code.
-#[derive(Clone, Debug)]
-pub struct Planned {
-    pub program: Program,
-    pub plan: Plan,
-    /// Pairs of an output and the parameter whose memory it takes.
-    pub donated: Vec<(usize, usize)>,
+#[salsa::interned(revisions = 32)]
+struct PassInput<'db> {
+    #[returns(ref)]
+    skeleton: Arc<Skeleton>,
+    #[returns(ref)]
+    options: Options,
 }
 
-/// What the queries have computed so far.
-pub struct Session {
-    storage: salsa::StorageHandle<Database>,
+#[salsa::interned(revisions = 64)]
+struct CodegenInput<'db> {
+    #[returns(ref)]
+    kernel: Arc<Kernel>,
+    #[returns(ref)]
+    machine: Machine,
+    #[returns(ref)]
+    target: Target,
+}
+
+#[salsa::tracked(no_eq, returns(clone))]
+fn import(db: &dyn Db, module: Module) -> Result<Arc<[Split]>, Diagnostics> {
+    let programs = match module.source(db) {
+        Source::None => Vec::new(),
+        Source::File { name, bytes } => stages::import(name, bytes.clone(), module.options(db))?,
+        Source::Program(program) => vec![Program::clone(program)],
+    };
+    Ok(programs.into_iter().map(Split::new).collect())
+}
+
+#[salsa::tracked(returns(clone))]
+fn skeletons(db: &dyn Db, module: Module) -> Vec<Arc<Skeleton>> {
+    import(db, module).iter().flat_map(|splits| splits.iter()).map(|split| split.skeleton.clone()).collect()
+}
+
+#[salsa::tracked(no_eq, returns(clone))]
+fn plans(db: &dyn Db, module: Module) -> Vec<Arc<Planned>> {
+    let plan = |skeleton| run_passes(db, PassInput::new(db, skeleton, module.options(db).clone()));
+    skeletons(db, module).into_iter().map(plan).collect()
+}
+
+#[salsa::tracked(no_eq, returns(clone))]
+fn run_passes<'db>(db: &'db dyn Db, input: PassInput<'db>) -> Arc<Planned> {
+    let options = input.options(db);
+    let planned = Planned::new(input.skeleton(db).program.clone(), options);
+    // Salsa collects only values that were first interned within a query.
+    for kernel in distinct_kernels(std::slice::from_ref(&planned)) {
+        CodegenInput::new(db, kernel.clone(), options.machine, options.target());
+    }
+    Arc::new(planned)
+}
+
+#[salsa::tracked(no_eq, returns(clone))]
+fn generate_code<'db>(db: &'db dyn Db, input: CodegenInput<'db>) -> Result<Arc<KernelCode>, Diagnostic> {
+    let (shared, kernel, machine, target) = (db.shared(), input.kernel(db), input.machine(db), input.target(db));
+    let key = || Key::new("kernel", &(kernel, machine, target, tool_version(machine)));
+    let entry = shared.cache.as_ref().map(|cache| (cache, key()));
+    if let Some(cached) = entry.and_then(|(cache, key)| KernelCode::decode(cache.get(&key)?).ok()) {
+        return Ok(Arc::new(cached));
+    }
+    let failed = |error| Diagnostic::new(format!("cannot compile the kernel {}: {error}", kernel.label()));
+    let code = KernelCode::generate(kernel, target, machine).map_err(failed)?;
+    shared.kernels_compiled.fetch_add(code.programs.len(), Ordering::Relaxed);
+    entry.inspect(|(cache, key)| cache.put(key, &code.encode_to_vec()));
+    Ok(Arc::new(code))
+}
+
+#[salsa::db]
+trait Db: salsa::Database {
+    fn shared(&self) -> &Shared;
+}
+
+#[salsa::db]
+#[derive(Clone)]
+struct Database {
+    storage: salsa::Storage<Self>,
     shared: Arc<Shared>,
 }
 
+/// What all the handles of one database share.
 #[derive(Default)]
 struct Shared {
     cache: Option<Cache>,
-    remembered_bytes: AtomicUsize,
+    kernels_compiled: AtomicUsize,
     /// From salsa's event log.
     executions: Mutex<FxHashMap<salsa::IngredientIndex, usize>>,
-}
-
-/// One thread's way into a session.
-#[salsa::db]
-#[derive(Clone)]
-pub struct Database {
-    storage: salsa::Storage<Self>,
-    shared: Arc<Shared>,
-    kernels_compiled: Cell<usize>,
 }
 
 #[salsa::db]
 impl salsa::Database for Database {}
 
 #[salsa::db]
-trait Db: salsa::Database {
-    fn database(&self) -> &Database;
-}
-
-#[salsa::db]
 impl Db for Database {
-    fn database(&self) -> &Database {
-        self
+    fn shared(&self) -> &Shared {
+        &self.shared
     }
 }
 
-#[salsa::interned]
-struct Module<'db> {
-    input: Input,
-}
-
-#[salsa::interned]
-struct TargetedKernel<'db> {
-    kernel: Arc<Kernel>,
-    machine: Machine,
-    target: Target,
-}
-
-#[salsa::tracked(no_eq, returns(clone))]
-fn import<'db>(db: &'db dyn Db, module: Module<'db>) -> Result<Arc<[Program]>, Diagnostics> {
-    let Input { name, source, options, .. } = module.input(db);
-    db.database().remember(8 * source.len());
-    let mut module = xlac_frontend::read(name, source.clone())?;
-    options.devices.inspect(|grid| module.set_devices(grid.replicas, grid.partitions));
-    // With an entry for every argument, `--shapes` gives the platform index too.
-    let count = module.entry()?.body().arguments().len();
-    if options.shapes.first().is_none_or(|shapes| shapes.len() != count) {
-        module = xlac_frontend::select_platform(module, options.platform_names())?;
-    }
-    if options.shapes.is_empty() {
-        return Ok([xlac_frontend::import(&module)?].into());
-    }
-    options
-        .shapes
-        .iter()
-        .map(|arguments| xlac_frontend::import(&xlac_frontend::specialize(&module, arguments)?))
-        .collect()
-}
-
-#[salsa::tracked(no_eq, returns(clone))]
-fn plan<'db>(db: &'db dyn Db, module: Module<'db>) -> Result<Arc<[Planned]>, Diagnostics> {
-    let options = &module.input(db).options;
-    Ok(import(db, module)?.iter().map(|program| Planned::new(program.clone(), options)).collect())
-}
-
-#[salsa::tracked(no_eq, returns(clone))]
-fn generate_code<'db>(db: &'db dyn Db, targeted: TargetedKernel<'db>) -> Result<Arc<KernelCode>, Diagnostic> {
-    let (database, kernel) = (db.database(), targeted.kernel(db));
-    let (machine, target) = (targeted.machine(db), targeted.target(db));
-    let entry = database
-        .shared
-        .cache
-        .as_ref()
-        .map(|cache| (cache, Key::new("kernel", &(kernel, machine, target, tool_version(machine)))));
-    let code = match entry.and_then(|(cache, key)| KernelCode::decode(cache.get(&key)?).ok()) {
-        Some(cached) => cached,
-        None => {
-            let failed = |error| Diagnostic::new(format!("cannot compile the kernel {}: {error}", kernel.label()));
-            let code = KernelCode::generate(kernel, target, machine).map_err(failed)?;
-            database.kernels_compiled.update(|count| count + code.programs.len());
-            entry.inspect(|(cache, key)| cache.put(key, &code.encode_to_vec()));
-            code
-        }
-    };
-    database.remember(4 * code.encoded_len());
-    Ok(Arc::new(code))
-}
-
-pub fn programs(db: &Database, input: &Input) -> Result<Arc<[Program]>, Diagnostics> {
-    import(db, Module::new(db, input.clone()))
-}
-
-pub fn plans(db: &Database, input: &Input) -> Result<Arc<[Planned]>, Diagnostics> {
-    plan(db, Module::new(db, input.clone()))
-}
-
-pub fn code(db: &Database, kernel: &Arc<Kernel>, options: &Options) -> Result<Arc<KernelCode>, Diagnostic> {
-    generate_code(db, TargetedKernel::new(db, kernel.clone(), options.machine, options.target()))
-}
-
-impl Input {
-    pub fn new(name: &str, source: Bytes, options: &Options) -> Self {
-        Self {
-            fingerprint: Key::new("executable", &(&source, options, tool_version(&options.machine))),
-            name: name.into(),
-            source,
-            options: options.clone(),
-        }
-    }
-}
-
-impl PartialEq for Input {
-    fn eq(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint && self.name == other.name
-    }
-}
-
-impl Eq for Input {}
-
-impl Hash for Input {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.fingerprint.hash(state);
-    }
-}
-
-impl Planned {
-    pub fn new(mut program: Program, options: &Options) -> Self {
-        let gathered = super::partition::for_each_device(&mut program);
-        let donated = donations(&program);
-        let mut plan = xlac_passes::plan(&program.graph, &donated, &options.passes());
-        plan.notes.extend(gathered);
-        Self { plan, program, donated }
-    }
-}
-
-/// Gives each donated parameter the output that it names, or else the first free one of its shape.
-fn donations(program: &Program) -> Vec<(usize, usize)> {
-    let Signature { parameters, outputs, .. } = &program.signature;
-    let named = |(number, parameter): (usize, &Parameter)| match parameter.donation {
-        Donation::Output(output) => Some((output, number)),
-        _ => None,
-    };
-    let mut donated: Vec<_> = parameters.iter().enumerate().filter_map(named).collect();
-    let mut free = FxHashMap::<_, Vec<usize>>::default();
-    let taken: rustc_hash::FxHashSet<_> = donated.iter().map(|pair| pair.0).collect();
-    for output in (0..outputs.len()).rev().filter(|output| !taken.contains(output) && !outputs[*output].on_host) {
-        free.entry(&outputs[output].shape).or_default().push(output);
-    }
-    for (number, parameter) in
-        parameters.iter().enumerate().filter(|(_, parameter)| parameter.donation == Donation::AnyOutput)
-    {
-        donated.extend(free.get_mut(&parameter.shape).and_then(Vec::pop).map(|output| (output, number)));
-    }
-    donated
+/// A database with its input. It serves one compilation at a time, since setting the input cancels all readers.
+pub struct Session {
+    database: Database,
+    module: Module,
 }
 
 impl Session {
-    pub fn new(cache: Option<Cache>) -> Self {
+    pub fn new(cache: Option<Cache>, options: &Options) -> Self {
         let shared = Arc::new(Shared { cache, ..Shared::default() });
         let log = shared.clone();
         let on_event = move |event: salsa::Event| {
             if let salsa::EventKind::WillExecute { database_key } = event.kind {
-                *log.executions
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry(database_key.ingredient_index())
-                    .or_default() += 1;
+                let mut executions = log.executions.lock().unwrap_or_else(PoisonError::into_inner);
+                *executions.entry(database_key.ingredient_index()).or_default() += 1;
             }
         };
-        Self { storage: salsa::StorageHandle::new(Some(Box::new(on_event))), shared }
+        let database = Database { storage: salsa::Storage::new(Some(Box::new(on_event))), shared };
+        Self { module: Module::new(&database, Source::None, options.clone()), database }
     }
 
-    pub fn open(&self) -> Database {
-        Database {
-            storage: self.storage.clone().into_storage(),
-            shared: self.shared.clone(),
-            kernels_compiled: Cell::new(0),
+    /// Sets the input, where it has changed.
+    pub fn set(&mut self, source: Source, options: &Options) {
+        let is_same = match (self.module.source(&self.database), &source) {
+            (Source::File { name, bytes }, Source::File { name: new_name, bytes: new_bytes }) => {
+                (name, bytes) == (new_name, new_bytes)
+            }
+            _ => false,
+        };
+        if !is_same {
+            self.module.set_source(&mut self.database).to(source);
+        }
+        if self.module.options(&self.database) != options {
+            self.module.set_options(&mut self.database).to(options.clone());
         }
     }
 
-    pub fn cache(&self) -> Option<&Cache> {
-        self.shared.cache.as_ref()
+    pub fn import(&self) -> Result<Arc<[Split]>, Diagnostics> {
+        import(&self.database, self.module)
     }
 
-    pub fn remembered_bytes(&self) -> usize {
-        self.shared.remembered_bytes.load(Ordering::Relaxed)
+    /// The plan for each specialisation.
+    pub fn plans(&self) -> Result<Vec<Planned>, Diagnostics> {
+        let splits = self.import()?;
+        Ok(splits.iter().zip(plans(&self.database, self.module)).map(|(split, plan)| split.restore(&plan)).collect())
+    }
+
+    /// Gives a kernel's code, on any thread.
+    pub fn code_generator(
+        &self,
+        options: &Options,
+    ) -> impl Fn(&Arc<Kernel>) -> Result<Arc<KernelCode>, Diagnostic> + Sync + use<> {
+        let (handle, shared) = (self.database.storage.clone().into_zalsa_handle(), self.database.shared.clone());
+        let (machine, target) = (options.machine, options.target());
+        move |kernel| {
+            let database = Database { storage: handle.clone().into_storage(), shared: shared.clone() };
+            generate_code(&database, CodegenInput::new(&database, kernel.clone(), machine, target.clone()))
+        }
+    }
+
+    /// How many launches' code has been generated since the last call.
+    pub fn take_kernels_compiled(&self) -> usize {
+        self.database.shared.kernels_compiled.swap(0, Ordering::Relaxed)
+    }
+
+    pub fn release_large_module(&mut self) {
+        if matches!(self.module.source(&self.database), Source::File { bytes, .. } if bytes.len() > LARGEST_KEPT_MODULE)
+        {
+            self.module.set_source(&mut self.database).to(Source::None);
+            // Replaces the memo that holds the weights, and then frees it.
+            drop(self.import());
+            self.database.trigger_lru_eviction();
+        }
     }
 
     pub fn times_run(&self, query: &str) -> usize {
-        let (database, executions) =
-            (self.open(), self.shared.executions.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_query = |ingredient| salsa::Database::ingredient_debug_name(&database, ingredient) == query;
+        let executions = self.database.shared.executions.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_query = |ingredient| self.database.ingredient_debug_name(ingredient) == query;
         executions.iter().filter(|(ingredient, _)| is_query(**ingredient)).map(|(_, count)| count).sum()
-    }
-}
-
-impl Database {
-    /// How many kernels this thread has had to generate.
-    pub fn kernels_compiled(&self) -> usize {
-        self.kernels_compiled.get()
-    }
-
-    fn remember(&self, bytes: usize) {
-        self.shared.remembered_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 }

@@ -16,7 +16,8 @@ use xlac_runtime::{Buffer, Device, Executable, ExecuteOptions, HostHandler};
 
 use self::compare::Reference;
 use self::probe::Probes;
-use crate::pipeline::Planned;
+use crate::stages::{self, Planned};
+use crate::workers::on_workers;
 use crate::{Compiler, Machine, Options};
 use xlac_frontend::Program;
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics, Source};
@@ -33,17 +34,19 @@ pub struct Subject<'a> {
 impl Subject<'_> {
     /// Gives how many launches were checked. `inputs` suit one of the module's specialisations.
     pub fn verify(&self, inputs: &[NamedArray]) -> Result<usize, Diagnostics> {
-        let options = Options { meanings: true, ..self.options.clone() };
-        let all = self.compiler.plan(&self.source.name, self.source.text.clone(), &options)?;
-        if all.iter().any(|planned| planned.program.distribution.is_some()) {
+        let programs = on_workers(|| stages::import(&self.source.name, self.source.text.clone(), self.options))?;
+        if programs.iter().any(|program| program.distribution.is_some()) {
             return Err(Diagnostic::new("a program for several devices cannot be verified").into());
         }
-        let suits = |planned: &&Planned| {
-            let shapes = planned.program.signature.parameters.iter().map(|parameter| &parameter.shape);
+        let suits = |program: &Program| {
+            let shapes = program.signature.parameters.iter().map(|parameter| &parameter.shape);
             shapes.eq(inputs.iter().map(|input| &input.shape))
         };
-        let planned = all.iter().find(suits).ok_or_else(|| Diagnostic::new("the inputs do not suit the module"))?;
-        self.verify_plan(planned, &Vec::from_iter(inputs.iter().map(|input| input.data.clone())))
+        let program =
+            programs.into_iter().find(suits).ok_or_else(|| Diagnostic::new("the inputs do not suit the module"))?;
+        // The reference graphs need the weights, so these passes cannot be the queries'.
+        let planned = on_workers(|| Ok(Planned::new(program, &Options { meanings: true, ..self.options.clone() })))?;
+        self.verify_plan(&planned, &Vec::from_iter(inputs.iter().map(|input| input.data.clone())))
     }
 
     fn verify_plan(&self, planned: &Planned, arguments: &[Bytes]) -> Result<usize, Diagnostics> {

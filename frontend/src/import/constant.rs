@@ -44,6 +44,10 @@ impl Builder<'_> {
                 true => Literal { ty: ty.clone(), data: dense.data.clone() },
                 false => Literal::from_scalars(ty.clone(), elements),
             };
+            // The passes cannot see that a weight's elements are all equal.
+            if literal.is_weight() && literal.data[size..] == literal.data[..literal.data.len() - size] {
+                return self.graph.splat(literal.get(0), &ty.dims);
+            }
             self.graph.push(GraphOp::Constant(literal), &[], ty.clone())
         };
         (0..part_count(scalar)).map(part).collect()

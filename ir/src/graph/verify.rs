@@ -45,7 +45,8 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             require(graph.parameters().get(*number as usize) == node.results.first(), "it has another's number")
         }
         (Op::Constant(literal), [], [result]) => {
-            require(literal.ty == *result && literal.data.len() as i64 == result.bytes(), "its literal does not fit")
+            let is_whole = literal.data.len() as i64 == result.bytes() || literal.as_placeholder().is_some();
+            require(literal.ty == *result && is_whole, "its literal does not fit")
         }
         (Op::Splat(value), [], [result]) => require(value.dtype() == result.dtype, "its value has another type"),
         (Op::Iota(dim), [], [result]) => require(*dim < result.rank(), "there is no such dimension"),

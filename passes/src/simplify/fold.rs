@@ -8,8 +8,6 @@ use xlac_ir::{Literal, TensorType, row_major_strides};
 use super::{Constants, Simplifier};
 use crate::rewrite::as_splat;
 
-const LARGEST_FOLDED: i64 = 256;
-
 impl Simplifier {
     pub(super) fn fold(&mut self, op: &Op, operands: &[Value], types: &[TensorType]) -> Option<Value> {
         let [ty] = types else { return None };
@@ -20,7 +18,7 @@ impl Simplifier {
                 Some(self.splat(eval(*op, &scalars, ty.dtype), &ty.dims))
             }
             _ if self.constants == Constants::Opaque => None,
-            Op::Constant(literal) => {
+            Op::Constant(literal) if !literal.is_weight() => {
                 let first = literal.get(0);
                 literal.iter().all(|element| element == first).then(|| self.splat(first, &ty.dims))
             }
@@ -28,7 +26,7 @@ impl Simplifier {
                 let position = linearize(&map.coords, self.graph.dims(operands[0])).as_constant()?;
                 Some(self.splat(self.element(operands[0], position)?, &ty.dims))
             }
-            _ if ty.elements() > LARGEST_FOLDED => None,
+            _ if ty.elements() > Literal::LARGEST_FOLDED => None,
             _ => {
                 let literal = Literal::from_scalars(ty.clone(), self.elements(op, operands, ty)?);
                 Some(self.push(Op::Constant(literal), &[], ty.clone()))
@@ -60,7 +58,7 @@ impl Simplifier {
     fn element(&self, value: Value, position: i64) -> Option<Scalar> {
         match &self.graph.definition(value).op {
             Op::Splat(scalar) => Some(*scalar),
-            Op::Constant(literal) => Some(literal.get(position)),
+            Op::Constant(literal) if !literal.is_weight() => Some(literal.get(position)),
             _ => None,
         }
     }

@@ -97,7 +97,7 @@ impl LaunchCode {
         let Some((first, rest)) = programs.split_first() else { return Ok(Vec::new()) };
         thread::scope(|scope| {
             let start = |&program| {
-                let builder = thread::Builder::new().stack_size(super::STACK_BYTES);
+                let builder = thread::Builder::new().stack_size(crate::workers::STACK_BYTES);
                 (program, builder.spawn_scoped(scope, move || Self::generate(program, machine)))
             };
             let started: Vec<_> = rest.iter().map(start).collect();

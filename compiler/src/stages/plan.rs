@@ -1,0 +1,57 @@
+//! Runs the passes on an imported program.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use xlac_frontend::Program;
+use xlac_frontend::import::{Donation, Parameter, Signature};
+use xlac_ir::kernel::Kernel;
+use xlac_passes::plan::Plan;
+
+use crate::Options;
+
+/// One specialisation, up to but without its machine code.
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub program: Program,
+    pub plan: Plan,
+    /// Pairs of an output and the parameter whose memory it takes.
+    pub donated: Vec<(usize, usize)>,
+}
+
+impl Planned {
+    pub fn new(mut program: Program, options: &Options) -> Self {
+        let gathered = super::partition::for_each_device(&mut program);
+        let donated = donations(&program);
+        let mut plan = xlac_passes::plan(&program.graph, &donated, &options.passes());
+        plan.notes.extend(gathered);
+        Self { plan, program, donated }
+    }
+}
+
+/// Gives each donated parameter the output that it names, or else the first free one of its shape.
+fn donations(program: &Program) -> Vec<(usize, usize)> {
+    let Signature { parameters, outputs, .. } = &program.signature;
+    let named = |(number, parameter): (usize, &Parameter)| match parameter.donation {
+        Donation::Output(output) => Some((output, number)),
+        _ => None,
+    };
+    let mut donated: Vec<_> = parameters.iter().enumerate().filter_map(named).collect();
+    let mut free = FxHashMap::<_, Vec<usize>>::default();
+    let taken: FxHashSet<_> = donated.iter().map(|pair| pair.0).collect();
+    for output in (0..outputs.len()).rev().filter(|output| !taken.contains(output) && !outputs[*output].on_host) {
+        free.entry(&outputs[output].shape).or_default().push(output);
+    }
+    for (number, parameter) in
+        parameters.iter().enumerate().filter(|(_, parameter)| parameter.donation == Donation::AnyOutput)
+    {
+        donated.extend(free.get_mut(&parameter.shape).and_then(Vec::pop).map(|output| (output, number)));
+    }
+    donated
+}
+
+/// In the order of their first launches, which is how listings number them.
+pub fn distinct_kernels(planned: &[Planned]) -> Vec<&Arc<Kernel>> {
+    let mut seen = FxHashSet::default();
+    planned.iter().flat_map(|planned| planned.plan.kernels()).filter(|kernel| seen.insert(*kernel)).collect()
+}
