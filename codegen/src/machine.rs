@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use xlac_ir::{Execution, Target};
+use xlac_ir::Target;
 
 /// A level of an instruction set. Code depends on the level alone, never on the model of the compiling host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,30 +83,15 @@ impl Machine {
 
     pub fn target(&self) -> Target {
         match self {
-            Self::Cpu(Cpu::Sse4) => Target::cpu(16, 16),
-            Self::Cpu(Cpu::Avx2) => Target::cpu(32, 16),
-            Self::Cpu(Cpu::Avx512) => Target::cpu(64, 32),
-            Self::Cpu(Cpu::Neon) => Target::cpu(16, 32),
-            Self::Nvidia { sm: 90 } => {
-                Target { overlaps_launches: true, wide_atomics: true, ..Target::gpu(32, 132, 227 << 10) }
-            }
-            // The least shared memory of the cards that run this code.
-            Self::Nvidia { .. } => Target::gpu(32, 108, 99 << 10),
-            &Self::Nvrtc { sm } => Self::Nvidia { sm }.target(),
-            Self::Amd(card) => {
-                let cores = if *card == Amd::Gfx90a { 104 } else { 228 };
-                Target { matrix_library: false, ..Target::gpu(64, cores, 64 << 10) }
-            }
-            // The fewest vector cores of the family. Of their 192 KiB, `Select` takes 8.
-            Self::Ascend => Target {
-                execution: Execution::Strips,
-                cores: 40,
-                scratch_bytes: 184 << 10,
-                bytes_per_ns: 1600,
-                ops_per_ns: 4000,
-                launch_ns: 3000,
-                ..Target::cpu(4, 32)
-            },
+            Self::Cpu(Cpu::Sse4) => Target::X86_64_V2,
+            Self::Cpu(Cpu::Avx2) => Target::X86_64_V3,
+            Self::Cpu(Cpu::Avx512) => Target::X86_64_V4,
+            Self::Cpu(Cpu::Neon) => Target::AARCH64,
+            Self::Nvidia { sm: 90 } | Self::Nvrtc { sm: 90 } => Target::SM_90,
+            Self::Nvidia { .. } | Self::Nvrtc { .. } => Target::SM_80,
+            Self::Amd(Amd::Gfx90a) => Target::GFX90A,
+            Self::Amd(Amd::Gfx942) => Target::GFX942,
+            Self::Ascend => Target::ASCEND_910B,
         }
     }
 

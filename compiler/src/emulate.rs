@@ -1,15 +1,14 @@
-//! Runs a plan's schedules on the lane emulator, so that GPU kernels are tested without a GPU.
+//! Runs a plan's schedules on the LIR emulator, so that GPU kernels are tested without a GPU.
 //!
 //! This is a test oracle. Library calls are left to the reference interpreter.
 
 use rustc_hash::FxHashMap;
-use xlac_codegen::emulate;
-use xlac_codegen::schedule::{alternatives, schedule};
+use xlac_codegen::{alternatives, emulate, lower, schedule};
 use xlac_ir::graph::{Node, Origin};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::interpret::{self, Externals};
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{Execution, Literal, Target, row_major_strides};
+use xlac_ir::{Literal, Target, row_major_strides};
 use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Plan, Repeat, Routine, SlotId, allocate, walk};
 
 use crate::Options;
@@ -90,9 +89,8 @@ impl Machine<'_, '_> {
         let copies = |slots: &[SlotId]| -> Memory { slots.iter().map(|slot| memory[slot.index()].clone()).collect() };
         match action {
             Action::Launch { kernel, arguments } => {
-                let warp = if let Execution::Threads { warp } = self.target.execution { warp } else { 1 };
                 let mut buffers = copies(arguments);
-                let scheduled = match &mut self.turn {
+                let schedule = match &mut self.turn {
                     Some(turn) => {
                         let mut all = alternatives(kernel, &self.target);
                         *turn += 1;
@@ -100,7 +98,9 @@ impl Machine<'_, '_> {
                     }
                     None => schedule(kernel, &self.target),
                 };
-                emulate::run(&scheduled, warp, &mut buffers).map_err(|error| format!("{error}\nin {kernel}"))?;
+                let module = lower(kernel, &self.target, &schedule);
+                emulate::run(&module, self.target.warp(), &mut buffers)
+                    .map_err(|error| format!("{error}\nin {kernel}"))?;
                 let written = arguments.iter().zip(buffers).zip(&kernel.buffers).filter(|(_, buffer)| buffer.written);
                 written.for_each(|((slot, data), _)| memory[slot.index()] = data);
             }

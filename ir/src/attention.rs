@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::index::Expr;
 use crate::kernel::BufferId;
-use crate::lane::matrix::PANEL;
+use crate::lir::matrix::PANEL;
 use crate::scalar::{Scalar, ScalarOp};
 use crate::{DType, Target, commas, id_type};
 

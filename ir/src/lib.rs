@@ -1,7 +1,7 @@
 //! The representations that the compiler works on.
 //!
 //! A program is a [`graph::Graph`] of tensor operations. Fusion cuts it into [`kernel::Kernel`]s, which have named
-//! axes and no threads. Scheduling turns each into [`lane::Program`]s, which emitters print as they stand.
+//! axes and no threads. Scheduling turns each into [`lir::Program`]s, which emitters print as they stand.
 
 pub mod accuracy;
 pub mod attention;
@@ -9,7 +9,7 @@ pub mod graph;
 pub mod index;
 pub mod interpret;
 pub mod kernel;
-pub mod lane;
+pub mod lir;
 pub mod scalar;
 
 mod dtype;
@@ -19,7 +19,7 @@ mod tensor_type;
 
 pub use dtype::{Class, DType, FloatFormat, Specials};
 pub use literal::Literal;
-pub use target::{Execution, Target};
+pub use target::{Execution, MatrixUnit, Target};
 pub use tensor_type::{Dims, TensorType, row_major_strides};
 
 /// Declares a `u32` index into a side table.

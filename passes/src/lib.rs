@@ -70,5 +70,5 @@ fn optimize(graph: &Graph, options: &Options) -> Graph {
     }
     let graph = simplify(&graph, constants);
     // No call on strips rounds a product and a sum only once.
-    unshare::unshare_splats(&if target.execution == Execution::Strips { graph } else { fma::contract(&graph) })
+    unshare::unshare_splats(&if target.execution == Execution::Npu { graph } else { fma::contract(&graph) })
 }

@@ -1,4 +1,4 @@
-//! Vendors' compilers of C++, which are found at run time. The compiler calls them where they are installed, and a
+//! Vendors' compilers of C++ and PTX, which are found at run time. The compiler calls them where they are installed, and a
 //! driver calls them for a kernel that came only as source.
 
 use std::ffi::{CString, c_char, c_void};
@@ -17,6 +17,8 @@ const CUBE_ONLY: &[u8] = b"#define ASCENDC_CUBE_ONLY";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Toolchain {
+    /// PTX to a cubin. Unlike the compiler in the CUDA driver, it runs on many threads at once.
+    NvJitLink,
     Nvrtc,
     Hiprtc,
     Bisheng,
@@ -37,6 +39,7 @@ impl Toolchain {
             Some(String::from_utf8_lossy(&output.stdout).into())
         };
         match self {
+            Self::NvJitLink => NVJITLINK.version(),
             Self::Nvrtc => NVRTC.version(),
             Self::Hiprtc => HIPRTC.version(),
             Self::Bisheng => BISHENG.get_or_init(ask_bisheng).clone(),
@@ -46,6 +49,7 @@ impl Toolchain {
     /// An error holds the compiler's log.
     pub fn compile(self, source: &[u8], architecture: &str) -> Result<Compiled> {
         match self {
+            Self::NvJitLink => assemble(source, architecture).map(|binary| Compiled { binary, portable: None }),
             Self::Nvrtc => {
                 // NVRTC opens this by its name alone, which finds it in a wheel only if it is loaded already.
                 static BUILTINS: OnceLock<Option<Library>> = OnceLock::new();
@@ -87,7 +91,35 @@ fn bisheng(source: &[u8]) -> Result<Vec<u8>> {
     Ok(std::fs::read(folder.path().join("kernel.bin"))?)
 }
 
-/// NVRTC and hiprtc have one interface under two prefixes.
+fn assemble(ptx: &[u8], architecture: &str) -> Result<Vec<u8>> {
+    const INPUT_PTX: i32 = 2;
+    type Add = unsafe extern "C" fn(Program, i32, *const c_char, usize, *const c_char) -> i32;
+    let (ptx, architecture) = (terminated(ptx)?, terminated(format!("-arch={architecture}").as_bytes())?);
+    // Its cache would live in the driver, which it would start.
+    let (options, mut linker) = ([architecture.as_ptr(), c"-no-cache".as_ptr()], null_mut());
+    // SAFETY: the types are those of `nvJitLink.h`, the strings outlive the calls, and the handle is destroyed last.
+    unsafe {
+        let create = NVJITLINK.function::<unsafe extern "C" fn(&mut Program, u32, Texts) -> i32>("Create")?;
+        let add = NVJITLINK.function::<Add>("AddData")?;
+        let complete = NVJITLINK.function::<unsafe extern "C" fn(Program) -> i32>("Complete")?;
+        let destroy = NVJITLINK.function::<unsafe extern "C" fn(&mut Program) -> i32>("Destroy")?;
+        let status = create(&mut linker, options.len() as u32, options.as_ptr());
+        ensure!(status == 0, Internal, "nvJitLink did not start: error {status}");
+        let status = add(linker, INPUT_PTX, ptx.as_ptr(), ptx.count_bytes() + 1, c"kernel".as_ptr());
+        let cubin = match if status == 0 { complete(linker) } else { status } {
+            0 => NVJITLINK.output(linker, "LinkedCubin"),
+            status => Err(NVJITLINK.failure(status, &NVJITLINK.output(linker, "ErrorLog").unwrap_or_default())),
+        };
+        destroy(&mut linker);
+        cubin
+    }
+}
+
+fn terminated(text: &[u8]) -> Result<CString> {
+    CString::new(text).map_err(|_| error!(InvalidArgument, "a kernel has a null character"))
+}
+
+/// NVRTC and hiprtc have one interface under two prefixes. nvJitLink names its version and outputs in the same way.
 struct Rtc {
     prefix: &'static str,
     /// The newest first.
@@ -95,6 +127,7 @@ struct Rtc {
     library: OnceLock<Result<Library>>,
 }
 
+static NVJITLINK: Rtc = Rtc { prefix: "nvJitLink", major_versions: &[13], library: OnceLock::new() };
 static NVRTC: Rtc = Rtc { prefix: "nvrtc", major_versions: &[13], library: OnceLock::new() };
 static HIPRTC: Rtc = Rtc { prefix: "hiprtc", major_versions: &[7, 6], library: OnceLock::new() };
 
@@ -142,9 +175,12 @@ impl Rtc {
         }
     }
 
+    fn failure(&self, status: i32, log: &[u8]) -> crate::Error {
+        let log = String::from_utf8_lossy(log);
+        error!(Internal, "{} failed with error {status}:\n{}", self.prefix, log.trim_end_matches(['\0', '\n']))
+    }
+
     fn compile<const N: usize>(&self, source: &[u8], options: &[&str], outputs: [&str; N]) -> Result<[Vec<u8>; N]> {
-        let terminated =
-            |text: &[u8]| CString::new(text).map_err(|_| error!(InvalidArgument, "a kernel has a null character"));
         let source = terminated(source)?;
         let options = options.iter().map(|option| terminated(option.as_bytes())).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
@@ -159,16 +195,7 @@ impl Rtc {
             ensure!(status == 0, Internal, "{} did not start: error {status}", self.prefix);
             let outcome = match compile(program, options.len() as i32, options.as_ptr()) {
                 0 => (0..N).try_for_each(|at| self.output(program, outputs[at]).map(|bytes| results[at] = bytes)),
-                status => {
-                    let log = self.output(program, "ProgramLog").unwrap_or_default();
-                    let log = String::from_utf8_lossy(&log);
-                    Err(error!(
-                        Internal,
-                        "{} failed with error {status}:\n{}",
-                        self.prefix,
-                        log.trim_end_matches(['\0', '\n'])
-                    ))
-                }
+                status => Err(self.failure(status, &self.output(program, "ProgramLog").unwrap_or_default())),
             };
             destroy(&mut program);
             outcome.map(|()| results)

@@ -1,7 +1,7 @@
 //! A block: its threads take turns, and meet at barriers and warp operations.
 
-use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Inst, Shuffle};
+use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::{Inst, Shuffle};
 
 use super::bytecode::{Code, Slot, Step};
 use super::matrix::{accumulate, multiply};
@@ -103,7 +103,7 @@ fn warp_step(threads: &mut [Thread], width: usize, around: &mut Surroundings) ->
     let code = around.code;
     match code.steps[threads[0].next - 1] {
         Step::Matrix(Matrix::Multiply(products)) => multiply(threads, around, products)?,
-        Step::Matrix(Matrix::Accumulate { dtype, factors, sums }) => accumulate(threads, code, *dtype, factors, sums)?,
+        Step::Matrix(Matrix::Mfma { dtype, factors, sums }) => accumulate(threads, code, *dtype, factors, sums)?,
         Step::Let(reg, &Inst::Shuffle(how, value, operand)) => {
             for lane in 0..threads.len() {
                 let operand = threads[lane].control(code, operand, 0)? as usize;

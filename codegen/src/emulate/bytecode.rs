@@ -1,8 +1,8 @@
-//! A lane program as a flat list of steps, so that a thread can stop anywhere with only a counter to remember.
+//! An LIR program as a flat list of steps, so that a thread can stop anywhere with only a counter to remember.
 
 use xlac_ir::DType;
-use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Address, Block, Inst, Program, Reg, Stmt, Type, Var};
+use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::{Address, Block, Inst, Program, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Comparison, ScalarOp};
 
 /// The first cell of a register or variable in a thread's storage; each lane has a cell.

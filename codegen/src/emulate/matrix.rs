@@ -1,8 +1,8 @@
 //! Copies that finish later, and the products of matrix units.
 
 use xlac_ir::DType;
-use xlac_ir::lane::matrix::{GROUP_WARPS, Left, Matrix, Product, Tile, WARP_ROWS};
-use xlac_ir::lane::{Address, Memory, Reg, Var};
+use xlac_ir::lir::matrix::{GROUP_WARPS, Left, Matrix, Product, Tile, WARP_ROWS};
+use xlac_ir::lir::{Address, Memory, Reg, Var};
 use xlac_ir::scalar::Scalar;
 
 use super::bytecode::Code;

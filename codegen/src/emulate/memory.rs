@@ -1,6 +1,6 @@
 //! Checked memory: bounds, poison, and races between the threads of a block.
 
-use xlac_ir::lane::Program;
+use xlac_ir::lir::Program;
 
 /// Atomics update a narrow element through the word that holds it. Buffers are aligned, so no two share a word.
 const WORD: usize = 4;

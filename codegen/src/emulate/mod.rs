@@ -1,4 +1,4 @@
-//! Executes lane programs on the host, more strictly than any device does. This is a test oracle.
+//! Executes LIR programs on the host, more strictly than any device does. This is a test oracle.
 //!
 //! It fails on an ill-typed program, an access that is out of bounds or misaligned, a race on shared memory, a barrier
 //! or warp operation that only some threads reach, and a deadlock. What was never written reads as *poison*, which
@@ -16,13 +16,13 @@ mod verify;
 use block::Block;
 use bytecode::Code;
 use memory::{Memories, Region};
-use xlac_ir::lane::{Program, Scheduled};
+use xlac_ir::lir::{Module, Program};
 
 /// How often all threads may go round their waiting loops with no change to memory.
 const PATIENCE: u32 = 5000;
 
 /// Runs the launches in turn on the kernel's `buffers`; the workspace is provided here. `warp` is 1 for a CPU.
-pub fn run(scheduled: &Scheduled, warp: u32, buffers: &mut [Vec<u8>]) -> Result<(), String> {
+pub fn run(scheduled: &Module, warp: u32, buffers: &mut [Vec<u8>]) -> Result<(), String> {
     let has_workspace = scheduled.workspace_bytes > 0;
     let wanted = scheduled.launches.first().map_or(0, |program| program.arguments.len() - usize::from(has_workspace));
     let given = buffers.len();

@@ -1,5 +1,5 @@
 use xlac_ir::DType::I32;
-use xlac_ir::lane::{Address, Argument, Builder, Inst, Memory, Reg, Scheduled, Shuffle, Stmt, Type};
+use xlac_ir::lir::{Address, Argument, Builder, Inst, Memory, Module, Reg, Shuffle, Stmt, Type};
 use xlac_ir::scalar::{Comparison, ScalarOp};
 
 const WORD: Type = Type { dtype: I32, lanes: 1 };
@@ -11,7 +11,7 @@ fn run(body: impl FnOnce(&mut Builder, Reg)) -> Result<Vec<i32>, String> {
     let thread = b.thread_id();
     body(&mut b, thread);
     let mut buffers = [vec![0; 256]];
-    super::run(&Scheduled { launches: vec![b.finish()], workspace_bytes: 0 }, 32, &mut buffers)?;
+    super::run(&Module { launches: vec![b.finish()], workspace_bytes: 0 }, 32, &mut buffers)?;
     Ok(buffers[0].as_chunks().0.iter().map(|&word| i32::from_le_bytes(word)).collect())
 }
 

@@ -1,8 +1,8 @@
 //! One thread, which runs until it has to meet others.
 
 use xlac_ir::DType;
-use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Address, Inst, Intrinsic, Memory, Reg};
+use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp, eval};
 
 use super::bytecode::{Code, Step};
@@ -60,7 +60,7 @@ impl Thread {
                 }
                 Step::Let(_, Inst::Shuffle(..) | Inst::Ballot(_))
                 | Step::WarpBarrier
-                | Step::Matrix(Matrix::Multiply(_) | Matrix::Accumulate { .. }) => {
+                | Step::Matrix(Matrix::Multiply(_) | Matrix::Mfma { .. }) => {
                     return self.stop(State::AtWarpStep);
                 }
                 Step::Let(reg, inst) => {

@@ -1,7 +1,7 @@
-//! Checks the types and scopes of a lane program, which emitters take on trust.
+//! Checks the types and scopes of an LIR program, which emitters take on trust.
 
 use xlac_ir::DType;
-use xlac_ir::lane::{Address, Block, Inst, Intrinsic, Memory, Program, Reg, Stmt, Type};
+use xlac_ir::lir::{Address, Block, Inst, Intrinsic, Memory, Program, Reg, Stmt, Type};
 use xlac_ir::scalar::ScalarOp;
 
 const FLAG: Type = Type { dtype: DType::Bool, lanes: 1 };

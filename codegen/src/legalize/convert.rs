@@ -4,8 +4,8 @@ use xlac_ir::DType::{self, BF16, Bool, F32, F64, I8, I32, U8, U16, U32};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{FloatFormat, Specials};
 
-use super::Value;
 use super::float::round_off;
+use super::value::Value;
 
 /// The legal type that holds a value of `dtype`.
 pub fn storage(dtype: DType) -> DType {
@@ -52,7 +52,7 @@ pub fn convert(x: Value, from: DType, to: DType) -> Value {
         _ if to == Bool => x.ne(0),
         Some(_) if to == storage(to) => x.to(to),
         Some(format) => {
-            let exact = x.dtype() == F32 || x.dtype().bits() <= 16 || !x.context.native.doubles;
+            let exact = x.dtype() == F32 || x.dtype().bits() <= 16 || !x.context.native.f64;
             narrow(if exact { x.to(F32) } else { round_to_odd(x.to(F64)) }, to, format)
         }
         None => {

@@ -1,6 +1,6 @@
 //! Removes the instructions and variables that nothing depends on.
 
-use xlac_ir::lane::{Block, Inst, Program, Stmt};
+use xlac_ir::lir::{Block, Inst, Program, Stmt};
 
 use super::Definitions;
 

@@ -5,13 +5,14 @@ use std::cell::RefCell;
 use smallvec::SmallVec;
 use xlac_ir::DType::{self, Bool, U8, U32, U64};
 use xlac_ir::Specials;
-use xlac_ir::lane::{Address, Builder, Inst, Program, Reg, Type, Var};
+use xlac_ir::lir::{Address, Builder, Inst, Program, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::convert::{self, convert, sign_extend, storage, widen};
+use super::native::Native;
 use super::rewrite::{Rewrite, builder_like};
 use super::value::{Context, Value};
-use super::{Native, float, integer};
+use super::{float, integer};
 
 pub fn expand(old: &Program, native: Native) -> Program {
     let mut builder = builder_like(old);
@@ -58,7 +59,7 @@ impl Expand<'_> {
         if op.is_none() {
             return self.access(Inst::Atomic { op, address, value: value.bits().reg }, word).bitcast(dtype);
         }
-        if value.has(|native| native.atomic_add) {
+        if self.context.native.float_atomics {
             return self.access(Inst::Atomic { op, address, value: value.reg }, value.ty());
         }
         let seen = self.access(Inst::LoadFresh(address), word);

@@ -2,12 +2,12 @@
 
 use std::ops;
 
-use xlac_ir::lane::Intrinsic;
+use xlac_ir::lir::Intrinsic;
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, FloatFormat};
 
+use super::math;
 use super::value::{Operand, Value};
-use crate::math;
 
 /// Both parts of such a number's reciprocal are normal in `F32`.
 const MODEST_DIVISORS: ops::Range<f64> = 1e-20..1e20;

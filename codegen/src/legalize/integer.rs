@@ -3,7 +3,7 @@
 use xlac_ir::DType;
 use xlac_ir::scalar::ScalarOp;
 
-use super::Value;
+use super::value::Value;
 
 pub fn apply<'a>(op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
     use ScalarOp::*;

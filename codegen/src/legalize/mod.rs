@@ -1,4 +1,4 @@
-//! Rewrites a lane program into the few operations that a machine has, so that emitters have nothing to decide.
+//! Rewrites an LIR program into the few operations that a machine has, so that emitters have nothing to decide.
 //!
 //! A legal program has only `Bool`, integers of whole bytes, `F32` and `F64`, except that a 16-bit float may stand
 //! between a native `Convert` and a `Bitcast`. `Bool` is never in memory, and only plain loads and stores have masks.
@@ -16,26 +16,26 @@ mod dead;
 mod expand;
 mod float;
 mod integer;
+mod math;
 mod native;
 mod rewrite;
 mod scalarize;
 mod value;
 
-pub use native::Native;
-pub use value::Value;
+use native::Native;
 use xlac_ir::Execution;
-use xlac_ir::lane::{Address, Inst, Program, Reg, Stmt};
+use xlac_ir::lir::{Address, Inst, Program, Reg, Stmt};
 use xlac_ir::scalar::ScalarOp;
 
-use crate::Machine;
+use crate::machine::Machine;
 
 pub fn legalize(program: &Program, machine: &Machine) -> Program {
     let target = machine.target();
     let mut legal = expand::expand(program, Native::of(machine));
     match target.execution {
-        Execution::Vectors => {}
-        Execution::Threads { .. } => legal = scalarize::scalarize(&legal, target.vector_bytes, target.wide_atomics),
-        Execution::Strips => legal = scalarize::scalarize(&legal, 1, false),
+        Execution::Cpu => {}
+        Execution::Gpu { .. } => legal = scalarize::scalarize(&legal, target.vector_bytes, target.vector_atomics),
+        Execution::Npu => legal = scalarize::scalarize(&legal, 1, false),
     }
     dead::remove(&mut legal);
     legal

@@ -1,10 +1,11 @@
 //! What each machine can do beyond the operations that all have.
 
 use xlac_ir::DType::{self, BF16, F16, F32, F64};
+use xlac_ir::Target;
 
-use crate::{Cpu, Machine};
+use crate::machine::{Cpu, Machine};
 
-/// Each field lists the float types that have the instruction.
+/// Each list has the float types that have the instruction.
 #[derive(Clone, Copy)]
 pub struct Native {
     pub fma: &'static [DType],
@@ -20,11 +21,11 @@ pub struct Native {
     pub rough_rsqrt: &'static [DType],
     /// The `Scale` intrinsic.
     pub scale: &'static [DType],
-    pub atomic_add: &'static [DType],
+    /// These two repeat capabilities of the target.
+    pub float_atomics: bool,
+    pub f64: bool,
     /// Vectors of `F64` divide sooner than their lanes would as integers.
     pub simd: bool,
-    /// Whether there is any `F64` arithmetic, which some work on narrower types is more exact in.
-    pub doubles: bool,
 }
 
 const PLAIN: Native = Native {
@@ -35,29 +36,25 @@ const PLAIN: Native = Native {
     estimates: &[],
     rough_rsqrt: &[],
     scale: &[],
-    atomic_add: &[],
+    float_atomics: false,
     simd: true,
-    doubles: true,
+    f64: true,
 };
 
 impl Native {
     pub fn of(machine: &Machine) -> Self {
-        match machine {
+        let Target { float_atomics, f64, .. } = machine.target();
+        let own = match machine {
             Machine::Cpu(Cpu::Sse4) => Self { fma: &[], convert: &[], ..PLAIN },
             Machine::Cpu(Cpu::Avx2) => PLAIN,
             Machine::Cpu(Cpu::Avx512) => Self { rough_rsqrt: &[F32], scale: &[F32, F64], ..PLAIN },
             Machine::Cpu(Cpu::Neon) => Self { min_max: &[F32, F64], ..PLAIN },
-            Machine::Ascend => Self { convert: &[], simd: false, doubles: false, ..PLAIN },
-            Machine::Amd(_) => Self { atomic_add: &[F32, F64], simd: false, ..PLAIN },
-            Machine::Nvidia { .. } | Machine::Nvrtc { .. } => Self {
-                divide: &[F64],
-                min_max: &[F32],
-                convert: &[F16, BF16],
-                estimates: &[F32],
-                atomic_add: &[F32, F64],
-                simd: false,
-                ..PLAIN
-            },
-        }
+            Machine::Ascend => Self { convert: &[], simd: false, ..PLAIN },
+            Machine::Amd(_) => Self { simd: false, ..PLAIN },
+            Machine::Nvidia { .. } | Machine::Nvrtc { .. } => {
+                Self { divide: &[F64], min_max: &[F32], convert: &[F16, BF16], estimates: &[F32], simd: false, ..PLAIN }
+            }
+        };
+        Self { float_atomics, f64, ..own }
     }
 }

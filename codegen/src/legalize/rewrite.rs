@@ -1,6 +1,6 @@
 //! The part of a pass that copies control flow.
 
-use xlac_ir::lane::{Address, Block, Builder, Inst, Program, Reg, Stmt, Var};
+use xlac_ir::lir::{Address, Block, Builder, Inst, Program, Reg, Stmt, Var};
 
 pub trait Rewrite {
     fn builder(&mut self) -> &mut Builder;

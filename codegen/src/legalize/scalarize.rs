@@ -1,14 +1,14 @@
 //! Splits vectors into their lanes, for threads that have no vector arithmetic. Wide memory accesses stay.
 
 use smallvec::{SmallVec, smallvec};
-use xlac_ir::lane::{Address, Builder, Inst, Memory, Program, Reg, Type, Var};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Program, Reg, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::rewrite::{Rewrite, builder_like};
 
 type Lanes = SmallVec<[Reg; 4]>;
 
-pub fn scalarize(old: &Program, vector_bytes: u32, wide_atomics: bool) -> Program {
+pub fn scalarize(old: &Program, vector_bytes: u32, vector_atomics: bool) -> Program {
     let mut builder = builder_like(old);
     let mut first_vars = Vec::new();
     for ty in &old.vars {
@@ -16,7 +16,7 @@ pub fn scalarize(old: &Program, vector_bytes: u32, wide_atomics: bool) -> Progra
         builder.program.vars.extend((0..ty.lanes).map(|_| Type::scalar(ty.dtype)));
     }
     let lanes = vec![smallvec![Reg(0)]; old.regs.len()];
-    let mut pass = Scalarize { old, builder, vector_bytes, wide_atomics, lanes, first_vars };
+    let mut pass = Scalarize { old, builder, vector_bytes, vector_atomics, lanes, first_vars };
     pass.statements(&old.body);
     pass.builder.finish()
 }
@@ -25,7 +25,7 @@ struct Scalarize<'a> {
     old: &'a Program,
     builder: Builder,
     vector_bytes: u32,
-    wide_atomics: bool,
+    vector_atomics: bool,
     lanes: Vec<Lanes>,
     first_vars: Vec<usize>,
 }
@@ -96,7 +96,7 @@ impl Rewrite for Scalarize<'_> {
                 lanes.extend((0..width).map(|lane| self.builder.extract(loaded, lane)));
             }
         } else if let Inst::Atomic { op, address, value } = *inst {
-            let is_wide = self.wide_atomics && matches!(address.memory, Memory::Argument(_));
+            let is_wide = self.vector_atomics && matches!(address.memory, Memory::Argument(_));
             let (width, pieces) = self.pieces(&if is_wide { address } else { address.aligned(1) }, ty);
             for (address, parts) in pieces.into_iter().zip(self.lanes[value.index()].chunks(width as usize)) {
                 let value = self.builder.pack(parts);

@@ -3,11 +3,11 @@
 use std::cell::{RefCell, RefMut};
 use std::ops;
 
-use xlac_ir::lane::{Builder, Inst, Intrinsic, Reg, Stmt, Type};
+use xlac_ir::lir::{Builder, Inst, Intrinsic, Reg, Stmt, Type};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, FloatFormat};
 
-use super::Native;
+use super::native::Native;
 
 pub struct Context {
     pub builder: RefCell<Builder>,

@@ -1,7 +1,7 @@
 //! Short names for integer arithmetic on registers, for schedules whose control flow depends on data.
 
 use xlac_ir::DType;
-use xlac_ir::lane::{Builder, Inst, Reg, Shuffle};
+use xlac_ir::lir::{Builder, Inst, Reg, Shuffle};
 use xlac_ir::scalar::{Comparison, ScalarOp};
 
 /// A register, or a constant that takes the type of the other operand.

@@ -2,7 +2,7 @@
 
 use xlac_ir::index::Expr;
 use xlac_ir::kernel::{Kernel, Step};
-use xlac_ir::lane::{Argument, Builder, Memory, Program, Scheduled};
+use xlac_ir::lir::{Argument, Builder, Memory, Module, Program};
 use xlac_ir::{DType, Target};
 
 use super::evaluate::{Place, variable};
@@ -66,7 +66,7 @@ impl<'a> Context<'a> {
     }
 
     /// Makes a launch of each phase.
-    pub fn launch(&self, phases: &[Phase]) -> Scheduled {
+    pub fn launch(&self, phases: &[Phase]) -> Module {
         let label = self.kernel.label();
         let mut launches: Vec<Program> = phases.iter().map(|phase| self.program(label.clone(), phase)).collect();
         if launches.len() > 1 {
@@ -75,7 +75,7 @@ impl<'a> Context<'a> {
             let parts: Vec<usize> = launches.iter().map(first_equal).collect();
             launches.iter_mut().zip(parts).for_each(|(program, part)| program.name += &format!("_part{}", part + 1));
         }
-        Scheduled { launches, workspace_bytes: self.workspace_bytes }
+        Module { launches, workspace_bytes: self.workspace_bytes }
     }
 
     fn program(&self, name: String, phase: &Phase) -> Program {
@@ -86,8 +86,8 @@ impl<'a> Context<'a> {
         let block = variable(b.block_id(), phase.blocks);
         (phase.body)(&mut b, &self.places, block);
         let Phase { resident_blocks, serial_ns, cooperative, .. } = *phase;
-        let starts_early = self.target.overlaps_launches && !cooperative && self.is_short();
-        Program { resident_blocks, serial_ns, cooperative, starts_early, ..b.finish() }
+        let dependent_launch = self.target.dependent_launch && !cooperative && self.is_short();
+        Program { resident_blocks, serial_ns, cooperative, dependent_launch, ..b.finish() }
     }
 
     fn is_short(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::Expr;
-use xlac_ir::lane::matrix::{CHUNK, GROUP_WARPS, Matrix, PANEL, Tile, WARP_ROWS};
-use xlac_ir::lane::{Address, Builder, Inst, Intrinsic, Reg, Shuffle, Stmt, Type, Var};
+use xlac_ir::lir::matrix::{CHUNK, GROUP_WARPS, Matrix, PANEL, Tile, WARP_ROWS};
+use xlac_ir::lir::{Address, Builder, Inst, Intrinsic, Reg, Shuffle, Stmt, Type, Var};
 
 use super::arithmetic::Arithmetic;
 use super::evaluate::{Indexing, Place, variable};

@@ -47,7 +47,9 @@ impl Report {
             Sources { ops: &program.origins, line_ends: (0..source.len()).filter(|&at| source[at] == b'\n').collect() };
         let (mut costs, mut arenas) = (Vec::new(), Vec::<xlac_passes::plan::Arena>::new());
         for routine in &plan.routines {
-            let of_kernel = |kernel: &_| xlac_codegen::schedule::schedule(kernel, target).workspace_bytes;
+            let of_kernel = |kernel: &_| {
+                xlac_codegen::lower(kernel, target, &xlac_codegen::schedule(kernel, target)).workspace_bytes
+            };
             let mut known = FxHashMap::default();
             let mut remembered = |kernel| *known.entry(kernel).or_insert_with(|| of_kernel(kernel));
             let arena = allocate(routine, |command| {
@@ -77,7 +79,11 @@ impl Report {
             writers.extend(written(&command.action).into_iter().map(|slot| (slot, number)));
             live_bytes += changes[number];
             let cost = cost::of_command(command, routine, &costs);
-            let gain = if multiplies_matrices(&command.action) && target.matrix_units { TENSOR_CORE_GAIN } else { 2.0 };
+            let gain = if multiplies_matrices(&command.action) && target.has_threads() && target.matrix_unit.is_some() {
+                TENSOR_CORE_GAIN
+            } else {
+                2.0
+            };
             let flops = cost.flops + cost.transcendentals;
             let roofline_ns =
                 (cost.bytes / f64::from(target.bytes_per_ns)).max(flops / gain / f64::from(target.ops_per_ns));

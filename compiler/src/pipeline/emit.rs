@@ -29,11 +29,12 @@ impl Compiler {
         on_workers(|| {
             let mut text = String::new();
             for (number, kernel) in distinct_kernels(&planned).into_iter().enumerate() {
-                let launches = xlac_codegen::schedule::schedule(kernel, &options.target()).launches;
+                let schedule = xlac_codegen::schedule(kernel, &options.target());
+                let launches = xlac_codegen::lower(kernel, &options.target(), &schedule).launches;
                 for (_, program) in
                     launches.iter().enumerate().filter(|(place, program)| !launches[..*place].contains(program))
                 {
-                    let code = xlac_codegen::emit(program, &options.machine, language)
+                    let code = xlac_codegen::listing(program, &options.machine, language)
                         .map_err(|error| Diagnostic::new(error.to_string()))?;
                     let (name, blocks, threads) = (&program.name, program.blocks, program.threads);
                     let each =

@@ -64,7 +64,6 @@ impl Stats {
 
 impl Compiler {
     pub fn new(cache: Option<Cache>) -> Self {
-        xlac_codegen::find_tools_with(|name| xlac_runtime::find_library(name).map_err(|error| error.to_string()));
         Self { cache, idle: Mutex::default() }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use prost::Message;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use xlac_codegen::schedule::alternatives;
+use xlac_codegen::{alternatives, lower};
 use xlac_ir::kernel::{BufferId, Kernel, Step};
 use xlac_ir::{DType, graph::Graph};
 use xlac_passes::plan::{Action, Command, Home, Plan, Routine, Slot, SlotId};
@@ -73,8 +73,9 @@ fn fastest(
     key: &Key,
 ) -> Outcome<Arc<KernelCode>> {
     let schedules = alternatives(kernel, &options.target());
-    let others =
-        schedules[1..].par_iter().map(|other| KernelCode::from_schedule(other, &options.machine).map(Arc::new));
+    let others = schedules[1..]
+        .par_iter()
+        .map(|other| KernelCode::from_lir(&lower(kernel, &options.target(), other), &options.machine).map(Arc::new));
     let mut candidates = [vec![usual], others.collect::<Result<_, _>>()?].concat();
     if candidates.len() == 1 {
         return Ok(candidates.remove(0));

@@ -3,10 +3,10 @@
 use std::{io, thread};
 
 use bytes::Bytes;
-use xlac_codegen::{Binary, Error, Machine};
+use xlac_codegen::{Code, Error, Machine, lower, schedule, widen_short_integers};
 use xlac_ir::Target;
 use xlac_ir::kernel::{Form, Kernel};
-use xlac_ir::lane::{Program, Scheduled};
+use xlac_ir::lir::{Module, Program};
 use xlac_runtime::toolchain::{Compiled, Toolchain};
 
 /// Sorts hold positions in 32 bits, and round a row up to whole tiles or a power of two.
@@ -52,11 +52,12 @@ pub struct LaunchCode {
     pub starts_early: bool,
 }
 
-/// What compiles the machine's C++ now. Without one the executable carries source, which its driver compiles.
+/// What compiles the machine's PTX or C++ now. Without one the executable carries source, which its driver compiles.
 fn toolchain(machine: &Machine) -> Option<Toolchain> {
     let if_installed = |toolchain: Toolchain| toolchain.version().map(|_| toolchain);
     match machine {
-        Machine::Cpu(_) | Machine::Nvidia { .. } => None,
+        Machine::Cpu(_) => None,
+        Machine::Nvidia { .. } => if_installed(Toolchain::NvJitLink),
         Machine::Nvrtc { .. } => Some(Toolchain::Nvrtc),
         Machine::Amd(_) => if_installed(Toolchain::Hiprtc),
         Machine::Ascend => if_installed(Toolchain::Bisheng),
@@ -65,7 +66,18 @@ fn toolchain(machine: &Machine) -> Option<Toolchain> {
 
 /// Of the vendor's tool that has a part in the machine's code.
 pub fn tool_version(machine: &Machine) -> Option<String> {
-    toolchain(machine).map_or_else(|| xlac_codegen::tool_version(machine), Toolchain::version)
+    toolchain(machine).and_then(Toolchain::version)
+}
+
+/// The text that an executable keeps, and its machine code if the vendor's tool is installed.
+fn assemble(source: String, machine: &Machine) -> Result<(String, Option<Vec<u8>>), Error> {
+    let Some(toolchain) = toolchain(machine) else { return Ok((source, None)) };
+    let compiled = toolchain.compile(source.as_bytes(), &machine.architecture());
+    let Compiled { binary, portable } = compiled.map_err(|error| Error::Refused(error.message))?;
+    let (Some(ptx), &Machine::Nvrtc { sm }) = (portable, machine) else { return Ok((source, Some(binary))) };
+    // NVRTC's own machine code is wrong if its PTX has certain 16-bit instructions.
+    let ptx = String::from_utf8_lossy(&ptx).into_owned();
+    widen_short_integers(&ptx).map_or(Ok((ptx, Some(binary))), |mended| assemble(mended, &Machine::Nvidia { sm }))
 }
 
 impl KernelCode {
@@ -76,18 +88,18 @@ impl KernelCode {
                 LONGEST_SORT.ilog2()
             )));
         }
-        Self::from_schedule(&xlac_codegen::schedule::schedule(kernel, target), machine)
+        Self::from_lir(&lower(kernel, target, &schedule(kernel, target)), machine)
     }
 
-    pub fn from_schedule(scheduled: &Scheduled, machine: &Machine) -> Result<Self, Error> {
+    pub fn from_lir(module: &Module, machine: &Machine) -> Result<Self, Error> {
         let (mut distinct, mut launches) = (Vec::new(), Vec::new());
-        for program in &scheduled.launches {
+        for program in &module.launches {
             let number = distinct.iter().position(|known| *known == program).unwrap_or(distinct.len());
             distinct.extend((number == distinct.len()).then_some(program));
             launches.push(number as u32);
         }
         let programs = LaunchCode::generate_all(&distinct, machine)?;
-        Ok(Self { programs, launches, workspace_bytes: scheduled.workspace_bytes })
+        Ok(Self { programs, launches, workspace_bytes: module.workspace_bytes })
     }
 }
 
@@ -110,19 +122,10 @@ impl LaunchCode {
     }
     fn generate(program: &Program, machine: &Machine) -> Result<Self, Error> {
         let (source, binary, entry) = match xlac_codegen::compile(program, machine)? {
-            Binary::Cpu { image, entry } => (None, Some(image), entry),
-            Binary::Gpu { source, binary } => match toolchain(machine) {
-                Some(toolchain) => {
-                    let compiled = toolchain.compile(source.as_bytes(), &machine.architecture());
-                    let Compiled { binary, portable } = compiled.map_err(|error| Error::Refused(error.message))?;
-                    let (source, binary) = match portable {
-                        Some(ptx) => xlac_codegen::mend(String::from_utf8_lossy(&ptx).into(), binary, machine)?,
-                        None => (source, Some(binary)),
-                    };
-                    (Some(source.into()), binary, 0)
-                }
-                None => (Some(source.into()), binary, 0),
-            },
+            Code::Cpu { image, entry } => (None, Some(image), entry),
+            Code::Source(source) => {
+                assemble(source, machine).map(|(source, binary)| (Some(source.into()), binary, 0))?
+            }
         };
         Ok(Self {
             name: program.name.clone(),
@@ -131,7 +134,7 @@ impl LaunchCode {
             threads: program.threads,
             shared_bytes: program.shared_layout().1,
             cooperative: program.cooperative,
-            starts_early: program.starts_early,
+            starts_early: program.dependent_launch,
             serial_ns: program.serial_ns,
             source,
             binary: binary.map(Bytes::from),

@@ -8,7 +8,7 @@ use xlac_ir::DType;
 use xlac_ir::graph::{Dot, Graph, Op, Value};
 use xlac_ir::index::{Coords, Expr, Variable, axes_of, linearize};
 use xlac_ir::kernel::AxisSet;
-use xlac_ir::lane::matrix::CHUNK;
+use xlac_ir::lir::matrix::CHUNK;
 use xlac_ir::scalar::ScalarOp;
 
 use super::Finder;

@@ -50,7 +50,7 @@ struct Finder<'a> {
 
 /// The graph with its attentions fused, if it or a region in it has any.
 pub fn find(graph: &Graph, target: &Target, tf32: bool) -> Option<Graph> {
-    if target.execution != Execution::Vectors && !target.has_matrix_units() {
+    if target.execution != Execution::Cpu && !target.has_mma() {
         return None;
     }
     let has_regions = graph.nodes().iter().any(|node| map_regions(&node.op, |_| Graph::default()).is_some());

@@ -31,7 +31,7 @@ const ALIGNED_ELEMENTS: i64 = 16;
 pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<usize> {
     let (Op::Dot(dot), &[left, right]) = (&node.op, &node.operands[..]) else { return None };
     let is_half = matches!(graph.dtype(left), DType::BF16 | DType::F16);
-    if !target.has_matrix_units() || !is_half || dot.batch != [(0, 0)] || graph.ty(node.results[0]).rank() != 3 {
+    if !target.has_mma() || !is_half || dot.batch != [(0, 0)] || graph.ty(node.results[0]).rank() != 3 {
         return None;
     }
     let repays = |side: usize, operand: Value, other: Value| {

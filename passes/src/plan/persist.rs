@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use xlac_ir::Target;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{self, BufferId, Form, Nest, NestBuilder, Step, StepLoop, Store};
-use xlac_ir::{Execution, Target};
 
 use super::outline::Outliner;
 use super::{Action, Command, Repeat, Slot, SlotId};
@@ -16,7 +16,7 @@ const MOST_NESTS: usize = 64;
 const SHORT_STEP_LAUNCHES: i64 = 4;
 
 pub fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Action, &'static str> {
-    if target.execution == Execution::Strips {
+    if !target.grid_barrier {
         return Err("the cores of the target cannot wait for each other");
     }
     let mut joiner = Joiner { slots, outliner: Outliner::new() };

@@ -1,8 +1,9 @@
-//! Runs one lane program, wherever it can.
+//! Runs one LIR program, wherever it can.
 
-use xlac_codegen::{Binary, Cpu, Machine, emulate};
-use xlac_ir::lane::{Program, Scheduled};
+use xlac_codegen::{Code, Cpu, Machine, emulate};
+use xlac_ir::lir::{Module, Program};
 use xlac_runtime::format::{self, Allocation, ElementType, KernelCode, Pjx, Platform, Shape, Slice};
+use xlac_runtime::toolchain::Toolchain;
 use xlac_runtime::{Buffer, Executable};
 
 use crate::support;
@@ -48,10 +49,16 @@ impl Device {
         self.machine().target().vector_bytes / 4
     }
 
-    pub fn compile(self, program: &Program) -> Binary {
-        // Making a compiler is what says where the vendors' tools are.
-        std::sync::LazyLock::force(&support::COMPILER);
-        xlac_codegen::compile(program, &self.machine()).unwrap_or_else(|error| panic!("{error}"))
+    /// The program's code, and for PTX its cubin if nvJitLink is installed.
+    pub fn compile(self, program: &Program) -> (Code, Option<Vec<u8>>) {
+        let code = xlac_codegen::compile(program, &self.machine()).unwrap_or_else(|error| panic!("{error}"));
+        let cubin = match &code {
+            Code::Source(ptx) if Toolchain::NvJitLink.version().is_some() => {
+                Some(Toolchain::NvJitLink.compile(ptx.as_bytes(), &self.machine().architecture()).unwrap().binary)
+            }
+            _ => None,
+        };
+        (code, cubin)
     }
 
     /// Gives the arguments that follow the `inputs`.
@@ -73,14 +80,14 @@ impl Device {
     fn package(self, program: &Program, inputs: usize) -> Pjx {
         let (mut pjx, shared_bytes) = (Pjx::default(), program.shared_layout().1);
         let code = match self.compile(program) {
-            Binary::Cpu { image, entry } => KernelCode::Cpu(format::CpuKernel {
+            (Code::Cpu { image, entry }, _) => KernelCode::Cpu(format::CpuKernel {
                 image: pjx.add_blob(image),
                 entry,
                 blocks: program.blocks as u64,
                 scratch_bytes: shared_bytes as u64,
                 estimated_ns: 0,
             }),
-            Binary::Gpu { source, binary } => KernelCode::Gpu(format::GpuKernel {
+            (Code::Source(source), binary) => KernelCode::Gpu(format::GpuKernel {
                 source: pjx.add_blob(source),
                 binary: binary.map(|binary| pjx.add_blob(binary)),
                 entry: program.name.clone(),
@@ -115,6 +122,6 @@ fn shape(bytes: i64) -> Shape {
 pub fn emulated(program: Program, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let outputs = program.arguments[inputs.len()..].iter().map(|argument| vec![0; argument.bytes as usize]);
     let mut buffers: Vec<_> = inputs.iter().cloned().chain(outputs).collect();
-    emulate::run(&Scheduled { launches: vec![program], workspace_bytes: 0 }, 32, &mut buffers).unwrap();
+    emulate::run(&Module { launches: vec![program], workspace_bytes: 0 }, 32, &mut buffers).unwrap();
     buffers.split_off(inputs.len())
 }

@@ -1,7 +1,7 @@
 //! Holds the code for everything but arithmetic to the emulator.
 
 use xlac_ir::DType::{self, BF16, Bool, F32, F64, I8, I32, I64, U32};
-use xlac_ir::lane::{Address, Argument, Builder, Inst, Memory, Program, Reg, Shuffle, Stmt, Type};
+use xlac_ir::lir::{Address, Argument, Builder, Inst, Memory, Program, Reg, Shuffle, Stmt, Type};
 use xlac_ir::scalar::ScalarOp::{self, *};
 use xlac_ir::scalar::{Comparison, Scalar};
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use device::{Device, GPU};
 use xlac_codegen::Machine;
 use xlac_ir::DType::{self, Bool, F32, F64};
-use xlac_ir::lane::{Address, Argument, Builder, Memory, Program, Type};
+use xlac_ir::lir::{Address, Argument, Builder, Memory, Program, Type};
 use xlac_ir::scalar::ScalarOp::{self, *};
 use xlac_ir::scalar::{Comparison, Scalar, eval};
 

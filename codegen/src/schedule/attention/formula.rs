@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use xlac_ir::DType;
 use xlac_ir::attention::{Attention, Dropped, Element, Formula, Term, TermId};
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Inst, Intrinsic, Reg};
+use xlac_ir::lir::{Builder, Inst, Intrinsic, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use crate::schedule::arithmetic::Arithmetic;

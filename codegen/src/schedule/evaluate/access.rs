@@ -2,7 +2,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Address, Builder, Inst, Memory, Reg, Stmt, Type};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard};

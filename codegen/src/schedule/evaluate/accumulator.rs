@@ -7,7 +7,7 @@
 //! A [`Cascade`] says when to carry, wherever the levels are stored. An [`Accumulator`] stores them in variables.
 
 use xlac_ir::accuracy::SERIAL_TERMS;
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::{ScalarFn, ScalarInst, ScalarOp};
 
 use super::Partial;

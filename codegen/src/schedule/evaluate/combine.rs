@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Address, Builder, Inst, Reg, Type};
+use xlac_ir::lir::{Address, Builder, Inst, Reg, Type};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarOp};
 
 use super::access::{Place, is_consecutive};

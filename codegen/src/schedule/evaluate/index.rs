@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 use xlac_ir::DType;
 use xlac_ir::index::{Atom, Expr, Guard, Variable};
-use xlac_ir::lane::{Builder, Inst, Reg, Type};
+use xlac_ir::lir::{Builder, Inst, Reg, Type};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 
 pub const LANE: u32 = u32::MAX;

@@ -2,7 +2,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::kernel::{LaneLoop, NodeId, Trip};
-use xlac_ir::lane::{Builder, Inst, Reg, Type, Var};
+use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::index::Indexing;

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use xlac_ir::index::{Expr, Guard, Variable};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op, Store, Write};
-use xlac_ir::lane::{Address, Builder, Reg};
+use xlac_ir::lir::{Address, Builder, Reg};
 use xlac_ir::scalar::Scalar;
 
 /// A place in a nest for each lane of a vector, and the values already computed there.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use xlac_ir::kernel::{Nest, NodeId, Op, Span};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 use xlac_ir::scalar::{ScalarFn, ScalarOp};
 
 use super::{Accumulator, Cascade, Counter, Evaluator, Point};

@@ -13,7 +13,7 @@ use prefix::Tuple;
 use tiling::{RESIDENT_THREADS, Tiling};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, NodeId, Op};
-use xlac_ir::lane::{Builder, Stmt};
+use xlac_ir::lir::{Builder, Stmt};
 use xlac_ir::scalar::ScalarFn;
 
 use super::arithmetic::{Arithmetic, ceil_div};

@@ -1,7 +1,7 @@
 //! Prefixes of an associative combiner over the lanes of a vector and the threads of a warp or block.
 
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Reg, Shuffle, Stmt};
+use xlac_ir::lir::{Builder, Reg, Shuffle, Stmt};
 use xlac_ir::scalar::ScalarFn;
 
 use crate::schedule::arithmetic::Arithmetic;

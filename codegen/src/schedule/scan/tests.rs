@@ -8,7 +8,11 @@ use xlac_ir::{DType, Execution, Target};
 use crate::schedule::phase::{Context, Phase};
 
 pub fn targets() -> [Target; 3] {
-    [Target::cpu(32, 16), Target::gpu(32, 2, 16 << 10), Target::gpu(64, 1, 16 << 10)]
+    [
+        Target::X86_64_V3,
+        Target { cores: 2, scratch_bytes: 16 << 10, ..Target::SM_80 },
+        Target { cores: 1, scratch_bytes: 16 << 10, ..Target::GFX90A },
+    ]
 }
 
 /// Schedules and emulates a nest over buffers of `U32`, of which the last `outputs` are written.
@@ -31,7 +35,7 @@ pub fn emulate(
         Kernel { buffers: memory.iter().enumerate().map(buffer).collect(), steps: vec![Step::Nest(nest.clone())] };
     let mut context = Context::new(&kernel, target);
     let phases = phases(nest, &mut context);
-    let warp = if let Execution::Threads { warp } = target.execution { warp } else { 1 };
+    let warp = if let Execution::Gpu { warp } = target.execution { warp } else { 1 };
     crate::emulate::run(&context.launch(&phases), warp, &mut memory).unwrap_or_else(|why| panic!("{why}\n{kernel}"));
     let words = |bytes: &Vec<u8>| bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
     memory[inputs.len()..].iter().map(words).collect()

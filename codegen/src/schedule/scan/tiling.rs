@@ -41,7 +41,7 @@ fn contiguous_accesses(nest: &Nest, axis: usize) -> i64 {
 impl Tiling {
     pub fn choose(nest: &Nest, target: &Target) -> Self {
         let (length, along) = (nest.extents[nest.outer], contiguous_accesses(nest, nest.outer));
-        let warp = if let Execution::Threads { warp } = target.execution { warp.into() } else { 1 };
+        let warp = if let Execution::Gpu { warp } = target.execution { warp.into() } else { 1 };
         let wide_enough = |&axis: &usize| nest.extents[axis] >= if warp > 1 { 8 } else { 4 };
         let across = (0..nest.outer).filter(wide_enough).max_by_key(|&axis| contiguous_accesses(nest, axis));
         let across = across.filter(|&axis| contiguous_accesses(nest, axis) > along);

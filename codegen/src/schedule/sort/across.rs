@@ -2,7 +2,7 @@
 
 use xlac_ir::Target;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 
 use super::bitonic::comparisons;
 use super::record::{Record, Sort, Table};

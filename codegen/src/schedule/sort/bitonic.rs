@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 use xlac_ir::scalar::ScalarOp;
 
 use super::record::{Sort, Table};

@@ -28,7 +28,7 @@ pub(super) fn phases<'a>(nest: &'a Nest, context: &mut Context<'a>) -> Vec<Phase
     let sort = Sort::of(nest);
     let by_key = sort.comparator.is_none();
     let sparse = by_key && sort.keep * SPARSE <= sort.length;
-    let Execution::Threads { warp } = context.target.execution else {
+    let Execution::Gpu { warp } = context.target.execution else {
         return vec![on_cores(context, sort, sparse)];
     };
     let tile = tiles::capacity(&sort, context.target);

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::NodeId;
-use xlac_ir::lane::{Builder, Inst, Reg, Stmt, Type};
+use xlac_ir::lir::{Builder, Inst, Reg, Stmt, Type};
 use xlac_ir::scalar::{ScalarFn, ScalarOp};
 
 use super::record::{DIGIT_BITS, RADIX, Record, Sort, Table, digit, get, set};

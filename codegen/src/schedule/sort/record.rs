@@ -4,7 +4,7 @@ use xlac_ir::DType;
 use xlac_ir::graph::SortOrder;
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{Nest, NodeId, Op};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst};
 
 use crate::schedule::arithmetic::{Arithmetic, ceil_div};

@@ -3,7 +3,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Inst, Reg, Stmt, Type, Var};
+use xlac_ir::lir::{Builder, Inst, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::bitonic::{levels_for, network};

@@ -2,7 +2,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Inst, Reg, Type};
+use xlac_ir::lir::{Builder, Inst, Reg, Type};
 
 use super::merge::Runs;
 use super::record::{RADIX, Record, Sort, Table, digit, get, set};

@@ -3,7 +3,7 @@
 
 use xlac_ir::Target;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 
 use super::record::{Record, Sort, Table};
 use crate::schedule::arithmetic::{Arithmetic, ceil_div, power_above, power_below};

@@ -1,8 +1,8 @@
 //! Lets strips that are never needed at the same time share memory.
 
 use xlac_ir::DType;
-use xlac_ir::lane::strip::{Call, Operand, Operation};
-use xlac_ir::lane::{Block, Inst, Memory, Program, Stmt, Type};
+use xlac_ir::lir::strip::{Call, Operand, Operation};
+use xlac_ir::lir::{Block, Inst, Memory, Program, Stmt, Type};
 
 /// The statements from an array's first use to its last, by their numbers.
 #[derive(Clone, Copy)]

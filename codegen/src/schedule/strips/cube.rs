@@ -8,8 +8,8 @@ use xlac_ir::DType;
 use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::{Expr, Guard, axes_of, delinearize};
 use xlac_ir::kernel::{BufferId, Form, Nest, NodeId, Op, Store};
-use xlac_ir::lane::Builder;
-use xlac_ir::lane::strip::{self, Call, Layout};
+use xlac_ir::lir::Builder;
+use xlac_ir::lir::strip::{self, Call, Layout};
 use xlac_ir::scalar::ScalarOp;
 
 use super::emitter::call;

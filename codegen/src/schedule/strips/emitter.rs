@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op};
-use xlac_ir::lane::strip::{Call, Operand, Operation, Strip};
-use xlac_ir::lane::{Builder, Memory, Reg, Stmt};
+use xlac_ir::lir::strip::{Call, Operand, Operation, Strip};
+use xlac_ir::lir::{Builder, Memory, Reg, Stmt};
 use xlac_ir::scalar::ScalarOp;
 
 use super::plan::{Plan, is_contiguous};

@@ -15,7 +15,7 @@ mod vector;
 use plan::Plan;
 use xlac_ir::Target;
 use xlac_ir::kernel::{Form, Kernel, Nest, Step, Write};
-use xlac_ir::lane::Scheduled;
+use xlac_ir::lir::Module;
 
 use super::phase::{Context, Phase};
 use super::product::Product;
@@ -26,7 +26,7 @@ const SHORTEST: i64 = 128;
 const LONGEST: i64 = 4096;
 
 /// Strips are as long as scratch memory allows.
-pub fn schedule(kernel: &Kernel, target: &Target) -> Scheduled {
+pub fn schedule(kernel: &Kernel, target: &Target) -> Module {
     let mut longest = LONGEST;
     loop {
         let mut context = Context::new(kernel, target);

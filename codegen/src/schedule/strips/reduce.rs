@@ -2,8 +2,8 @@
 
 use xlac_ir::DType::F32;
 use xlac_ir::kernel::{AxisSet, NodeId, Span};
-use xlac_ir::lane::strip::{Call, Operand, Operation, Strip};
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::strip::{Call, Operand, Operation, Strip};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 use xlac_ir::scalar::ScalarOp::{self, Add, Max, Min};
 
 use super::emitter::{Emitter, Frame, call, element, elements};

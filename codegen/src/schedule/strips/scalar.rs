@@ -2,7 +2,7 @@
 
 use xlac_ir::index::Expr;
 use xlac_ir::kernel::{Nest, NodeId, Op};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use crate::schedule::evaluate::{Cascade, Evaluator, Indexing, Point};
 use crate::schedule::phase::Phase;

@@ -2,8 +2,8 @@
 
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::Store;
-use xlac_ir::lane::Builder;
-use xlac_ir::lane::strip::{Call, Operand, Operation};
+use xlac_ir::lir::Builder;
+use xlac_ir::lir::strip::{Call, Operand, Operation};
 
 use super::emitter::{Emitter, Frame, call};
 use super::plan::is_contiguous;

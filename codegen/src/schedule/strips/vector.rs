@@ -2,8 +2,8 @@
 
 use xlac_ir::DType::{self, BF16, F16, F32, I32, U8};
 use xlac_ir::kernel::{NodeId, Op};
-use xlac_ir::lane::strip::{Call, Operand, Operation, Strip};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::strip::{Call, Operand, Operation, Strip};
+use xlac_ir::lir::{Builder, Reg};
 use xlac_ir::scalar::ScalarOp::{self, *};
 use xlac_ir::scalar::{Comparison, Scalar};
 

@@ -29,7 +29,8 @@ fn check(mut s: Sketch, form: Form, outer: usize, expected: f64) {
         bytes[..buffer.dtype.bytes() as usize].repeat(buffer.elements as usize)
     };
     let mut buffers: Vec<Vec<u8>> = kernel.buffers.iter().map(fill).collect();
-    emulate::run(&schedule(&kernel, &Target::gpu(32, 1, 227 << 10)), 32, &mut buffers).unwrap();
+    emulate::run(&schedule(&kernel, &Target { cores: 1, scratch_bytes: 227 << 10, ..Target::SM_80 }), 32, &mut buffers)
+        .unwrap();
     for bytes in buffers.last().unwrap().chunks(4) {
         let found = f64::from(f32::from_le_bytes(bytes.try_into().unwrap()));
         assert!((found / expected - 1.0).abs() < 1e-5, "{found} is not {expected} in\n{kernel}");

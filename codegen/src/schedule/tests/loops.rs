@@ -1,7 +1,7 @@
 use xlac_ir::DType::{Bool, I32};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Form, LaneLoop, NodeId, Op, Repeat, Span, Step, StepLoop, Trip};
-use xlac_ir::lane::{Inst, Scheduled, Stmt};
+use xlac_ir::lir::{Inst, Module, Stmt};
 use xlac_ir::scalar::Comparison::Lt;
 use xlac_ir::scalar::ScalarOp::{Add, Compare, Mul, Xor};
 
@@ -29,7 +29,7 @@ fn rows_loop_by_themselves_and_stop_apart() {
 }
 
 /// Each iteration rotates a vector, sums it, and mixes the sum back in.
-fn coupled(size: i64, trips: i64, counted: bool) -> Scheduled {
+fn coupled(size: i64, trips: i64, counted: bool) -> Module {
     let mut s = Sketch::over(&[]);
     let [state, next, turned] = [size; 3].map(|size| s.buffer(I32, size));
     let (count, total, predicate) = (s.buffer(I32, 1), s.buffer(I32, 1), s.buffer(Bool, 1));

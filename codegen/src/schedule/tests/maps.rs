@@ -3,13 +3,13 @@ use std::sync::Arc;
 use xlac_ir::DType::{self, BF16, Bool, F64, I8, I16, I32, U8};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Form, Span, Write};
-use xlac_ir::lane::{Inst, Scheduled, Stmt};
+use xlac_ir::lir::{Inst, Module, Stmt};
 use xlac_ir::scalar::ScalarFn;
 use xlac_ir::scalar::ScalarOp::{self, Add, Max, Mul, Or, Rem, Xor};
 
 use super::sketch::Sketch;
 
-fn widest_load(scheduled: &Scheduled) -> u32 {
+fn widest_load(scheduled: &Module) -> u32 {
     let mut widest = 0;
     let mut visit = |stmt: &Stmt| {
         if let Stmt::Let(_, Inst::Load(address)) = stmt {

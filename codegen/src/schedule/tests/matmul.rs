@@ -4,8 +4,8 @@ use xlac_ir::DType::{self, BF16, F16, F32, I8, I32, U8};
 use xlac_ir::Target;
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::{Form, NodeId, Op, Span};
-use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Scheduled, Stmt};
+use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::{Module, Stmt};
 use xlac_ir::scalar::ScalarOp::{Add, Mul};
 
 use super::sketch::Sketch;
@@ -16,7 +16,7 @@ const ROW: usize = 1;
 const COLUMN: usize = 2;
 const DEPTH: usize = 3;
 
-const ONE_CORE: Target = Target::gpu(32, 1, 227 << 10);
+const ONE_CORE: Target = Target { cores: 1, scratch_bytes: 227 << 10, ..Target::SM_80 };
 
 fn element(s: &mut Sketch, dtype: DType, axes: &[usize]) -> NodeId {
     let offset = s.offset(axes);
@@ -26,7 +26,7 @@ fn element(s: &mut Sketch, dtype: DType, axes: &[usize]) -> NodeId {
 
 /// Adds a bias to the product, and stores it with these axes.
 #[track_caller]
-fn check(mut s: Sketch, factors: [NodeId; 2], (dtype, layout): (DType, &[usize]), target: Target) -> Scheduled {
+fn check(mut s: Sketch, factors: [NodeId; 2], (dtype, layout): (DType, &[usize]), target: Target) -> Module {
     let factors = factors.map(|factor| s.nodes.convert(factor, dtype));
     let product = s.nodes.map(Mul, &factors, dtype);
     let (sum, bias) = (s.reduce(Span::Row, Add, product), element(&mut s, dtype, &[COLUMN]));
@@ -62,7 +62,12 @@ fn scaled_bytes_go_round_the_rings() {
     let wide = [weights, scale].map(|node| s.nodes.convert(node, F32));
     let shifted = s.nodes.map(Add, &wide, F32);
     let rounded = s.nodes.convert(shifted, BF16);
-    check(s, [inputs, rounded], (F32, &[BATCH, ROW, COLUMN]), Target::gpu(32, 1, 64 << 10));
+    check(
+        s,
+        [inputs, rounded],
+        (F32, &[BATCH, ROW, COLUMN]),
+        Target { cores: 1, scratch_bytes: 64 << 10, ..Target::SM_80 },
+    );
 }
 
 #[test]
@@ -78,6 +83,11 @@ fn a_deep_sum_of_few_tiles_is_split() {
     let (inputs, weights) =
         (element(&mut s, BF16, &[BATCH, ROW, DEPTH]), element(&mut s, F32, &[BATCH, COLUMN, DEPTH]));
     let rounded = s.nodes.convert(weights, BF16);
-    let scheduled = check(s, [inputs, rounded], (F32, &[BATCH, ROW, COLUMN]), Target::gpu(32, 8, 227 << 10));
+    let scheduled = check(
+        s,
+        [inputs, rounded],
+        (F32, &[BATCH, ROW, COLUMN]),
+        Target { cores: 8, scratch_bytes: 227 << 10, ..Target::SM_80 },
+    );
     assert_eq!(scheduled.launches.len(), 2);
 }

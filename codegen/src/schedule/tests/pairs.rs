@@ -22,7 +22,7 @@ fn distances_are_tiled_at_awkward_sizes_in_either_layout() {
         let shifted = s.op(Add, &[farthest, bias]);
         s.output(I32, &result, shifted);
         let step = s.step(Form::Reduce, 3, &[]);
-        let [scheduled] = s.check_on(vec![step], [Target::gpu(32, 1, 99 << 10)]);
+        let [scheduled] = s.check_on(vec![step], [Target { cores: 1, scratch_bytes: 99 << 10, ..Target::SM_80 }]);
         assert_eq!(scheduled.launches[0].shared.len(), 2);
     }
 }

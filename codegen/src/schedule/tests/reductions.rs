@@ -2,7 +2,7 @@ use xlac_ir::DType::{self, F32, I8, I16, I32};
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::Span::{Column, Row};
 use xlac_ir::kernel::{Form, NodeId, Op};
-use xlac_ir::lane::Scheduled;
+use xlac_ir::lir::Module;
 use xlac_ir::scalar::ScalarOp::{Add, Exp, Max, Mul, Sub};
 
 use super::sketch::{Sketch, targets};
@@ -21,7 +21,7 @@ fn normalise(s: &mut Sketch, x: NodeId, layout: &[usize]) -> (NodeId, NodeId) {
     (s.op(Add, &[below, total]), total)
 }
 
-fn softmax(dtype: DType, extents: [i64; 2], layout: &[usize]) -> Scheduled {
+fn softmax(dtype: DType, extents: [i64; 2], layout: &[usize]) -> Module {
     let mut s = Sketch::over(&extents);
     let data = s.buffer(dtype, extents[0] * extents[1]);
     let x = s.load(data, layout);
@@ -31,7 +31,7 @@ fn softmax(dtype: DType, extents: [i64; 2], layout: &[usize]) -> Scheduled {
     s.check_nest(Form::Reduce, 1)
 }
 
-fn product(dtype: DType, extents: [i64; 2], layout: &[usize]) -> Scheduled {
+fn product(dtype: DType, extents: [i64; 2], layout: &[usize]) -> Module {
     let mut s = Sketch::over(&extents);
     let (matrix, vector) = (s.input(dtype, layout), s.input(dtype, &[1]));
     let term = s.op(Mul, &[matrix, vector]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use xlac_ir::index::{Expr, Guard, axes_of, linearize};
 use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, NestBuilder, NodeId, Op, Span, Step, Store};
-use xlac_ir::lane::Scheduled;
+use xlac_ir::lir::Module;
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 use xlac_ir::{DType, Execution, Target};
 
@@ -14,7 +14,11 @@ use crate::schedule::schedule;
 
 /// Few cores, so that small nests fill them.
 pub fn targets() -> [Target; 3] {
-    [Target::gpu(32, 4, 227 << 10), Target::gpu(64, 1, 64 << 10), Target::cpu(32, 16)]
+    [
+        Target { cores: 4, scratch_bytes: 227 << 10, ..Target::SM_80 },
+        Target { cores: 1, scratch_bytes: 64 << 10, ..Target::GFX90A },
+        Target::X86_64_V3,
+    ]
 }
 
 /// The buffers of a kernel, and the nest being written. Arithmetic is on `I32`, so that any order gives one result.
@@ -99,7 +103,7 @@ impl Sketch {
     }
 
     #[track_caller]
-    pub fn check_nest(mut self, form: Form, outer: usize) -> Scheduled {
+    pub fn check_nest(mut self, form: Form, outer: usize) -> Module {
         let step = self.step(form, outer, &[]);
         self.check(vec![step])
     }
@@ -110,13 +114,13 @@ impl Sketch {
 
     /// Runs the schedules for each target against the oracle, and gives that for the first.
     #[track_caller]
-    pub fn check(self, steps: Vec<Step>) -> Scheduled {
+    pub fn check(self, steps: Vec<Step>) -> Module {
         let [first, ..] = self.check_on(steps, targets());
         first
     }
 
     #[track_caller]
-    pub fn check_on<const N: usize>(self, steps: Vec<Step>, targets: [Target; N]) -> [Scheduled; N] {
+    pub fn check_on<const N: usize>(self, steps: Vec<Step>, targets: [Target; N]) -> [Module; N] {
         let kernel = self.kernel(steps);
         let mut seed = 1u64;
         let mut random = |dtype: DType| {
@@ -136,7 +140,7 @@ impl Sketch {
         let spare: Vec<_> = kernel.steps.iter().flat_map(spare).map(|(_, next)| next.index()).collect();
 
         targets.map(|target| {
-            let warp = if let Execution::Threads { warp } = target.execution { warp } else { 1 };
+            let warp = if let Execution::Gpu { warp } = target.execution { warp } else { 1 };
             let scheduled = schedule(&kernel, &target);
             let shared = scheduled.launches.iter().map(|launch| launch.shared_layout().1).max().unwrap_or(0);
             assert!(warp == 1 || shared <= target.scratch_bytes.into(), "{kernel}");

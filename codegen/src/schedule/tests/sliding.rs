@@ -4,7 +4,7 @@ use xlac_ir::DType::{I16, I32};
 use xlac_ir::Target;
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::{Form, Span};
-use xlac_ir::lane::{Inst, Scheduled, Stmt};
+use xlac_ir::lir::{Inst, Module, Stmt};
 use xlac_ir::scalar::ScalarOp::{Add, Mul};
 
 use super::sketch::Sketch;
@@ -12,7 +12,8 @@ use super::sketch::Sketch;
 /// The loads and the stores in the code.
 fn accesses(mut s: Sketch, form: Form, outer: usize) -> (usize, usize) {
     let step = s.step(form, outer, &[]);
-    let [Scheduled { launches, .. }] = s.check_on(vec![step], [Target::gpu(32, 1, 99 << 10)]);
+    let [Module { launches, .. }] =
+        s.check_on(vec![step], [Target { cores: 1, scratch_bytes: 99 << 10, ..Target::SM_80 }]);
     let (mut loads, mut stores) = (0, 0);
     let mut visit = |stmt: &Stmt| {
         loads += usize::from(matches!(stmt, Stmt::Let(_, Inst::Load(_))));

@@ -6,7 +6,7 @@ use xlac_ir::DType::{F32, I32};
 use xlac_ir::Target;
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::{Form, NodeId, Span, Write};
-use xlac_ir::lane::Scheduled;
+use xlac_ir::lir::Module;
 use xlac_ir::scalar::ScalarFn;
 use xlac_ir::scalar::ScalarOp::{Add, And, Mul, Rem, Xor};
 
@@ -14,8 +14,8 @@ use super::sketch::Sketch;
 
 /// Checks the widths of AVX-512, AVX2 and NEON. A small cache makes small products take several slices.
 #[track_caller]
-fn check(mut s: Sketch, form: Form, outer: usize) -> Scheduled {
-    let targets = [Target::cpu(64, 32), Target { scratch_bytes: 4096, ..Target::cpu(32, 16) }, Target::cpu(16, 32)];
+fn check(mut s: Sketch, form: Form, outer: usize) -> Module {
+    let targets = [Target::X86_64_V4, Target { scratch_bytes: 4096, ..Target::X86_64_V3 }, Target::AARCH64];
     let step = s.step(form, outer, &[]);
     let [widest, ..] = s.check_on(vec![step], targets);
     widest
@@ -66,7 +66,7 @@ fn many_updates_of_a_small_target_go_to_copies() {
     s.store_at(totals, offset, value).write =
         Write::Combine { combiner: Arc::new(ScalarFn::binary(Add, I32)), unique: false };
     let step = s.step(Form::Map, 1, &[]);
-    let [scheduled] = s.check_on(vec![step], [Target::cpu(16, 32)]);
+    let [scheduled] = s.check_on(vec![step], [Target::AARCH64]);
     assert!(scheduled.launches.iter().any(|launch| launch.blocks > 1));
 }
 

@@ -3,7 +3,7 @@
 
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::{Nest, Store, Write};
-use xlac_ir::lane::{Inst, Stmt, Type};
+use xlac_ir::lir::{Inst, Stmt, Type};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::map::MapPlan;

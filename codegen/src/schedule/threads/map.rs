@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::space::Space;
 use super::thread;

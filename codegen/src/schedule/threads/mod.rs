@@ -21,14 +21,14 @@ use traffic::Traffic;
 use xlac_ir::Target;
 use xlac_ir::index::Expr;
 use xlac_ir::kernel::{Form, Kernel, Nest, Step};
-use xlac_ir::lane::{Builder, Scheduled};
+use xlac_ir::lir::{Builder, Module};
 
 use super::evaluate::{Evaluator, variable};
 use super::phase::{Context, Phase};
 use super::{attention, scan, sort, space};
 
 /// Without a number of `threads` for each block, the model chooses one.
-pub fn schedule(kernel: &Kernel, target: &Target, warp: u32, threads: Option<i64>) -> Scheduled {
+pub fn schedule(kernel: &Kernel, target: &Target, warp: u32, threads: Option<i64>) -> Module {
     let room = Room { threads, ..Room::whole(target, warp) };
     let online = online::rewrite(kernel, |nest| heuristics::passes_are_dear(&Traffic::new(nest, kernel), room));
     let kernel = online.as_ref().unwrap_or(kernel);

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Span};
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 
 use super::reduce::{Accumulators, supply};
 use super::space::{Space, position};

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{BufferId, Nest};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use crate::schedule::evaluate::{Indexing, Place};
 use crate::schedule::phase::Phase;

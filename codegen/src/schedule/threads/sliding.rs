@@ -3,7 +3,7 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::reduce::{Accumulators, supply};
 use super::space::Space;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Inst, Reg, Shuffle, Stmt};
+use xlac_ir::lir::{Builder, Inst, Reg, Shuffle, Stmt};
 
 use super::space::position;
 use super::thread;

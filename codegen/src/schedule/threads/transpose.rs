@@ -3,7 +3,7 @@
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{Nest, NodeId, Store};
-use xlac_ir::lane::{Builder, Stmt};
+use xlac_ir::lir::{Builder, Stmt};
 
 use super::space::{Space, position};
 use super::thread;

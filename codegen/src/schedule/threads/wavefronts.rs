@@ -5,10 +5,10 @@
 
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::matrix::Matrix;
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::{Builder, Reg, Stmt};
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{DType, Execution, Target};
+use xlac_ir::{DType, MatrixUnit, Target};
 
 use super::thread;
 use crate::schedule::arithmetic::ceil_div;
@@ -27,7 +27,7 @@ const PITCH: i64 = DEPTH + 4;
 
 /// Nothing if the nest is no product that the target's units compute.
 pub fn product<'a>(nest: &'a Nest, target: &Target) -> Option<Product<'a>> {
-    (target.matrix_units && target.execution == Execution::Threads { warp: WARP }).then(|| Product::of(nest))?
+    (target.matrix_unit == Some(MatrixUnit::Mfma)).then(|| Product::of(nest))?
 }
 
 pub fn phase(product: Product<'_>) -> Phase<'_> {
@@ -80,7 +80,7 @@ impl Block<'_> {
                 let [lefts, rights] = [0, 1].map(|side| [0, 1].map(|unit| read(side, unit)));
                 for ([down, across], sums) in units.into_iter().zip(sums) {
                     let factors = [lefts[down as usize], rights[across as usize]];
-                    b.stmt(Stmt::Matrix(Matrix::Accumulate { dtype: self.product.dtype, factors, sums }));
+                    b.stmt(Stmt::Matrix(Matrix::Mfma { dtype: self.product.dtype, factors, sums }));
                 }
             }
             b.stmt(Stmt::Barrier);

@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Access, Expr};
 use xlac_ir::kernel::{BufferId, Nest, NodeId, Op, Store, Write};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::cost::Costs;
 use crate::schedule::evaluate::{Evaluator, Place, Point};

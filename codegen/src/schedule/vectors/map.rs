@@ -3,7 +3,7 @@
 use xlac_ir::Target;
 use xlac_ir::index::{Access, Atom, Expr, Guard, Variable};
 use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Store, Write};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::cost::{Choice, Costs, blocks_for, interleaved};
 use super::hints::{Bypass, Stream, prefetch, streams};

@@ -12,7 +12,7 @@ pub(super) mod walk;
 
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{BufferId, Form, Kernel, Nest, NodeId, Op, Repeat, Step, StepLoop};
-use xlac_ir::lane::{Builder, Scheduled};
+use xlac_ir::lir::{Builder, Module};
 use xlac_ir::{DType, Target};
 
 pub(super) use self::hints::LINE_BYTES;
@@ -22,7 +22,7 @@ use super::evaluate::{Evaluator, Indexing, Place, Point, lane};
 use super::phase::{Context, Phase};
 use super::{attention, scan, sort};
 
-pub fn schedule(kernel: &Kernel, target: &Target) -> Scheduled {
+pub fn schedule(kernel: &Kernel, target: &Target) -> Module {
     let mut context = Context::new(kernel, target);
     let phases = steps(&kernel.steps, &mut context);
     let mut scheduled = context.launch(&phases);

@@ -1,7 +1,7 @@
 //! Transposes a rectangle through squares of registers.
 
 use xlac_ir::index::Expr;
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 
 use super::walk::shifted_back;
 use crate::schedule::arithmetic::ceil_div;

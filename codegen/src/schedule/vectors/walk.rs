@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::{Nest, Op};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 use xlac_ir::scalar::ScalarOp;
 
 use super::digits;

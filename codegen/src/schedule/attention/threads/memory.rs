@@ -3,8 +3,8 @@
 use xlac_ir::DType;
 use xlac_ir::attention::{Element, Output, Vectors};
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::matrix::{CHUNK, Matrix, PANEL, WARP_ROWS};
-use xlac_ir::lane::{Builder, Reg, Stmt};
+use xlac_ir::lir::matrix::{CHUNK, Matrix, PANEL, WARP_ROWS};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 
 use super::tiling::{Stream, Tiling};
 use crate::schedule::arithmetic::Arithmetic;

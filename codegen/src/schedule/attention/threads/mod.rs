@@ -14,8 +14,8 @@ use weights::{Row, Step};
 use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::attention::Attention;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::matrix::{Left, Matrix, Product, WARP_ROWS};
-use xlac_ir::lane::{Builder, Inst, Reg, Shuffle, Stmt, Type, Var};
+use xlac_ir::lir::matrix::{Left, Matrix, Product, WARP_ROWS};
+use xlac_ir::lir::{Builder, Inst, Reg, Shuffle, Stmt, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 

@@ -2,7 +2,7 @@
 
 use xlac_ir::attention::{Attention, Element, Term, Vectors};
 use xlac_ir::index::{Expr, delinearize};
-use xlac_ir::lane::matrix::WARP_ROWS;
+use xlac_ir::lir::matrix::WARP_ROWS;
 use xlac_ir::{DType, Target};
 
 use crate::schedule::arithmetic::ceil_div;

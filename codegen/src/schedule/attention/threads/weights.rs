@@ -3,7 +3,7 @@
 use xlac_ir::DType;
 use xlac_ir::attention::{Element, Formula, Term};
 use xlac_ir::index::Expr;
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::memory::Memory;

@@ -3,7 +3,7 @@
 use xlac_ir::DType;
 use xlac_ir::attention::{Formula, Vectors};
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::lines::Rows;

@@ -2,7 +2,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 
 use crate::schedule::evaluate::{Place, lane};
 use crate::schedule::vectors::scratch;

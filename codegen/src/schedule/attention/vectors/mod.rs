@@ -9,7 +9,7 @@ mod lines;
 use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::attention::{Attention, Vectors};
 use xlac_ir::index::{Expr, Guard, delinearize};
-use xlac_ir::lane::{Builder, Inst, Reg, Type, Var};
+use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 

@@ -50,7 +50,7 @@ impl Atomics {
         let (Some((stream, combiner)), Some((axis, _))) = (found, space.fastest()) else { return Self::NoMatter };
         match native_atomic(combiner) {
             Some(_) if stream.indirect >> axis & 1 == 1 => Self::Apart,
-            Some(ScalarOp::Add) if room.wide_atomics && combiner.parameters[0] == DType::F32 => {
+            Some(ScalarOp::Add) if room.vector_atomics && combiner.parameters[0] == DType::F32 => {
                 if stream.is_wide(&space.any_vector(traffic.nest, 2), 2) { Self::NoMatter } else { Self::Narrow }
             }
             _ => Self::Narrow,

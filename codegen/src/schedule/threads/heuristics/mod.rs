@@ -37,7 +37,7 @@ pub struct Room {
     pub cores: i64,
     pub vector_bytes: i64,
     pub shared_bytes: i64,
-    pub wide_atomics: bool,
+    pub vector_atomics: bool,
     /// The size of a block, if other nests share the launch.
     pub threads: Option<i64>,
     /// Each core runs just one block, which takes its share of every phase in turn.
@@ -51,7 +51,7 @@ impl Room {
             cores: target.cores.into(),
             vector_bytes: target.vector_bytes.into(),
             shared_bytes: target.scratch_bytes.into(),
-            wide_atomics: target.wide_atomics,
+            vector_atomics: target.vector_atomics,
             threads: None,
             persistent: false,
         }

@@ -1,7 +1,7 @@
 //! The end of a block. Its sums pass through shared memory, so that threads work on neighbours in the result.
 
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::{Builder, Memory, Stmt, Var};
+use xlac_ir::lir::{Builder, Memory, Stmt, Var};
 
 use super::super::reduce::Partials;
 use super::super::space::Space;

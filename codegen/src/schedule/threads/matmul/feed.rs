@@ -4,8 +4,8 @@
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard, delinearize};
 use xlac_ir::kernel::{Node, NodeId, Op};
-use xlac_ir::lane::matrix::{CHUNK, PANEL};
-use xlac_ir::lane::{Builder, Memory, Reg};
+use xlac_ir::lir::matrix::{CHUNK, PANEL};
+use xlac_ir::lir::{Builder, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::super::thread;

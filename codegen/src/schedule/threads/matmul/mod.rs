@@ -13,8 +13,8 @@ pub use shape::Shape;
 use shape::{DEPTH, Origin};
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lane::matrix::{Left, Matrix, Product};
-use xlac_ir::lane::{Builder, Memory, Stmt, Var};
+use xlac_ir::lir::matrix::{Left, Matrix, Product};
+use xlac_ir::lir::{Builder, Memory, Stmt, Var};
 use xlac_ir::scalar::Scalar;
 
 use super::heuristics::{Room, finishers};

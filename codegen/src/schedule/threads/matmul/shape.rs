@@ -3,7 +3,7 @@
 use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::{Expr, axes_of, delinearize};
 use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op};
-use xlac_ir::lane::matrix::{CHUNK, PANEL, WARP_ROWS};
+use xlac_ir::lir::matrix::{CHUNK, PANEL, WARP_ROWS};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
@@ -143,7 +143,7 @@ impl<'a> Shape<'a> {
     /// Nothing if the nest is no product that matrix units compute to its own precision.
     pub fn choose(traffic: &Traffic<'a>, target: &Target) -> Option<Self> {
         let nest = traffic.nest;
-        if !matches!(nest.form, Form::Contraction { .. }) || !target.has_matrix_units() {
+        if !matches!(nest.form, Form::Contraction { .. }) || !target.has_mma() {
             return None;
         }
         let [sum] = reductions(nest)[..] else { return None };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use xlac_ir::lane::{Address, Builder, Inst, Memory, Stmt};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Stmt};
 
 use crate::schedule::evaluate::{Place, variable};
 use crate::schedule::phase::Phase;

@@ -13,7 +13,7 @@ use script::{Action, Loop, Task, Until, Writer};
 use xlac_ir::DType;
 use xlac_ir::index::Guard;
 use xlac_ir::kernel::{Nest, StepLoop};
-use xlac_ir::lane::{Builder, Inst, Reg, Stmt, Type, Var};
+use xlac_ir::lir::{Builder, Inst, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 
 use super::heuristics::Room;

@@ -5,7 +5,7 @@
 
 use xlac_ir::index::Expr;
 use xlac_ir::kernel::{Nest, NodeId};
-use xlac_ir::lane::{Builder, Stmt, Var};
+use xlac_ir::lir::{Builder, Stmt, Var};
 
 use super::super::team::Teams;
 use super::partials::{Partials, finish};

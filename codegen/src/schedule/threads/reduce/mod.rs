@@ -14,7 +14,7 @@ pub use passes::Passes;
 use sweep::{Across, Sweep};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, NodeId};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::space::Space;
 use super::team::Teams;

@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, Store};
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 
 use super::super::space::{Space, position};
 use super::super::team::Teams;

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::NodeId;
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 use xlac_ir::scalar::{Comparison, ScalarOp};
 
 use super::super::space::position;

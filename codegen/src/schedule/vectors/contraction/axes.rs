@@ -3,7 +3,7 @@
 use xlac_ir::DType;
 use xlac_ir::index::{Access, Expr, delinearize, linearize};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 use xlac_ir::scalar::{Comparison, ScalarOp};
 
 use crate::schedule::arithmetic::ceil_div;

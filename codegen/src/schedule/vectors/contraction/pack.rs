@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{NodeId, Op};
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 
 use super::axes::Slice;
 use super::blocking::Columns;

@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::axes::Slice;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{NodeId, Span};
-use xlac_ir::lane::Builder;
+use xlac_ir::lir::Builder;
 
 use super::Plan;
 use crate::schedule::evaluate::{

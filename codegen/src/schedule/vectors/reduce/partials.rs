@@ -2,7 +2,7 @@
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::Nest;
-use xlac_ir::lane::{Builder, Reg};
+use xlac_ir::lir::{Builder, Reg};
 
 use crate::schedule::evaluate::{Cascade, Indexing, Partial, Place, Reduction};
 use crate::schedule::phase::Context;

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use xlac_ir::lane::{Block, Inst, Program, Reg, Stmt, Var};
+use xlac_ir::lir::{Block, Inst, Program, Reg, Stmt, Var};
 use xlac_ir::scalar::ScalarOp;
 
 /// The register in each lane, if there is one.

@@ -6,7 +6,7 @@
 mod bundles;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use xlac_ir::lane::{Block, Inst, Program, Reg, Stmt, Type, Var};
+use xlac_ir::lir::{Block, Inst, Program, Reg, Stmt, Type, Var};
 
 use self::bundles::{Bundle, Bundles};
 

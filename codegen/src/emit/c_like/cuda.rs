@@ -1,0 +1,91 @@
+//! CUDA C, for NVRTC and nvcc.
+
+use xlac_ir::commas;
+use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type};
+
+use super::{Dialect, Helper, Printer, gpu};
+use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
+
+pub struct Cuda {
+    pub sm: u32,
+}
+
+impl Dialect for Cuda {
+    fn unit(&self, printer: &Printer) -> String {
+        let preamble = "// Compile with --fmad=false: products and sums are fused only where the code says so.";
+        let Program { threads, resident_blocks, dependent_launch, .. } = *printer.program;
+        let wait = "    asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents;\" ::: \"memory\");\n";
+        gpu::unit(
+            printer,
+            preamble,
+            HELPERS,
+            &commas([threads, resident_blocks]),
+            if dependent_launch { wait } else { "" },
+        )
+    }
+
+    fn instruction(&self, printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
+        gpu::instruction(printer, inst, ty)
+    }
+
+    fn store(&self, printer: &Printer, address: &Address, value: Reg) -> String {
+        gpu::store(printer, address, value)
+    }
+
+    fn statement(&self, printer: &Printer, stmt: &Stmt) -> Option<String> {
+        let Stmt::Matrix(step) = stmt else { return gpu::synchronization(stmt) };
+        let Assembly { text, variables, operands } = assembly(step, self.sm, printer.program.threads);
+        if text.is_empty() {
+            return Some(text);
+        }
+        let quoted = |line: &str| format!("    \"{}\\n\"\n", line.replace('%', "%%").replace('$', "%"));
+        let result = |(var, is_read): &(_, bool)| format!("\"{}f\"({var})", if *is_read { '+' } else { '=' });
+        let text: String = text.lines().map(quoted).collect();
+        let results = commas(variables.iter().map(result));
+        let operands = commas(operands.iter().map(|operand| constrained(printer, operand)));
+        Some(format!("asm volatile(\n{text}    : {results}\n    : {operands}\n    : \"memory\");"))
+    }
+}
+
+fn constrained(printer: &Printer, operand: &Operand) -> String {
+    match operand {
+        Operand::Word(reg) | Operand::Flag(reg) => format!("\"r\"(u32({}))", printer.operand(*reg)),
+        Operand::Pointer(address, dtype) => {
+            let pointer = gpu::pointer(printer, address, *dtype);
+            match address.memory {
+                Memory::Shared(_) => format!("\"r\"(u32(__cvta_generic_to_shared({pointer})))"),
+                Memory::Argument(_) => format!("\"l\"(__cvta_generic_to_global({pointer}))"),
+            }
+        }
+    }
+}
+
+const HELPERS: &[Helper] = &[
+    r#"inline float estimate_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }"#,
+    r#"inline float estimate_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }"#,
+    r#"inline float estimate_rsqrt(float x) { asm("rsqrt.approx.f32 %0, %0;" : "+f"(x)); return x; }"#,
+    r#"inline float max_or_nan(float x, float y) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }"#,
+    r#"inline float min_or_nan(float x, float y) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }"#,
+    r#"inline float from_f16(u16 x) { float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }"#,
+    r#"inline u16 to_f16(float x) { u16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }"#,
+    r#"inline u16 to_bf16(float x) { u16 r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }"#,
+    r#"inline u32 pair_f16(float low, float high) {
+    u32 r; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high)); return r;
+}"#,
+    r#"inline u32 pair_bf16(float low, float high) {
+    u32 r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high)); return r;
+}"#,
+    "inline Lanes<float, 2> atomic_add2(float* to, Lanes<float, 2> x) {
+    return bit_cast<Lanes<float, 2>>(atomicAdd((float2*)to, bit_cast<float2>(x)));
+}",
+    "inline Lanes<float, 4> atomic_add4(float* to, Lanes<float, 4> x) {
+    return bit_cast<Lanes<float, 4>>(atomicAdd((float4*)to, bit_cast<float4>(x)));
+}",
+    "inline u32 shuffle_xor(u32 x, int by) { return __shfl_xor_sync(~0u, x, by); }",
+    "inline u32 shuffle_up(u32 x, int by) { return __shfl_up_sync(~0u, x, by); }",
+    "inline u32 shuffle_from(u32 x, int lane) { return __shfl_sync(~0u, x, lane); }",
+    "inline u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }",
+    "inline void sync_warp() { __syncwarp(); }",
+    r#"inline void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }"#,
+    "template <class T> inline T load_fresh(const volatile T* p) { return *p; }",
+];

@@ -1,0 +1,119 @@
+//! What CUDA C and HIP spell alike.
+
+use xlac_ir::DType;
+use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Program, Reg, Shuffle, Stmt, Type};
+use xlac_ir::scalar::ScalarOp;
+
+use super::expression::{element_name, type_name};
+use super::{Helper, Printer, TYPES};
+
+const WIDE_TYPES: &str = "\
+template <class T, int N> struct alignas(N * sizeof(T)) Lanes { T lane[N]; };
+template <int BYTES> struct __attribute__((may_alias, aligned(BYTES))) Words { u32 word[BYTES / 4]; };
+template <> struct __attribute__((may_alias)) Words<2> { u16 word; };";
+
+const HELPERS: &[Helper] = &[
+    "template <int N, class T> inline Lanes<T, N> load(const T* from, bool wanted = true) {
+    Words<N * sizeof(T)> words = {};
+    if (wanted) words = *(const Words<N * sizeof(T)>*)from;
+    return bit_cast<Lanes<T, N>>(words);
+}",
+    "template <int N, class T> inline void store(T* to, Lanes<T, N> lanes) {
+    *(Words<N * sizeof(T)>*)to = bit_cast<Words<N * sizeof(T)>>(lanes);
+}",
+    "template <class T> inline T popcount(T x) {
+    return sizeof(T) == 8 ? __popcll(x) : __popc(u32(x) << (32 - 8 * sizeof(T)) % 32);
+}",
+    "template <class T> inline T leading_zeros(T x) {
+    return x == 0 ? 8 * sizeof(T) : sizeof(T) == 8 ? __clzll(x) : __clz(u32(x) << (32 - 8 * sizeof(T)) % 32);
+}",
+    "template <class T> inline T mul_high(T a, T b) { return u64(a) * u64(b) >> 8 * sizeof(T); }
+inline i64 mul_high(i64 a, i64 b) { return __mul64hi(a, b); }
+inline u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }",
+];
+
+pub fn unit(printer: &Printer, preamble: &str, helpers: &[Helper], launch_bounds: &str, prologue: &str) -> String {
+    let Program { name, arguments, shared, .. } = printer.program;
+    let helpers = super::needed_helpers(&printer.body, &[HELPERS, helpers].concat(), "__device__");
+    let mut text = format!("{preamble}\nnamespace xlac {{\n\n{TYPES}\n{WIDE_TYPES}\n{helpers}");
+    if !shared.is_empty() {
+        // Tiles for matrix units need this alignment.
+        text += "extern \"C\" {\nextern __shared__ __attribute__((aligned(1024))) u8 shared[];\n}\n";
+    }
+    let parameters = arguments.iter().enumerate().map(|(index, argument)| match argument.written {
+        true => format!("\n    u8* arg{index}"),
+        false if printer.program.is_constant(index as u32) => format!("\n    const u8* __restrict__ arg{index}"),
+        false => format!("\n    const u8* arg{index}"),
+    });
+    let parameters = parameters.collect::<Vec<_>>().join(",");
+    text += &format!("\nextern \"C\" __global__ void __launch_bounds__({launch_bounds}) {name}({parameters}) {{\n");
+    for (index, start) in printer.program.shared_layout().0.into_iter().enumerate() {
+        text += &format!("    u8* const shared{index} = shared + {start};\n");
+    }
+    format!("{text}{prologue}{}}}\n\n}}\n", printer.body)
+}
+
+pub fn pointer(printer: &Printer, address: &Address, dtype: DType) -> String {
+    let (memory, is_written) = match address.memory {
+        Memory::Argument(index) => (format!("arg{index}"), printer.program.arguments[index as usize].written),
+        Memory::Shared(index) => (format!("shared{index}"), true),
+    };
+    let (base, displacement) = printer.definitions.displaced(address);
+    let rest = if displacement == 0 { String::new() } else { format!(" + {displacement}") };
+    let qualifier = if is_written { "" } else { "const " };
+    format!("({qualifier}{}*){memory} + {}{rest}", element_name(dtype), printer.operand(base))
+}
+
+pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
+    let pointer = |address, dtype| pointer(printer, address, dtype);
+    let call = |name: &str| format!("{name}({})", printer.list(&inst.operands()));
+    Some(match inst {
+        Inst::BlockId => "blockIdx.x".into(),
+        Inst::Blocks => "gridDim.x".into(),
+        Inst::ThreadId => "threadIdx.x".into(),
+        Inst::Load(address) => match (pointer(address, ty.dtype), address.mask.map(|mask| printer.operand(mask))) {
+            (from, None) if ty.lanes == 1 => format!("*({from})"),
+            (from, Some(mask)) if ty.lanes == 1 => format!("{mask} ? *({from}) : {}(0)", type_name(ty)),
+            (from, None) => format!("load<{}>({from})", ty.lanes),
+            (from, Some(mask)) => format!("load<{}>({from}, {mask})", ty.lanes),
+        },
+        Inst::LoadFresh(address) => format!("load_fresh({})", pointer(address, ty.dtype)),
+        Inst::Atomic { address, value, .. } if ty.lanes > 1 => {
+            format!("atomic_add{}({}, {})", ty.lanes, pointer(address, ty.dtype), printer.operand(*value))
+        }
+        Inst::Atomic { op, address, value } => {
+            // The vendors spell only these two for signed 64-bit integers.
+            let is_signed = ty.dtype.is_float() || matches!(op, Some(ScalarOp::Min | ScalarOp::Max));
+            let word = DType::unsigned(ty.dtype.bits()).filter(|_| !is_signed).unwrap_or(ty.dtype);
+            let name = op.map_or("Exch".into(), |op| format!("{op:?}"));
+            format!("atomic{name}({}, {}({}))", pointer(address, word), element_name(word), printer.operand(*value))
+        }
+        Inst::CompareExchange { address, expected, new } => {
+            format!("atomicCAS({}, {})", pointer(address, ty.dtype), printer.list(&[*expected, *new]))
+        }
+        Inst::Intrinsic(Intrinsic::Exp2, _) => call("estimate_exp2"),
+        Inst::Intrinsic(Intrinsic::Reciprocal, _) => call("estimate_reciprocal"),
+        Inst::Intrinsic(Intrinsic::Rsqrt, _) => call("estimate_rsqrt"),
+        Inst::Intrinsic(Intrinsic::Pair(half), _) => call(&format!("pair_{half}")),
+        Inst::Shuffle(Shuffle::Xor, ..) => call("shuffle_xor"),
+        Inst::Shuffle(Shuffle::Up, ..) => call("shuffle_up"),
+        Inst::Shuffle(Shuffle::From, ..) => call("shuffle_from"),
+        Inst::Ballot(_) => call("ballot"),
+        _ => return None,
+    })
+}
+
+pub fn store(printer: &Printer, address: &Address, value: Reg) -> String {
+    let ty = printer.program.ty(value);
+    let (to, value) = (pointer(printer, address, ty.dtype), printer.operand(value));
+    if ty.lanes == 1 { format!("*({to}) = {value}") } else { format!("store({to}, {value})") }
+}
+
+pub fn synchronization(stmt: &Stmt) -> Option<String> {
+    match stmt {
+        Stmt::Barrier => Some("__syncthreads();".into()),
+        Stmt::WarpBarrier => Some("sync_warp();".into()),
+        Stmt::Fence => Some("fence();".into()),
+        _ => None,
+    }
+}

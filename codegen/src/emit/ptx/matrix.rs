@@ -1,0 +1,225 @@
+//! The statements for matrix units as PTX, for any emitter that has inline assembly.
+
+use std::fmt::Write;
+
+use xlac_ir::lir::matrix::{Left, Matrix, PANEL, Product, Tile, WARP_ROWS};
+use xlac_ir::lir::{Address, Reg, Var};
+use xlac_ir::{DType, commas};
+
+/// In `text`, `$0`, `$1`, … name the variables and then the operands. It must keep its place among memory accesses.
+#[derive(Default)]
+pub struct Assembly {
+    pub text: String,
+    /// Each is an `F32` that is written, and whether it is read too.
+    pub variables: Vec<(Var, bool)>,
+    pub operands: Vec<Operand>,
+}
+
+pub enum Operand {
+    /// A 32-bit integer.
+    Word(Reg),
+    /// 1 or 0, in 32 bits.
+    Flag(Reg),
+    /// The address of an element of this type: 32 bits in shared memory, and otherwise 64.
+    Pointer(Address, DType),
+}
+
+/// From this version on, a group of warps multiplies straight from shared memory, without waiting.
+const GROUPS_FROM: u32 = 90;
+const ROW_BYTES: i64 = 2 * PANEL;
+/// The steps of depth in a panel.
+const STEPS: i64 = PANEL / WARP_ROWS;
+
+pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
+    let (mut code, groups) = (Assembly::default(), sm >= GROUPS_FROM);
+    match statement {
+        Matrix::Copy { from, to, dtype, bytes } => {
+            let [target, source] = [to, from].map(|address| code.operand(Operand::Pointer(*address, *dtype)));
+            let copy = format!(
+                "cp.async.{}.shared.global [{target}], [{source}], {bytes}",
+                if *bytes == 16 { "cg" } else { "ca" }
+            );
+            code.text = match from.mask.map(|mask| code.operand(Operand::Flag(mask))) {
+                Some(flag) => format!("{{ .reg .pred skip; setp.eq.u32 skip, {flag}, 0; {copy}, skip; }}"),
+                None => copy + ";",
+            };
+        }
+        Matrix::Mfma { .. } => unreachable!("a warp has 32 threads here"),
+        Matrix::CommitCopies => code.line("cp.async.commit_group"),
+        Matrix::AwaitCopies(unfinished) => {
+            code.line(format!("cp.async.wait_group {unfinished}"));
+            if groups {
+                code.line("fence.proxy.async.shared::cta");
+            }
+        }
+        Matrix::Rendezvous => code.line(format!("bar.sync 1, {threads}")),
+        Matrix::Multiply(products) => {
+            let sums = products.iter().flat_map(|product| product.sums.iter().map(|&sum| (sum, product.accumulate)));
+            code.variables = sums.collect();
+            if groups {
+                code.line("wgmma.fence.sync.aligned");
+            }
+            products.iter().fold(0, |first, product| {
+                let sums: Vec<String> =
+                    (first..first + product.sums.len()).map(|number| format!("${number}")).collect();
+                code.text += "{\n";
+                if groups {
+                    code.by_group(product, &sums)
+                } else {
+                    code.by_warp(product, &sums)
+                }
+                code.text += "}\n";
+                first + sums.len()
+            });
+            if groups {
+                code.line("wgmma.commit_group.sync.aligned");
+            }
+            code.copy_words_first();
+        }
+        Matrix::AwaitProducts(sums) if groups => {
+            code.variables = sums.iter().map(|&sum| (sum, true)).collect();
+            code.line("wgmma.wait_group.sync.aligned 0");
+        }
+        Matrix::AwaitEarlierProducts if groups => code.line("wgmma.wait_group.sync.aligned 1"),
+        Matrix::AwaitProducts(_) | Matrix::AwaitEarlierProducts => {}
+    }
+    code
+}
+
+impl Assembly {
+    fn operand(&mut self, operand: Operand) -> String {
+        self.operands.push(operand);
+        format!("${}", self.variables.len() + self.operands.len() - 1)
+    }
+
+    fn line(&mut self, instruction: impl AsRef<str>) {
+        let _ = writeln!(self.text, "{};", instruction.as_ref());
+    }
+
+    fn tile(&mut self, tile: &Tile) -> String {
+        self.operand(Operand::Pointer(Address::new(tile.memory, tile.offset), DType::U16))
+    }
+
+    /// The four words of a warp's left operand at one step of the depth.
+    fn pairs(&mut self, pairs: &[Reg], step: i64) -> String {
+        let first = self.operands.len();
+        self.operands.extend(pairs[4 * step as usize..][..4].iter().map(|&pair| Operand::Word(pair)));
+        format!("{{{}}}", commas((first..self.operands.len()).map(|number| format!("word{number}"))))
+    }
+
+    /// A compiler may give a word the register of a sum that starts from the same bits, such as zero. So all words are
+    /// read before any sum is written.
+    fn copy_words_first(&mut self) {
+        let words = self.operands.iter().enumerate().filter(|(_, operand)| matches!(operand, Operand::Word(_)));
+        let copy = |(at, _)| format!(".reg .b32 word{at}; mov.b32 word{at}, ${};\n", self.variables.len() + at);
+        let copies: String = words.map(copy).collect();
+        if !copies.is_empty() {
+            self.text = format!("{{\n{copies}{}}}\n", self.text);
+        }
+    }
+
+    /// Declares `name` as the low word of a tile's descriptor: its address and the distance between its panels.
+    fn describe(&mut self, name: &str, tile: &Tile) {
+        let address = self.tile(tile);
+        self.line(format!(".reg .b32 {name}; .reg .b64 {name}_at"));
+        self.line(format!(
+            "bfe.u32 {name}, {address}, 4, 14; or.b32 {name}, {name}, {}",
+            (tile.rows * ROW_BYTES / 16) << 16
+        ));
+    }
+
+    /// The descriptor of `name` from some `bytes` further on. Its high word has the distance between groups of eight
+    /// rows, and says that rows of 128 bytes are swizzled.
+    fn descriptor(&mut self, name: &str, bytes: i64) -> String {
+        let high = 1 << 30 | (8 * ROW_BYTES / 16);
+        self.line(format!("add.u32 low, {name}, {}; mov.b64 {name}_at, {{low, {high}}}", bytes / 16));
+        format!("{name}_at")
+    }
+
+    fn by_group(&mut self, product: &Product, sums: &[String]) {
+        let Product { dtype, left, right, transposed, .. } = product;
+        self.line(".reg .b32 low");
+        self.describe("right", right);
+        if let Left::Shared(tile) | Left::Transposed(tile) = left {
+            self.describe("left", tile);
+        }
+        for step in 0..product.depth / WARP_ROWS {
+            let along_row = |tile: &Tile| step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS;
+            let down = step * WARP_ROWS * ROW_BYTES;
+            let (a, a_is_transposed) = match left {
+                Left::Pairs(pairs) => (self.pairs(pairs, step), ""),
+                Left::Shared(tile) => (self.descriptor("left", along_row(tile)), "0, "),
+                Left::Transposed(_) => (self.descriptor("left", down), "1, "),
+            };
+            let b = self.descriptor("right", if *transposed { along_row(right) } else { down });
+            // The instruction's own order for the right operand is the transposed one.
+            let (adds, across) = (u8::from(product.accumulate || step > 0), u8::from(!transposed));
+            let (depth, dtype, layouts) = match dtype {
+                DType::F32 => (8, "tf32", String::new()),
+                _ => (16, dtype.name(), format!(", {a_is_transposed}{across}")),
+            };
+            let operation = format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.f32.{dtype}.{dtype}", 2 * sums.len());
+            self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}, 1, 1{layouts}", commas(sums)));
+        }
+    }
+
+    /// Declares `name` as the address from which this thread gives `ldmatrix` a row of a tile's first 16 by 16
+    /// square. One bit of the thread's number picks the lower eight rows, and another the later eight columns.
+    fn point(&mut self, name: &str, tile: &Tile, lower_bit: u32, later_bit: u32) {
+        let address = self.tile(tile);
+        self.line(format!(".reg .b32 {name}; and.b32 row, thread, 7"));
+        self.line(format!(
+            "bfe.u32 at, thread, {later_bit}, 1; xor.b32 at, at, row; mad.lo.u32 {name}, at, 16, {address}"
+        ));
+        self.line(format!("bfe.u32 at, thread, {lower_bit}, 1; mad.lo.u32 row, at, 8, row"));
+        self.line(format!("mad.lo.u32 {name}, row, {ROW_BYTES}, {name}"));
+    }
+
+    /// Loads the square of 16 by 16 that is `down` and `across` so many from `name` into `into0` to `into3`.
+    fn square(&mut self, into: &str, name: &str, tile: &Tile, (down, across): (i64, i64), modifier: &str) {
+        let rest = (across / STEPS * tile.rows + down * WARP_ROWS) * ROW_BYTES;
+        let words = commas((0..4).map(|word| format!("{into}{word}")));
+        self.line(format!("xor.b32 at, {name}, {}", across % STEPS * 2 * WARP_ROWS));
+        self.line(format!("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{{words}}}, [at+{rest}]"));
+    }
+
+    fn by_warp(&mut self, product: &Product, sums: &[String]) {
+        let Product { dtype, left, right, transposed, .. } = product;
+        self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
+        let (depth, dtype) = if *dtype == DType::F32 { (8, "tf32") } else { (16, dtype.name()) };
+        let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
+        self.point("right", right, lower_bit, later_bit);
+        if let Left::Shared(tile) = left {
+            self.point("left", tile, 3, 4);
+            self.line(format!("bfe.u32 at, thread, 5, 2; mad.lo.u32 left, at, {}, left", WARP_ROWS * ROW_BYTES));
+        }
+        if let Left::Transposed(tile) = left {
+            self.point("left", tile, 4, 3);
+            self.line(format!(
+                "bfe.u32 at, thread, 5, 2; mul.lo.u32 at, at, {}; xor.b32 left, left, at",
+                2 * WARP_ROWS
+            ));
+        }
+        for step in 0..product.depth / WARP_ROWS {
+            let a = match left {
+                Left::Pairs(pairs) => self.pairs(pairs, step),
+                Left::Shared(tile) => {
+                    self.square("a", "left", tile, (0, step), "");
+                    "{a0, a1, a2, a3}".into()
+                }
+                Left::Transposed(tile) => {
+                    self.square("a", "left", tile, (step, 0), ".trans");
+                    "{a0, a1, a2, a3}".into()
+                }
+            };
+            for (part, sums) in (0..).zip(sums.chunks(8)) {
+                self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
+                for (sums, b) in sums.chunks(4).zip(["{b0, b1}", "{b2, b3}"]) {
+                    let old = if product.accumulate || step > 0 { commas(sums) } else { commas(["0f00000000"; 4]) };
+                    let operation = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{dtype}.{dtype}.f32");
+                    self.line(format!("{operation} {{{}}}, {a}, {b}, {{{old}}}", commas(sums)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! PTX that both ways to an NVIDIA card need, through LLVM and through CUDA C.
+
+pub mod matrix;
+pub mod short_integers;

@@ -1,0 +1,129 @@
+//! Statements that feed and drive matrix units. They need warps of 32 threads, in groups of four.
+//!
+//! A warp's matrix of 16 rows is spread over its threads as *pairs* of neighbours in a row: pair `p` of thread `t` is
+//! in row `t / 4 + 8 * (p % 2)`, and starts at column `2 * (t % 4) + 8 * (p / 2)`.
+
+use super::{Address, Memory, Reg, Var};
+use crate::DType;
+
+/// The rows of a warp's matrix, and the step of a product's depth.
+pub const WARP_ROWS: i64 = 16;
+/// The warps that multiply together.
+pub const GROUP_WARPS: i64 = 4;
+/// The columns of a panel of a [`Tile`].
+pub const PANEL: i64 = 64;
+/// The elements of 16 bytes, which stay together in a [`Tile`].
+pub const CHUNK: i64 = 8;
+
+/// A matrix of 16-bit floats in shared memory, which starts at a multiple of 1024 bytes of the block's allocation.
+///
+/// It is a sequence of row-major panels, and within a panel chunk `c` of row `r` is in place `c ^ r % 8`, so that
+/// neither rows nor columns meet in a bank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    pub memory: Memory,
+    /// An `I32`, in elements: the start of the first row that is used, in the first panel.
+    pub offset: Reg,
+    /// The rows of a panel.
+    pub rows: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Left {
+    /// The warp's own matrix, with each pair in a `U32`.
+    Pairs(Vec<Reg>),
+    /// The warps of a group take 16 rows each, in order.
+    Shared(Tile),
+    /// The same, from a panel that has a column for each of their rows.
+    Transposed(Tile),
+}
+
+/// `sums = left * right`, or `sums += left * right`, for each warp.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Product {
+    /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. Sizes and offsets still
+    /// count places, and both tiles must have their depth along their rows.
+    pub dtype: DType,
+    /// An `F32` for each element of each pair: half as many as the result has columns.
+    pub sums: Vec<Var>,
+    pub accumulate: bool,
+    pub left: Left,
+    /// The same for all warps of a group.
+    pub right: Tile,
+    /// The tile has a row for each column of the result. Otherwise the result is whole panels wide.
+    pub transposed: bool,
+    pub depth: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Matrix {
+    /// Starts to copy 4 or 16 aligned bytes from an argument to shared memory. Offsets count elements of `dtype`.
+    /// Where the mask of `from` is false, zeros are copied; `to` has none.
+    Copy { from: Address, to: Address, dtype: DType, bytes: i64 },
+    /// Closes a batch of the copies that this thread has started.
+    CommitCopies,
+    /// Waits until no more than this many of the thread's latest batches are unfinished.
+    AwaitCopies(u32),
+    /// A `Barrier` that whole warps may reach at different statements.
+    Rendezvous,
+    /// Starts products. The whole group takes part.
+    Multiply(Vec<Product>),
+    /// Waits for all products. Until then their sums, which these are, may only be added to by further products.
+    AwaitProducts(Vec<Var>),
+    /// Waits until no `Multiply` but the latest is reading its tiles.
+    AwaitEarlierProducts,
+    /// The one statement for warps of 64 threads, which needs no other: adds a product of 16 by 16 by 16 to the sums.
+    /// Thread `t` has elements `4 * (t / 16)` and the next three of the left factor's row `t % 16`, and of that column
+    /// of the right factor and of the sums.
+    Mfma { dtype: DType, factors: [[Reg; 4]; 2], sums: [Var; 4] },
+}
+
+impl Tile {
+    /// How many elements lie between `offset` and an element.
+    pub fn position(&self, row: i64, column: i64) -> i64 {
+        let chunk = (column % PANEL / CHUNK) ^ (row % 8);
+        (column / PANEL * self.rows + row) * PANEL + chunk * CHUNK + column % CHUNK
+    }
+}
+
+impl Matrix {
+    /// The same statement on other registers and variables.
+    pub fn renamed(&self, mut reg: impl FnMut(Reg) -> Reg, mut var: impl FnMut(Var) -> Var) -> Self {
+        let mut renamed = self.clone();
+        let mut reg = |old: &mut Reg| *old = reg(*old);
+        let mut var = |old: &mut Var| *old = var(*old);
+        match &mut renamed {
+            Self::Copy { from, to, .. } => {
+                [&mut from.offset, &mut to.offset].into_iter().chain(&mut from.mask).for_each(reg)
+            }
+            Self::Multiply(products) => {
+                for product in products {
+                    match &mut product.left {
+                        Left::Pairs(pairs) => pairs.iter_mut().for_each(&mut reg),
+                        Left::Shared(tile) | Left::Transposed(tile) => reg(&mut tile.offset),
+                    }
+                    reg(&mut product.right.offset);
+                    product.sums.iter_mut().for_each(&mut var);
+                }
+            }
+            Self::Mfma { factors, sums, .. } => {
+                factors.as_flattened_mut().iter_mut().for_each(reg);
+                sums.iter_mut().for_each(var);
+            }
+            Self::AwaitProducts(sums) => sums.iter_mut().for_each(var),
+            Self::CommitCopies | Self::AwaitCopies(_) | Self::Rendezvous | Self::AwaitEarlierProducts => {}
+        }
+        renamed
+    }
+
+    /// The registers and the variables that the statement uses.
+    pub fn operands(&self) -> (Vec<Reg>, Vec<Var>) {
+        fn note<T: Copy>(seen: &mut Vec<T>, item: T) -> T {
+            seen.push(item);
+            item
+        }
+        let (mut regs, mut vars) = (Vec::new(), Vec::new());
+        self.renamed(|reg| note(&mut regs, reg), |var| note(&mut vars, var));
+        (regs, vars)
+    }
+}

@@ -1,0 +1,111 @@
+//! A target as data: all that passes and schedules may know of the hardware.
+//!
+//! Code asks a target what it can do and how fast it is, and never which device it is. `table.rs` has a row for each
+//! target, and says where each figure comes from.
+
+mod table;
+
+/// How a block of a launch executes. Each kind has its own schedules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Execution {
+    /// A block is one instruction stream over SIMD vectors.
+    Cpu,
+    /// A block is many threads, which run in warps of `warp` and share scratch memory.
+    Gpu { warp: u32 },
+    /// A block is one instruction stream, whose units work on whole strips of elements in scratch memory.
+    Npu,
+}
+
+/// A family of matrix instructions, by the [LIR](crate::lir) statements that drive it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MatrixUnit {
+    /// `Matrix::Multiply` and the asynchronous copies that feed it, as NVIDIA's `mma.sync` and `wgmma`.
+    Mma,
+    /// `Matrix::Mfma`, as AMD's CDNA has it.
+    Mfma,
+    /// `Call::Multiply`: a whole GEMM on cores of its own, each of which comes with so many vector cores.
+    Cube { vector_cores: u32 },
+}
+
+/// A *core* is a CPU core, a GPU's multiprocessor or an NPU's vector core.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub execution: Execution,
+
+    // Capabilities.
+    pub matrix_unit: Option<MatrixUnit>,
+    /// Vendor libraries take large GEMMs and convolutions.
+    pub matrix_library: bool,
+    /// A launch can wait for all its blocks and then go on, so that a whole loop can be one kernel. A CPU does so by
+    /// running such a kernel as one block.
+    pub grid_barrier: bool,
+    /// Arithmetic on `F64`.
+    pub f64: bool,
+    /// An atomic addition of floats.
+    pub float_atomics: bool,
+    /// One atomic can add a whole vector of `F32` to main memory.
+    pub vector_atomics: bool,
+    /// Programmatic dependent launch: a kernel can start while the one before it is still finishing.
+    pub dependent_launch: bool,
+
+    // Sizes.
+    /// Cores to keep busy. A nominal figure, so that code does not depend on the computer that compiles it.
+    pub cores: u32,
+    /// The widest load of one thread.
+    pub vector_bytes: u32,
+    /// Vector registers of a CPU core, or the most 32-bit registers of a GPU thread.
+    pub registers: u32,
+    /// The registers that all threads of a core share.
+    pub core_registers: u32,
+    /// The most threads of a block.
+    pub block_threads: u32,
+    /// How many threads of a core it takes to hide the latency of memory.
+    pub busy_threads: u32,
+    /// Shared memory of a GPU's block, a CPU core's private (L2) cache, or an NPU core's buffer.
+    pub scratch_bytes: u32,
+    /// The nearest data cache of a core.
+    pub l1_bytes: u32,
+    /// How much of the last-level cache a kernel can count on.
+    pub cache_bytes: u32,
+    /// A cache line, and the least part of one that memory delivers.
+    pub line_bytes: u32,
+    pub sector_bytes: u32,
+
+    // Throughputs.
+    /// Bytes of main memory that the whole device moves in a nanosecond.
+    pub bytes_per_ns: u32,
+    /// Bytes that one core moves in a nanosecond: from main memory, and within its scratch memory.
+    pub core_bytes_per_ns: u32,
+    pub scratch_bytes_per_ns: u32,
+    /// Simple f32 operations that the whole device does in a nanosecond. A fused multiply-add is one.
+    pub ops_per_ns: u32,
+    /// Instructions that one core finishes in a nanosecond. On a GPU each thread's count by themselves.
+    pub core_instructions_per_ns: u32,
+    /// 16-bit FLOPs that the matrix units of the whole device do in a nanosecond.
+    pub matrix_flops_per_ns: u32,
+
+    // Latencies.
+    /// What starting one more kernel costs.
+    pub launch_ns: u32,
+    /// The least work that repays handing a block to another core.
+    pub block_ns: u32,
+    /// A load from main memory that nothing overlaps.
+    pub memory_latency_ns: u32,
+    /// How many independent multiply-adds keep a core's pipelines full.
+    pub fma_in_flight: u32,
+}
+
+impl Target {
+    pub fn has_threads(&self) -> bool {
+        matches!(self.execution, Execution::Gpu { .. })
+    }
+
+    /// The threads of a warp, or 1 where a block has no threads.
+    pub fn warp(&self) -> u32 {
+        if let Execution::Gpu { warp } = self.execution { warp } else { 1 }
+    }
+
+    pub fn has_mma(&self) -> bool {
+        self.matrix_unit == Some(MatrixUnit::Mma)
+    }
+}
