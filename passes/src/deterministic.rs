@@ -32,23 +32,23 @@ enum Collisions {
 /// Nothing, if every order gives the same bits.
 fn collisions(combiner: Option<&ScalarFn>) -> Option<Collisions> {
     let Some(combiner) = combiner else { return Some(Collisions::LastWins) };
-    let dtype = combiner.parameters[0];
-    let subtracts = *combiner == ScalarFn::binary(ScalarOp::Sub, dtype);
-    match combiner.as_binary().or(subtracts.then_some(ScalarOp::Add)) {
-        Some(op @ (ScalarOp::Add | ScalarOp::Mul)) => dtype.is_float().then_some(Collisions::Fold(op)),
-        Some(_) => None,
-        None => Some(Collisions::OneByOne),
+    let is_float = combiner.parameters[0].is_float();
+    match combiner.as_arithmetic() {
+        Some(ScalarOp::Sub) => is_float.then_some(Collisions::Fold(ScalarOp::Add)),
+        Some(op) => is_float.then_some(Collisions::Fold(op)),
+        None => combiner.as_binary().is_none().then_some(Collisions::OneByOne),
     }
 }
 
-fn in_order(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Option<Value> {
+/// The scatter as one whose updates do not collide, unless their order cannot show.
+pub fn in_order(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Option<Value> {
     let collisions = collisions(scatter.combiner.as_deref())?;
     let parts = ScatterOperands::of(1, operands);
     let (target, rows) = (parts.targets[0], Rows::of(graph, &scatter.map, &parts));
     if rows.count() < 2 || graph.ty(parts.updates[0]).elements() == 0 || graph.ty(target).elements() == 0 {
         return None;
     }
-    let places = rows.places(graph, &scatter.map, &parts);
+    let places = rows.place_of_each(graph, &scatter.map, &parts);
     let numbers = graph.iota(unsigned_for(rows.count(), 32), &[rows.count()], 0);
     let sort = Op::Sort { dim: 0, order: SortOrder::Key, keep: rows.count() };
     let sorted = graph.add(sort, &[places, numbers], graph.types(&[places, numbers]));
@@ -58,9 +58,18 @@ fn in_order(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Option<
     let write = Write { rows: &rows, combiner: scatter.combiner.clone() };
     Some(match collisions {
         Collisions::LastWins => write.at_once(graph, target, updates, places, ends),
-        Collisions::Fold(op) => {
+        Collisions::Fold(op) if graph.dtype(target).bits() >= 32 => {
             let totals = segmented_scan(graph, op, updates, starts);
             write.at_once(graph, target, totals, places, ends)
+        }
+        Collisions::Fold(op) => {
+            // The old element joins its total before that is rounded to a narrow type.
+            let totals = segmented_scan(graph, op, updates, starts);
+            let old = write.old_rows(graph, target, places);
+            let old = graph.convert(old, graph.dtype(totals));
+            let new = graph.map(scatter.combiner.as_ref()?.as_arithmetic()?, &[old, totals]);
+            let new = graph.convert(new, graph.dtype(target));
+            Write { combiner: None, ..write }.at_once(graph, target, new, places, ends)
         }
         Collisions::OneByOne => write.in_rounds(graph, target, updates, places, starts),
     })
@@ -73,7 +82,7 @@ fn unsigned_for(most: i64, bits: u32) -> DType {
 }
 
 /// The updates as rows, any two of which land on the same elements or on none in common.
-struct Rows {
+pub struct Rows {
     update_dims: Vec<i64>,
     target_dims: Vec<i64>,
     /// The dimensions along a row.
@@ -88,7 +97,7 @@ struct Along {
 }
 
 impl Rows {
-    fn of(graph: &Graph, map: &IndexMap, parts: &ScatterOperands) -> Self {
+    pub fn of(graph: &Graph, map: &IndexMap, parts: &ScatterOperands) -> Self {
         let update_dims = graph.dims(parts.updates[0]).to_vec();
         let along = |(update_dim, axis): (usize, Expr)| {
             let target_dim = map.coords.iter().position(|coordinate| coordinate.uses_axis(update_dim as u32))?;
@@ -113,12 +122,12 @@ impl Rows {
         self.target_dims.iter().copied().enumerate().filter(is_across).unzip()
     }
 
-    fn count(&self) -> i64 {
+    pub fn count(&self) -> i64 {
         self.across_updates().1.iter().product()
     }
 
-    /// One more than the last place. A row that is dropped lands there.
-    fn nowhere(&self) -> i64 {
+    /// How many places a row can land on. A row that is dropped gets this as its place.
+    pub fn places(&self) -> i64 {
         self.across_target().1.iter().product()
     }
 
@@ -128,7 +137,7 @@ impl Rows {
     }
 
     /// The number of the place where each row lands.
-    fn places(&self, graph: &mut Graph, map: &IndexMap, parts: &ScatterOperands) -> Value {
+    fn place_of_each(&self, graph: &mut Graph, map: &IndexMap, parts: &ScatterOperands) -> Value {
         let ((dims, extents), (target_dims, target_extents)) = (self.across_updates(), self.across_target());
         let first_of_row = spread(self.update_dims.len(), &dims, axes_of(&extents));
         let IndexMap { coords, guard } = map.at(&first_of_row);
@@ -136,9 +145,9 @@ impl Rows {
         let mut of_row = |&value: &Value| graph.view(value, first_of_row.clone(), &extents);
         let (symbols, mask) = (Vec::from_iter(parts.symbols.iter().map(&mut of_row)), of_row(&parts.mask));
 
-        let dtype = unsigned_for(self.nowhere(), 8);
-        let numbers = graph.iota(dtype, &[self.nowhere()], 0);
-        let nowhere = graph.splat(Scalar::from_int(dtype, self.nowhere().into()), &extents);
+        let dtype = unsigned_for(self.places(), 8);
+        let numbers = graph.iota(dtype, &[self.places()], 0);
+        let nowhere = graph.splat(Scalar::from_int(dtype, self.places().into()), &extents);
         let places = graph.guarded_view(numbers, IndexMap { coords: vec![place], guard }, &symbols, nowhere);
         let places = graph.map(ScalarOp::Select, &[mask, places, nowhere]);
         graph.reshape(places, &[self.count()])
@@ -160,7 +169,7 @@ impl Rows {
     /// Whether each of the sorted `places` differs from the one that is `step` further on. The last of those that
     /// land nowhere does not.
     fn differs(&self, graph: &mut Graph, places: Value, step: i64) -> Value {
-        let nowhere = graph.splat(Scalar::from_int(graph.dtype(places), self.nowhere().into()), &[]);
+        let nowhere = graph.splat(Scalar::from_int(graph.dtype(places), self.places().into()), &[]);
         let neighbours = graph.pad(places, nowhere, &[(-step, step, 0)]);
         graph.map(ScalarOp::Compare(Comparison::Ne), &[places, neighbours])
     }
@@ -173,7 +182,7 @@ fn spread(rank: usize, dims: &[usize], values: Coords) -> Coords {
     coords
 }
 
-/// A running `op` along the first dimension, which begins afresh wherever `starts` holds.
+/// A running `op` along the first dimension, in the arithmetic type, which begins afresh wherever `starts` holds.
 fn segmented_scan(graph: &mut Graph, op: ScalarOp, values: Value, starts: Value) -> Value {
     let TensorType { dtype, dims } = graph.ty(values).clone();
     let wide = dtype.arithmetic();
@@ -187,8 +196,7 @@ fn segmented_scan(graph: &mut Graph, op: ScalarOp, values: Value, starts: Value)
     let inputs = [graph.convert(values, wide), graph.broadcast(starts, &dims, &[0])];
     let inits = [identity, Scalar::bool(false)].map(|init| graph.splat(init, &[]));
     let scan = Op::Scan { dim: 0, reverse: false, combiner };
-    let totals = graph.add(scan, &[inputs, inits].concat(), graph.types(&inputs))[0];
-    graph.convert(totals, dtype)
+    graph.add(scan, &[inputs, inits].concat(), graph.types(&inputs))[0]
 }
 
 /// Writes a list of rows to their places.
@@ -198,23 +206,36 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// The rows that are `chosen` have different places.
-    fn at_once(&self, graph: &mut Graph, target: Value, updates: Value, places: Value, chosen: Value) -> Value {
-        let (rows, listed) = (self.rows, self.rows.dims());
-        let ((dims, extents), place) = (rows.across_target(), Expr::symbol(0, 0, rows.nowhere() - 1));
+    /// From an element of the list to the target's, with the row's place as its symbol.
+    fn map(&self) -> IndexMap {
+        let rows = self.rows;
+        let ((dims, extents), place) = (rows.across_target(), Expr::symbol(0, 0, rows.places() - 1));
         let mut coords = spread(rows.target_dims.len(), &dims, delinearize(&place, &extents));
-        for (along, axis) in rows.along.iter().zip(axes_of(&listed).into_iter().skip(1)) {
+        for (along, axis) in rows.along.iter().zip(axes_of(&rows.dims()).into_iter().skip(1)) {
             coords[along.target_dim] = axis + along.offset;
         }
+        IndexMap::new(coords)
+    }
+
+    /// What `target` holds at `places`, as a list.
+    fn old_rows(&self, graph: &mut Graph, target: Value, places: Value) -> Value {
+        let listed = self.rows.dims();
+        let places = graph.broadcast(places, &listed, &[0]);
+        graph.push(Op::View(self.map()), &[target, places], TensorType::new(graph.dtype(target), &listed))
+    }
+
+    /// The rows that are `chosen` have different places.
+    fn at_once(&self, graph: &mut Graph, target: Value, updates: Value, places: Value, chosen: Value) -> Value {
+        let listed = self.rows.dims();
         let [chosen, places] = [chosen, places].map(|list| graph.broadcast(list, &listed, &[0]));
-        let scatter = Scatter { map: IndexMap::new(coords), combiner: self.combiner.clone(), unique: true };
+        let scatter = Scatter { map: self.map(), combiner: self.combiner.clone(), unique: true };
         graph.push(Op::Scatter(Arc::new(scatter)), &[target, updates, chosen, places], graph.ty(target).clone())
     }
 
     /// Round `n` writes the `n`th row of each run.
     fn in_rounds(&self, graph: &mut Graph, target: Value, updates: Value, places: Value, starts: Value) -> Value {
         let count = [self.rows.count()];
-        let nowhere = graph.splat(Scalar::from_int(graph.dtype(places), self.rows.nowhere().into()), &count);
+        let nowhere = graph.splat(Scalar::from_int(graph.dtype(places), self.rows.places().into()), &count);
         let lands = graph.map(ScalarOp::Compare(Comparison::Ne), &[places, nowhere]);
         let ones = graph.convert(lands, DType::I64);
         let turns = segmented_scan(graph, ScalarOp::Add, ones, starts);

@@ -34,13 +34,14 @@ fn products(graph: &Graph) -> Vec<bool> {
     use ScalarOp::{Abs, Convert, Max, Min, Mul, Neg, Select};
     let mut products = vec![false; graph.value_count()];
     for node in graph.nodes() {
-        for result in &node.results {
+        for (number, result) in node.results.iter().enumerate() {
             let is_product = |operand: &Value| graph.dtype(*operand).is_float() && products[operand.index()];
             products[result.index()] = match node.op {
                 Op::Map(Mul) => true,
                 Op::Map(Neg | Abs | Convert | Select | Min | Max) | Op::View(_) | Op::Concatenate(_) => {
                     node.operands.iter().any(is_product)
                 }
+                Op::Barrier => is_product(&node.operands[number]),
                 _ => false,
             };
         }

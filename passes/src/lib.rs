@@ -5,6 +5,7 @@
 pub mod partition;
 pub mod plan;
 
+mod accumulate;
 mod attention;
 mod dag;
 mod deterministic;
@@ -61,6 +62,7 @@ fn optimize(graph: &Graph, options: &Options) -> Graph {
     // A CPU's schedules give each element's updates to one thread.
     let graph =
         if options.deterministic && target.has_threads() { deterministic::order_scatters(&graph) } else { graph };
+    let graph = accumulate::widen_scatters(&graph, target);
     let graph = loop_products::hoist(&graph).map_or(graph, |hoisted| simplify(&hoisted, constants));
     let graph = expand::expand(&graph, target);
     let mut graph = split_reductions::split(&layout::assign(&graph, constants));

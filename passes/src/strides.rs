@@ -1,7 +1,7 @@
 //! Where the elements of a value lie in memory, looking through a view to the tensor that would be stored.
 
-use xlac_ir::graph::{Graph, Value};
-use xlac_ir::index::{Expr, axes_of, linearize};
+use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::index::{Coords, Expr, axes_of, is_oversized, linearize};
 use xlac_ir::{Dims, row_major_strides};
 
 use crate::rewrite::as_plain_view;
@@ -26,12 +26,21 @@ impl Strided {
     }
 }
 
+/// The tensor under the plain views of `value`, and the place there of the element at `coords`.
+pub fn through_views(graph: &Graph, mut value: Value, mut coords: Coords) -> (Value, Coords) {
+    while let Some((source, map)) = as_plain_view(graph, value) {
+        let composed = map.at(&coords).coords;
+        if is_oversized(&composed) {
+            break;
+        }
+        (value, coords) = (source, composed);
+    }
+    (value, coords)
+}
+
 /// The tensor under the plain views of `value`, and the row-major position there of each element.
 pub fn position(graph: &Graph, value: Value) -> (Value, Expr) {
-    let (mut source, mut coords) = (value, axes_of(graph.dims(value)));
-    while let Some((inner, map)) = as_plain_view(graph, source) {
-        (source, coords) = (inner, map.at(&coords).coords);
-    }
+    let (source, coords) = through_views(graph, value, axes_of(graph.dims(value)));
     (source, linearize(&coords, graph.dims(source)))
 }
 
@@ -51,6 +60,15 @@ pub fn storage(graph: &Graph, mut value: Value) -> Value {
             break;
         }
         value = source;
+    }
+    value
+}
+
+/// Like [`storage`], but also through barriers, whose results share their operands' buffers.
+pub fn owner(graph: &Graph, value: Value) -> Value {
+    let mut value = storage(graph, value);
+    while graph.definition(value).op == Op::Barrier {
+        value = storage(graph, graph.definition(value).operands[graph.result_number(value)]);
     }
     value
 }

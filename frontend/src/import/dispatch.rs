@@ -24,9 +24,8 @@ impl Builder<'_> {
             ("stablehlo", "case" | "if") => self.branch(op, x[0][0], types),
             ("chlo", "scan") => self.scan(op, x, types),
             ("stablehlo", "get_tuple_element") => tuple_element(op, &x[0], types.len()),
-            ("stablehlo", "tuple" | "optimization_barrier" | "after_all" | "create_token" | "async_done") => {
-                Ok(flatten(x))
-            }
+            ("stablehlo", "optimization_barrier") => Ok(self.graph.barrier(&flatten(x)).to_vec()),
+            ("stablehlo", "tuple" | "after_all" | "create_token" | "async_done") => Ok(flatten(x)),
             ("stablehlo", name @ ("send" | "recv" | "infeed" | "outfeed")) => {
                 self.once(op, x, types, |builder, x| builder.transfer(op, name, x))
             }

@@ -150,17 +150,16 @@ impl Builder<'_> {
         let place = self.graph.view(places, vec![linearize(&axes_of(&domain)[rank..], &sizes)], &domain);
         inputs[last] = self.graph.map(ScalarOp::Or, &[inputs[last], place]);
 
-        // A reduction combines in any order, while the region expects the earlier element first.
         let dtypes: Vec<_> = inputs.iter().chain(&inputs).map(|&input| self.graph.dtype(input)).collect();
         let combiner = self.build_scalar_fn(op, &dtypes, |inner, arguments| {
-            let (a, b) = arguments.split_at(last + 1);
-            let in_order = inner.graph.map(ScalarOp::Compare(Comparison::Lt), &[a[last], b[last]]);
-            let (earlier, later) = (inner.select(in_order, a, b), inner.select(in_order, b, a));
+            let (earlier, later) = arguments.split_at(last + 1);
             let wins = inner.inline(op, op.region(0), &[earlier[..last].into(), later[..last].into()])?[0][0];
-            let zero = inner.int_like(0, a[last]);
+            let zero = inner.int_like(0, earlier[last]);
             let exists = inner.graph.map(ScalarOp::Compare(Comparison::Ge), &[earlier[last], zero]);
-            let stays = inner.graph.map(ScalarOp::And, &[wins, exists]);
-            Ok(inner.select(stays, &earlier, &later))
+            let is_alone = inner.graph.map(ScalarOp::Compare(Comparison::Lt), &[later[last], zero]);
+            let prevails = inner.graph.map(ScalarOp::And, &[wins, exists]);
+            let stays = inner.graph.map(ScalarOp::Or, &[prevails, is_alone]);
+            Ok(inner.select(stays, earlier, later))
         })?;
         Ok(self.graph.reduce(&inputs, &inits, &Vec::from_iter(rank..2 * rank), Arc::new(combiner))[last])
     }

@@ -130,6 +130,10 @@ impl Graph {
         self.push(Op::Concatenate(dim), parts, ty)
     }
 
+    pub fn barrier(&mut self, operands: &[Value]) -> super::Values {
+        self.add(Op::Barrier, operands, self.types(operands))
+    }
+
     pub fn reduce(
         &mut self,
         inputs: &[Value],

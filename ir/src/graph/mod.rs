@@ -116,6 +116,11 @@ impl Graph {
         self.node(self.producer(value))
     }
 
+    /// Which of its node's results `value` is.
+    pub fn result_number(&self, value: Value) -> usize {
+        value.index() - self.definition(value).results[0].index()
+    }
+
     pub fn has_effects(&self) -> bool {
         self.has_effects
     }

@@ -24,8 +24,8 @@ pub enum Op {
     /// that supplies the elements where it fails. All but the source have the result's shape.
     View(IndexMap),
     Concatenate(usize),
-    /// Operands: the inputs, then a scalar initial value for each. `dims` ascend. The combiner may be applied in any
-    /// order and to the initial values any number of times, as in the spec.
+    /// Operands: the inputs, then a scalar initial value for each. `dims` ascend. It means a left fold in row-major
+    /// order. After the `expand` pass, only reductions that may be taken in any order are left.
     Reduce {
         dims: Vec<usize>,
         combiner: Arc<ScalarFn>,
@@ -56,6 +56,9 @@ pub enum Op {
     WithEpilogue(Arc<Op>, Epilogue),
     /// Found by a pass. It reads and writes whole, dense buffers, and is a kernel by itself.
     Attention(Arc<Attention>),
+    /// An optimisation barrier. Its results are its operands, but all of those are computed and rounded before any
+    /// result is used, and no pass looks through it.
+    Barrier,
     While(Arc<Loop>),
     /// Operands: an i32 scalar that picks the branch (the last, when out of range), then every branch's parameters.
     Case(Vec<Arc<Graph>>),
@@ -231,6 +234,7 @@ impl Op {
             Self::ConvolutionGradient(..) => "convolution_gradient",
             Self::WithEpilogue(product, _) => product.name(),
             Self::Attention(inner) => inner.label(),
+            Self::Barrier => "barrier",
             Self::While(_) => "while",
             Self::Case(_) => "case",
             Self::Call(_) => "call",

@@ -129,6 +129,7 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             let fit = vectors.all(|(ty, at)| ty.is_some_and(|ty| fits(ty, at.start.offset.bounds().1 + at.width)));
             require(fit, "its vectors do not lie in its operands")
         }
+        (Op::Barrier, ..) => require(x == results, "the results are not like the operands"),
         (Op::While(inner), ..) => {
             require(x.starts_with(&results), "the results are not like the first operands")?;
             check_call(&inner.condition, &x, &[scalar(DType::Bool)])?;

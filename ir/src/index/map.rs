@@ -12,6 +12,12 @@ pub fn axes_of(dims: &[i64]) -> Coords {
     (0..).zip(dims).map(|(id, &extent)| Expr::axis(id, extent)).collect()
 }
 
+/// Whether composing should stop. Each reshape after a transpose can double an index, so a chain grows exponentially.
+pub fn is_oversized<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> bool {
+    const MOST_ATOMS: usize = 128;
+    exprs.into_iter().map(Expr::size).sum::<usize>() > MOST_ATOMS
+}
+
 /// The row-major position of `coords`.
 pub fn linearize(coords: &[Expr], dims: &[i64]) -> Expr {
     Expr::weighted_sum(coords.iter().cloned().zip(row_major_strides(dims)))

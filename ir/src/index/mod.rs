@@ -7,4 +7,4 @@ mod map;
 
 pub use expr::{Access, Atom, Expr, Variable};
 pub use guard::Guard;
-pub use map::{Coords, IndexMap, axes_of, delinearize, linearize};
+pub use map::{Coords, IndexMap, axes_of, delinearize, is_oversized, linearize};

@@ -75,6 +75,7 @@ pub fn evaluate(
             run(&plain, &x, externals)?
         }
         Op::Attention(inner) => attention::attention(inner, &x, types),
+        Op::Barrier => x,
         Op::While(inner) => {
             while run(&inner.condition, &x, externals)?[0].get(0).is_true() {
                 let next = run(&inner.body, &x, externals)?;

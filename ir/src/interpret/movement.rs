@@ -3,7 +3,8 @@
 use super::{Buffer, Buffers, elements, for_each_point, offsets, offsets_across, tabulate};
 use crate::graph::{Scatter, SortOrder};
 use crate::index::{IndexMap, Variable};
-use crate::{Literal, TensorType};
+use crate::scalar::ScalarFn;
+use crate::{DType, Literal, TensorType};
 
 /// The position in a tensor of `extents` that `map` gives to a point of its domain, if the guard holds there.
 fn locate(map: &IndexMap, symbols: &[Literal], extents: &[i64], position: i64, point: &[i64]) -> Option<i64> {
@@ -41,8 +42,17 @@ pub fn concatenate(dim: usize, parts: &[Literal], ty: &TensorType) -> Literal {
     Literal { ty: ty.clone(), data: data.into() }
 }
 
-/// Updates land in row-major order.
+/// Updates land in row-major order. Those that add or multiply floats do so in f64, and are rounded once.
 pub fn scatter(scatter: &Scatter, x: &[Literal], types: &[TensorType]) -> Vec<Literal> {
+    let dtype = types[0].dtype;
+    let op = scatter.combiner.as_deref().and_then(ScalarFn::as_arithmetic);
+    if let Some(op) = op.filter(|_| dtype.is_float() && dtype != DType::F64) {
+        let convert =
+            |x: &Literal, dtype| Literal::from_scalars(x.ty.with_dtype(dtype), x.iter().map(|x| x.convert(dtype)));
+        let wide = Scatter { combiner: Some(ScalarFn::binary(op, DType::F64).into()), ..scatter.clone() };
+        let x = [&[convert(&x[0], DType::F64), convert(&x[1], DType::F64)], &x[2..]].concat();
+        return vec![convert(&self::scatter(&wide, &x, &[x[0].ty.clone()])[0], dtype)];
+    }
     let (targets, rest) = x.split_at(types.len());
     let (updates, rest) = rest.split_at(types.len());
     let (mask, symbols) = (&rest[0], &rest[1..]);

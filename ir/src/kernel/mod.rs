@@ -17,11 +17,11 @@ use crate::{DType, Target, TensorType, id_type};
 
 id_type!(BufferId, "b");
 
-/// A kernel's argument. It starts at a multiple of 16 bytes.
+/// A kernel's argument. It starts at a multiple of 16 bytes, and overlaps no other.
 ///
-/// A written buffer may share its memory with a read one only when, in a single nest, the store and every load of
-/// the two have one offset, different at each point of all the axes. A schedule must therefore store each element
-/// once, after all loads at that point.
+/// A nest that works in place loads from the buffer that it stores to. The store and every load then have one offset,
+/// different at each point of all the axes. A schedule must therefore store each element once, after all loads at
+/// that point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Buffer {
     pub dtype: DType,

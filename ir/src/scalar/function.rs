@@ -42,6 +42,12 @@ impl ScalarFn {
         }
     }
 
+    /// The operation of a combiner that only adds, subtracts or multiplies.
+    pub fn as_arithmetic(&self) -> Option<ScalarOp> {
+        let subtracts = *self == Self::binary(ScalarOp::Sub, self.parameters[0]);
+        self.as_binary().filter(|op| matches!(op, ScalarOp::Add | ScalarOp::Mul)).or(subtracts.then_some(ScalarOp::Sub))
+    }
+
     /// The value that a simple combiner leaves any other unchanged by.
     pub fn identity(&self) -> Option<Scalar> {
         let (op, dtype) = (self.as_binary()?, self.parameters[0]);
@@ -53,6 +59,19 @@ impl ScalarFn {
             ScalarOp::And => Scalar::from_bits(dtype, u64::MAX),
             _ => Scalar::zero(dtype),
         })
+    }
+
+    /// The combiner with its two sides exchanged.
+    pub fn flipped(&self) -> Self {
+        let (mut flipped, count) = (self.clone(), self.results.len() as u32);
+        let flip = |id: &mut u32| *id = if *id < 2 * count { (*id + count) % (2 * count) } else { *id };
+        flipped.results.iter_mut().for_each(flip);
+        for inst in &mut flipped.body {
+            if let ScalarInst::Map { operands, .. } = inst {
+                operands.iter_mut().for_each(flip);
+            }
+        }
+        flipped
     }
 
     /// Replays the function over any kind of value: `step` gets each instruction with its operands.

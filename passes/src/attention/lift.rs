@@ -13,7 +13,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::Finder;
 use super::terms::{Id, Side, Term, axes_in};
-use crate::rewrite::as_plain_view;
+use crate::strides::through_views;
 
 /// Vectors longer than this do not fit in registers.
 pub const WIDEST: i64 = 256;
@@ -138,10 +138,8 @@ impl Finder<'_> {
     }
 
     /// The element of `value` at `coords`, with floats narrower than f32 widened.
-    pub fn lift(&mut self, frame: &Frame, mut value: Value, mut coords: Coords, memo: &mut Memo) -> Option<Id> {
-        while let Some((source, map)) = as_plain_view(&self.graph, value) {
-            (value, coords) = (source, map.at(&coords).coords);
-        }
+    pub fn lift(&mut self, frame: &Frame, value: Value, coords: Coords, memo: &mut Memo) -> Option<Id> {
+        let (value, coords) = through_views(&self.graph, value, coords);
         let key = (value, coords);
         if let Some(&known) = memo.get(&key) {
             return Some(known);
@@ -243,16 +241,14 @@ impl Finder<'_> {
     fn source(&self, mut value: Value, coords: Option<Coords>) -> (Value, Coords) {
         let mut coords = coords.unwrap_or_else(|| axes_of(self.graph.dims(value)));
         loop {
+            (value, coords) = through_views(&self.graph, value, coords);
             let node = self.graph.definition(value);
             let widens =
                 |narrow: DType| matches!(narrow, DType::BF16 | DType::F16) && self.graph.dtype(value) == DType::F32;
-            match as_plain_view(&self.graph, value) {
-                Some((source, map)) => (value, coords) = (source, map.at(&coords).coords),
-                None if node.op == Op::Map(ScalarOp::Convert) && widens(self.graph.dtype(node.operands[0])) => {
-                    value = node.operands[0]
-                }
-                None => return (value, coords),
+            if node.op != Op::Map(ScalarOp::Convert) || !widens(self.graph.dtype(node.operands[0])) {
+                return (value, coords);
             }
+            value = node.operands[0];
         }
     }
 

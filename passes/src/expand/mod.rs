@@ -1,14 +1,17 @@
 //! Chooses the form in which each reducing, scattering, sorting or contracting operation is computed.
 
+mod arg_reduce;
 mod contraction;
 mod convolution;
+mod fold;
+mod laws;
 mod phases;
 mod reduce;
 mod scatter;
 mod sort;
 mod window;
 
-pub use reduce::initial_value_once;
+pub use reduce::make_reorderable;
 pub use window::as_scan;
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Op};
@@ -20,7 +23,7 @@ pub fn expand(graph: &Graph, target: &Target) -> Graph {
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[_]| {
         let types = graph.types(&node.results);
         match &node.op {
-            Op::Reduce { dims, combiner } => initial_value_once(out, dims, combiner, operands).map(one),
+            Op::Reduce { dims, combiner } => make_reorderable(out, dims, combiner, operands),
             Op::ReduceWindow { window, combiner } => Some(window::expand(out, window, combiner, operands)),
             Op::Scatter(scatter) if types.len() == 1 => scatter::as_select(out, scatter, operands).map(one),
             Op::Sort { dim, order, keep } => {

@@ -1,15 +1,42 @@
-//! Reductions whose initial value is not neutral.
+//! Makes every reduction safe to reorder.
+//!
+//! A schedule combines elements in any order, and starts each of its partial results from the initial value.
 
 use std::sync::Arc;
 
-use xlac_ir::graph::{Graph, Value};
+use xlac_ir::graph::{Graph, Value, Values};
 use xlac_ir::scalar::{ScalarFn, ScalarOp};
 
-use crate::rewrite::as_splat;
+use super::laws::{Laws, agree};
+use super::{arg_reduce, fold};
+use crate::rewrite::{as_splat, one};
 
-/// Every lane of a schedule starts from the initial value. The spec allows that, but a sum would then depend on the
-/// schedule, so such a value is combined in once, at the end.
-pub fn initial_value_once(
+/// What replaces a reduction that a schedule could get wrong as it is.
+pub fn make_reorderable(
+    graph: &mut Graph,
+    dims: &[usize],
+    combiner: &Arc<ScalarFn>,
+    operands: &[Value],
+) -> Option<Values> {
+    if combiner.as_binary().is_some() {
+        return initial_value_once(graph, dims, combiner, operands).map(one);
+    }
+    let (inputs, inits) = operands.split_at(operands.len() / 2);
+    let laws = Laws::of(combiner);
+    let constant_inits: Option<Vec<_>> = inits.iter().map(|&init| as_splat(graph, init)).collect();
+    let can_repeat_inits =
+        laws.idempotent || constant_inits.is_some_and(|inits| agree(&combiner.eval(&inits.repeat(2)), &inits));
+    if laws.associative && laws.commutative && can_repeat_inits {
+        return None;
+    }
+    Some(match arg_reduce::commutative_form(graph, dims, combiner, operands) {
+        Some(commutative) => graph.reduce(inputs, inits, dims, Arc::new(commutative)),
+        None => fold::in_order(graph, dims, combiner, operands, laws.associative),
+    })
+}
+
+/// An initial value that is not neutral is combined in once, at the end.
+fn initial_value_once(
     graph: &mut Graph,
     dims: &[usize],
     combiner: &Arc<ScalarFn>,

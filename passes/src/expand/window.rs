@@ -6,8 +6,9 @@ use xlac_ir::DType;
 use xlac_ir::graph::{Graph, Op, Value, Values, Window};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst, ScalarOp};
 
-use super::reduce::initial_value_once;
-use crate::rewrite::{apply_elementwise, as_splat, one};
+use super::laws::{Laws, is_identity};
+use super::reduce::make_reorderable;
+use crate::rewrite::{apply_elementwise, as_splat};
 
 pub fn expand(graph: &mut Graph, window: &[Window], combiner: &Arc<ScalarFn>, operands: &[Value]) -> Values {
     let (inputs, inits) = operands.split_at(operands.len() / 2);
@@ -20,8 +21,8 @@ pub fn expand(graph: &mut Graph, window: &[Window], combiner: &Arc<ScalarFn>, op
     };
     let placed: Values = inputs.iter().zip(inits).map(placed).collect();
     let within: Vec<_> = (window.len()..2 * window.len()).collect();
-    let once = initial_value_once(graph, &within, combiner, &[&placed[..], inits].concat());
-    once.map_or_else(|| graph.reduce(&placed, inits, &within, combiner.clone()), one)
+    let replaced = make_reorderable(graph, &within, combiner, &[&placed[..], inits].concat());
+    replaced.unwrap_or_else(|| graph.reduce(&placed, inits, &within, combiner.clone()))
 }
 
 /// A window that reaches back to the start of its dimension from every position, or with `reverse` to its end.
@@ -46,6 +47,11 @@ pub fn as_scan(graph: &Graph, window: &[Window], combiner: &ScalarFn, operands: 
     }
     let extent = graph.dims(operands[0])[dim];
     let inits: Option<Vec<_>> = operands[operands.len() / 2..].iter().map(|&init| as_splat(graph, init)).collect();
+    // A scan regroups the elements, and may combine the initial values in anywhere.
+    let laws = Laws::of(combiner);
+    if !laws.associative || !laws.commutative && !inits.as_ref().is_some_and(|inits| is_identity(combiner, inits)) {
+        return None;
+    }
     let is_idempotent = inits.is_some_and(|inits| combiner.eval(&inits.repeat(2))[..] == inits[..]);
     let is_running = |&(_, (start, end)): &(bool, (i64, i64))| {
         start >= size - 1 && extent + end <= size && (is_idempotent || found.positions(extent) <= size)
@@ -67,7 +73,10 @@ impl RunningWindow {
         };
         let inputs: Values = inputs.iter().zip(inits).map(pad).collect();
         if is_idempotent {
-            return scan(graph, dim, reverse, combiner, &inputs, inits);
+            // A reverse scan hands its combiner the later elements first, and a window the earlier.
+            let flips = reverse && combiner.as_binary().is_none();
+            let combiner = if flips { Arc::new(combiner.flipped()) } else { combiner.clone() };
+            return scan(graph, dim, reverse, &combiner, &inputs, inits);
         }
         let dims = graph.dims(inputs[0]).to_vec();
         let totals = scan_without_init(graph, dim, reverse, combiner, &inputs);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use xlac_ir::graph::{Graph, Node, Op, Value};
-use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, delinearize, linearize};
+use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, delinearize, is_oversized, linearize};
 use xlac_ir::kernel::{self, BufferId, NestBuilder, NodeId, Store, Write};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
 use xlac_ir::{DType, Dims};
@@ -153,9 +153,10 @@ impl<'a> Lowerer<'a> {
             Op::View(map) => self.view(frame, map, &node.operands, point)?,
             Op::Concatenate(dim) => self.concatenate(frame, *dim, &node.operands, &place)?,
             Op::Reduce { dims, combiner } => {
-                let number = node.results.iter().position(|&result| result == value).unwrap_or(0);
-                self.unroll_reduction(frame, node, dims, combiner, &place)?[number]
+                self.unroll_reduction(frame, node, dims, combiner, &place)?[graph.result_number(value)]
             }
+            // Only in a loop that keeps its state in registers, where there is no memory to save by ordering.
+            Op::Barrier => self.exact(frame, node.operands[graph.result_number(value)], point)?,
             Op::While(_) | Op::Case(_) => {
                 self.bind_control_flow(frame, node)?;
                 self.value(frame, value, point)?
@@ -207,6 +208,9 @@ impl<'a> Lowerer<'a> {
     fn view(&mut self, frame: Frame, map: &IndexMap, operands: &[Value], point: Point) -> Lowered<NodeId> {
         let ViewOperands { source, symbols, otherwise } = ViewOperands::of(map, operands);
         let IndexMap { coords, guard } = self.follow(frame, map, symbols, point)?;
+        if frame != Self::TOP && is_oversized(&coords) {
+            return Err("an index is too complex");
+        }
         let wanted = self.points[point.0].guard.clone().and(&guard);
         if let Some(fill) = otherwise.filter(|_| wanted.is_never()) {
             return self.value(frame, fill, point);

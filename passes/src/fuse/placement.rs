@@ -1,7 +1,7 @@
 //! Whether two groups of stages can be one nest, and if so, how the axes of one read in terms of the other's.
 
 use xlac_ir::graph::Value;
-use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of, delinearize, linearize};
+use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of, delinearize, is_oversized, linearize};
 use xlac_ir::kernel::{Form, Nest};
 
 use super::axes::dense_axes;
@@ -222,6 +222,9 @@ impl Group {
             Access { value: access.value, offset: access.offset.at(axes), kind }
         };
         let accesses: Vec<_> = other.accesses.iter().map(moved).collect();
+        if axes.iter().any(|axis| !axis.is_affine()) && accesses.iter().any(|access| is_oversized([&access.offset])) {
+            return Err("an index would be too complex");
+        }
         let mut shares_link = false;
         for (ours, theirs) in self.accesses.iter().flat_map(|ours| accesses.iter().map(move |theirs| (ours, theirs))) {
             if ours.value != theirs.value {

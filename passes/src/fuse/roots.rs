@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Node, NodeId, Op, Value};
-use xlac_ir::index::IndexMap;
+use xlac_ir::index::{Coords, IndexMap, is_oversized};
 use xlac_ir::scalar::ScalarOp;
 
 use super::recompute::{self, Cone};
@@ -109,6 +109,8 @@ struct Chooser<'a> {
     demands: Vec<Demands>,
     inlined: Vec<u32>,
     paths: FxHashMap<(u32, Turn<'a>), u32>,
+    /// For each path, the element that it asks for. Nothing while that is the root's own.
+    indices: Vec<Option<Coords>>,
 }
 
 impl Roots {
@@ -139,6 +141,7 @@ impl Roots {
             demands: vec![Demands::new(); graph.value_count()],
             inlined: vec![0; graph.nodes().len()],
             paths: FxHashMap::default(),
+            indices: vec![None],
         };
         // Buffers that are needed whatever the costs come first, so that the estimates can stop at them.
         graph.results.iter().for_each(|&result| chooser.store(result));
@@ -172,6 +175,21 @@ pub fn opaque_inputs(graph: &Graph, node: &Node, target: &Target) -> Vec<Value> 
     }
 }
 
+/// The element of its source that `node` reads for its own element at `index`. Only the size of this is of use, so a
+/// concatenation's shift is left out.
+fn index_after(node: &Node, index: Option<&Coords>) -> Option<Coords> {
+    match (&node.op, index) {
+        (Op::View(map), None) => Some(map.coords.clone()),
+        (Op::View(map), Some(index)) => Some(map.coords.iter().map(|coordinate| coordinate.at(index)).collect()),
+        (Op::Reduce { dims, .. }, Some(index)) => {
+            let mut index = index.clone();
+            dims.iter().for_each(|&dim| index.insert(dim, 0.into()));
+            Some(index)
+        }
+        _ => index.cloned(),
+    }
+}
+
 impl<'a> Chooser<'a> {
     fn store(&mut self, value: Value) {
         self.stored[storage(self.graph, value).index()] = true;
@@ -191,7 +209,7 @@ impl<'a> Chooser<'a> {
     fn visit(&mut self, id: NodeId, node: &'a Node, notes: &mut Vec<Note>) {
         let graph = self.graph;
         let own = |value: Value| Demand { root: id, path: 0, evaluations: graph.ty(value).elements(), repacked: false };
-        let role = self.roles[id.index()];
+        let mut role = self.roles[id.index()];
         if !matches!(role, Role::Free | Role::Inlinable) {
             node.results.iter().for_each(|result| self.stored[result.index()] = true);
             let mut operands = &node.operands[..];
@@ -211,6 +229,12 @@ impl<'a> Chooser<'a> {
         let mut demands = std::mem::take(&mut self.demands[value.index()]);
         demands.sort_unstable();
         demands.dedup_by_key(|demand| (demand.root, demand.path));
+        let is_tangled = |demand: &Demand| self.indices[demand.path as usize].as_ref().is_some_and(is_oversized);
+        if demands.iter().any(is_tangled) && !node.operands.is_empty() && storage(graph, value) == value {
+            notes.push(Note::new(node.origin, "not recomputed by its users: their index is too complex".into()));
+            role = Role::Inlinable;
+            (self.roles[id.index()], self.stored[value.index()]) = (role, true);
+        }
         if role == Role::Inlinable
             && !self.stored[value.index()]
             && let Some(reason) = self.reason_to_store(node, &demands)
@@ -283,8 +307,10 @@ impl<'a> Chooser<'a> {
                 _ => demand.evaluations,
             };
             for turn in turns {
-                let next = self.paths.len() as u32 + 1;
-                let path = *self.paths.entry((demand.path, turn)).or_insert(next);
+                let path = *self.paths.entry((demand.path, turn)).or_insert_with(|| {
+                    self.indices.push(index_after(node, self.indices[demand.path as usize].as_ref()));
+                    self.indices.len() as u32 - 1
+                });
                 self.demand(operand, Demand { path, evaluations, ..demand });
             }
         }

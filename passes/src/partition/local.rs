@@ -44,6 +44,7 @@ impl<'a> Partitioner<'a> {
             match &node.op {
                 Op::Parameter(_) => {}
                 Op::Shard(annotation) => writer.annotation(node, annotation),
+                Op::Barrier => writer.barrier(node),
                 Op::While(_) | Op::Case(_) | Op::Call(_) => writer.control_flow(node),
                 _ => writer.operation(node, None),
             }
@@ -200,6 +201,15 @@ impl<'p> Writer<'_, 'p> {
     }
 
     /// The last nested graph, which for a loop is its body, decides the shardings at the boundary.
+    /// Each operand passes through in the sharding that it has.
+    fn barrier(&mut self, node: &Node) {
+        let shardings: Vec<_> = node.operands.iter().map(|&operand| self.present(operand).clone()).collect();
+        let fetch = |(&operand, sharding)| self.fetch(operand, sharding, "a barrier takes it so");
+        let operands: Values = node.operands.iter().zip(&shardings).map(fetch).collect();
+        let blocks = self.out.barrier(&operands);
+        self.define(&node.results, &shardings, &blocks);
+    }
+
     fn control_flow(&mut self, node: &Node) {
         let (shardings, last) = (self.partitioner.shardings, *node.op.subgraphs().last().expect("there is a graph"));
         let aims = |values: &[Value]| Vec::from_iter(values.iter().map(|&value| shardings.placement(last, value)));

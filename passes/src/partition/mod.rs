@@ -19,11 +19,11 @@ mod terms;
 
 use xlac_ir::graph::{Graph, MeshAxis, Op, Placement, Sharding};
 
-use crate::expand::initial_value_once;
+use crate::expand::make_reorderable;
 use crate::inline::inline;
 use crate::plan::Note;
 use crate::prune::prune;
-use crate::rewrite::{one, rebuild_nested};
+use crate::rewrite::rebuild_nested;
 
 /// The devices of a program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ pub struct Partitioned {
 
 pub fn partition(graph: &Graph, mesh: &Mesh) -> Partitioned {
     // Simplifying first would share values between regions that are on their own along different axes.
-    let graph = with_neutral_starts(&prune(&inline(graph)));
+    let graph = with_reorderable_reductions(&prune(&inline(graph)));
     let shardings = propagate::propagate(&graph);
     let parameters: Vec<_> = graph.parameters().iter().map(|&value| shardings.placement(&graph, value)).collect();
     let results: Vec<_> = graph.results.iter().map(|&value| mesh.nameable(shardings.of(&graph, value))).collect();
@@ -52,10 +52,10 @@ pub fn partition(graph: &Graph, mesh: &Mesh) -> Partitioned {
     Partitioned { graph, results, notes: partitioner.notes }
 }
 
-/// Every device starts from a reduction's initial value, which must still count once.
-fn with_neutral_starts(graph: &Graph) -> Graph {
-    rebuild_nested(graph, with_neutral_starts, |out, node, operands| match &node.op {
-        Op::Reduce { dims, combiner } => initial_value_once(out, dims, combiner, operands).map(one),
+/// Devices reduce their blocks in no order, and each starts from the initial value.
+fn with_reorderable_reductions(graph: &Graph) -> Graph {
+    rebuild_nested(graph, with_reorderable_reductions, |out, node, operands| match &node.op {
+        Op::Reduce { dims, combiner } => make_reorderable(out, dims, combiner, operands),
         _ => None,
     })
 }

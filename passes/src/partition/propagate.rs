@@ -78,7 +78,12 @@ impl Propagator {
         self.shardings.first_variable.insert(graph, first);
         (0..graph.value_count()).for_each(|index| self.add_variable(graph, Value::new(index)));
         for node in graph.nodes() {
-            if node.op.subgraphs().is_empty() {
+            if node.op == Op::Barrier {
+                for (&operand, result) in node.operands.iter().zip(&node.results) {
+                    let variables = vec![first + operand.index(), first + result.index()];
+                    self.link(Rule::alike(2, graph.dims(operand)), variables);
+                }
+            } else if node.op.subgraphs().is_empty() {
                 let variables = node.operands.iter().chain(&node.results).map(|value| first + value.index());
                 self.link(Rule::of(graph, node), variables.collect());
             } else {

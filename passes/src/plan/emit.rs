@@ -10,11 +10,11 @@ use xlac_ir::{DType, TensorType};
 use super::meaning::{Meaning, excerpt, iterations};
 use super::outline::{Outliner, may_overwrite};
 use super::stencil::{Iterations, Leap};
-use super::{Action, Command, Home, Note, Operand, Plan, Repeat, Routine, Slot, SlotId, order, persist};
+use super::{Action, Command, Home, Note, Operand, Plan, Repeat, Routine, Slot, SlotId, barriers, order, persist};
 use crate::dag::Footprint;
 use crate::fuse::{Task, Work, fuse, value_in};
 use crate::rewrite::as_splat;
-use crate::strides::{Strided, storage};
+use crate::strides::{Strided, owner};
 use crate::{Options, induction, library, optimize, stacking};
 
 pub struct Planner<'a> {
@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
 
     /// Emits `graph`, steering result `i` towards `destinations[i]`. It writes no other slot that it is given.
     fn body(&mut self, graph: &Graph, inputs: &[SlotId], destinations: &[SlotId], can_swap: bool) -> Body {
-        let results: Vec<_> = graph.results.iter().map(|&result| storage(graph, result)).collect();
+        let results: Vec<_> = graph.results.iter().map(|&result| owner(graph, result)).collect();
         let held: FxHashMap<_, _> = inputs.iter().copied().zip(graph.parameters().iter().copied()).collect();
         let mut overwrites: Vec<_> =
             results.iter().zip(destinations).filter_map(|(&new, slot)| Some((new, *held.get(slot)?))).collect();
@@ -89,7 +89,8 @@ impl<'a> Planner<'a> {
         tasks.retain(|task| !matches!(task.footprint.writes[..], [only] if unread.contains(&only)));
         overwrites
             .retain(|&(new, _)| !(can_swap && self.options.target.has_threads() && graph.ty(new).elements() == 1));
-        let tasks = order::order(graph, &self.options.target, tasks, &overwrites);
+        let mut tasks = order::order(graph, &self.options.target, tasks, &overwrites);
+        barriers::remove(graph, &mut tasks);
 
         let mut last_use = FxHashMap::default();
         for (time, task) in tasks.iter().enumerate() {
@@ -215,7 +216,7 @@ struct Emitter<'a, 'p> {
 impl Emitter<'_, '_> {
     /// The slot of a value that is being read. Constants and empty tensors get theirs here.
     fn find(&mut self, value: Value) -> SlotId {
-        let value = storage(self.graph, value);
+        let value = owner(self.graph, value);
         *self.slot_of.entry(value).or_insert_with(|| {
             let home = if let Op::Constant(literal) = &self.graph.definition(value).op {
                 Home::Constant(literal.clone())
@@ -316,16 +317,14 @@ impl Emitter<'_, '_> {
     }
 
     fn launch(&mut self, nests: Vec<Nest>) -> Action {
-        let graph = self.graph;
-        let describe =
-            |buffer| (value_in(buffer), (graph.dtype(value_in(buffer)), graph.ty(value_in(buffer)).elements()));
-        let mut outliner = Outliner::new();
-        let steps = nests.into_iter().map(|nest| Step::Nest(outliner.nest(nest, &describe))).collect();
-        let (kernel, values) = outliner.finish(steps);
-        Action::Launch {
-            kernel: Arc::new(kernel),
-            arguments: values.into_iter().map(|value| self.find(value)).collect(),
-        }
+        let loaded = nests.iter().flat_map(Nest::loads).map(|(buffer, _)| buffer);
+        let stored = nests.iter().flat_map(Nest::all_stores).flat_map(|store| store.buffers.iter().copied());
+        let slot_of: FxHashMap<_, _> =
+            loaded.chain(stored).map(|buffer| (buffer, self.find(value_in(buffer)))).collect();
+        // Values that share a slot become one buffer, so a kernel's buffers never overlap.
+        let mut outliner = Outliner::new(&self.planner.slots);
+        let steps = nests.into_iter().map(|nest| Step::Nest(outliner.nest(nest, &|buffer| slot_of[&buffer]))).collect();
+        outliner.launch(steps)
     }
 
     fn call(&mut self, node: &Node) -> Vec<Action> {

@@ -35,13 +35,24 @@ pub fn excerpt(graph: &Graph, inputs: &mut Vec<Value>, outputs: &[Value], nests:
         // A command takes no input for an operand of which it reads no element, so any value will do for that.
         let node = graph.definition(value);
         let is_elsewhere = matches!(node.op, Op::Parameter(_) | Op::External(_)) || !node.op.subgraphs().is_empty();
-        if is_elsewhere && !outputs.contains(&value) {
+        if node.op == Op::Barrier {
+            let operand = node.operands[graph.result_number(value)];
+            nodes.insert(graph.producer(value));
+            pending.push(operand);
+        } else if is_elsewhere && !outputs.contains(&value) {
             copies.insert(value, out.splat(Scalar::zero(graph.dtype(value)), graph.dims(value)));
         } else if nodes.insert(graph.producer(value)) {
             pending.extend(&node.operands);
         }
     }
     for node in nodes.into_iter().map(|id| graph.node(id)) {
+        if node.op == Op::Barrier {
+            let passed = node.operands.iter().zip(&node.results);
+            let passed: Vec<_> =
+                passed.filter_map(|(operand, &result)| Some((result, *copies.get(operand)?))).collect();
+            copies.extend(passed);
+            continue;
+        }
         let operands: Vec<_> = node.operands.iter().map(|operand| copies[operand]).collect();
         for (&old, new) in node.results.iter().zip(copy_node(&mut out, graph, node, &operands)) {
             copies.entry(old).or_insert(new);

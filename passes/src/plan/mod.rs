@@ -1,6 +1,7 @@
 //! The plan: commands over buffers, which `allocate` then places in one arena.
 
 mod allocate;
+mod barriers;
 mod emit;
 mod meaning;
 mod order;

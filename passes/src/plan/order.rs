@@ -9,6 +9,7 @@ use xlac_ir::kernel::Form;
 
 use crate::dag::Dag;
 use crate::fuse::{Task, Work};
+use crate::strides::owner;
 
 const MOST_SIDE_BY_SIDE: usize = 8;
 
@@ -23,11 +24,11 @@ pub fn order(graph: &Graph, target: &Target, tasks: Vec<Task>, overwrites: &[(Va
     let mut dag = Dag::new(tasks.iter().map(|task| &task.footprint));
     let (mut readers, mut writers) = (FxHashMap::<Value, Vec<usize>>::default(), FxHashMap::default());
     for (number, task) in tasks.iter().enumerate() {
-        task.footprint.inputs().for_each(|value| readers.entry(value).or_default().push(number));
+        task.footprint.inputs().for_each(|value| readers.entry(owner(graph, value)).or_default().push(number));
         writers.extend(task.footprint.writes.iter().map(|&value| (value, number)));
     }
     for (new, old) in tasks.iter().flat_map(|task| &task.footprint.updates).chain(overwrites) {
-        if let (Some(&writer), Some(readers)) = (writers.get(new), readers.get(old)) {
+        if let (Some(&writer), Some(readers)) = (writers.get(new), readers.get(&owner(graph, *old))) {
             readers.iter().rev().take(64).for_each(|&reader| dag.try_order(reader, writer));
         }
     }

@@ -1,37 +1,38 @@
 //! Makes nests into a kernel in canonical form, whose buffers are numbered in the order of their first use.
 
-use xlac_ir::DType;
+use std::sync::Arc;
+
 use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, Op, Step, Write};
 
+use super::{Action, Slot, SlotId};
 use crate::fuse::is_dense;
 
-/// Gives numbers to the caller's buffers as it meets them.
-pub struct Outliner<K> {
-    pub keys: Vec<K>,
+/// Makes one buffer of each slot that it meets.
+pub struct Outliner<'a> {
+    slots: &'a [Slot],
+    arguments: Vec<SlotId>,
     buffers: Vec<Buffer>,
 }
 
-impl<K: Copy + PartialEq> Outliner<K> {
-    pub fn new() -> Self {
-        Self { keys: Vec::new(), buffers: Vec::new() }
+impl<'a> Outliner<'a> {
+    pub fn new(slots: &'a [Slot]) -> Self {
+        Self { slots, arguments: Vec::new(), buffers: Vec::new() }
     }
 
-    pub fn buffer(&mut self, key: K, (dtype, elements): (DType, i64), written: bool) -> BufferId {
-        let number = self.keys.iter().position(|&known| known == key).unwrap_or_else(|| {
-            self.keys.push(key);
+    pub fn buffer(&mut self, slot: SlotId, written: bool) -> BufferId {
+        let number = self.arguments.iter().position(|&known| known == slot).unwrap_or_else(|| {
+            let Slot { dtype, elements, .. } = self.slots[slot.index()];
+            self.arguments.push(slot);
             self.buffers.push(Buffer { dtype, elements, written });
-            self.keys.len() - 1
+            self.arguments.len() - 1
         });
         self.buffers[number].written |= written;
         BufferId::new(number)
     }
 
-    /// Renames the buffers of `nest`, of which `describe` gives the key, the type and the length.
-    pub fn nest(&mut self, mut nest: Nest, describe: &dyn Fn(BufferId) -> (K, (DType, i64))) -> Nest {
-        let mut rename = |buffer: &mut BufferId, written| {
-            let (key, size) = describe(*buffer);
-            *buffer = self.buffer(key, size, written);
-        };
+    /// Renumbers the buffers of `nest`, which are in the slots that `slot_of` gives.
+    pub fn nest(&mut self, mut nest: Nest, slot_of: &dyn Fn(BufferId) -> SlotId) -> Nest {
+        let mut rename = |buffer: &mut BufferId, written| *buffer = self.buffer(slot_of(*buffer), written);
         for node in &mut nest.nodes {
             match &mut node.op {
                 Op::Load { buffer, .. } => rename(buffer, false),
@@ -45,8 +46,13 @@ impl<K: Copy + PartialEq> Outliner<K> {
         nest
     }
 
-    pub fn finish(self, steps: Vec<Step>) -> (Kernel, Vec<K>) {
-        (Kernel { buffers: self.buffers, steps }, self.keys)
+    pub fn finish(self, steps: Vec<Step>) -> (Kernel, Vec<SlotId>) {
+        (Kernel { buffers: self.buffers, steps }, self.arguments)
+    }
+
+    pub fn launch(self, steps: Vec<Step>) -> Action {
+        let (kernel, arguments) = self.finish(steps);
+        Action::Launch { kernel: Arc::new(kernel), arguments }
     }
 }
 

@@ -19,7 +19,7 @@ pub fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result
     if !target.grid_barrier {
         return Err("the cores of the target cannot wait for each other");
     }
-    let mut joiner = Joiner { slots, outliner: Outliner::new() };
+    let mut joiner = Joiner { slots, outliner: Outliner::new(slots) };
     let steps = joiner.steps_of(action)?;
     let (kernel, arguments) = joiner.outliner.finish(steps);
     let nests = kernel.nests();
@@ -37,15 +37,10 @@ pub fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result
 
 struct Joiner<'a> {
     slots: &'a [Slot],
-    outliner: Outliner<SlotId>,
+    outliner: Outliner<'a>,
 }
 
 impl Joiner<'_> {
-    fn buffer(&mut self, slot: SlotId, written: bool) -> BufferId {
-        let Slot { dtype, elements, .. } = self.slots[slot.index()];
-        self.outliner.buffer(slot, (dtype, elements), written)
-    }
-
     fn steps(&mut self, commands: &[Command]) -> Result<Vec<Step>, &'static str> {
         Ok(commands.iter().map(|command| self.steps_of(&command.action)).collect::<Result<Vec<_>, _>>()?.concat())
     }
@@ -61,11 +56,11 @@ impl Joiner<'_> {
                     (self.slots[to.index()].clone(), NestBuilder::default());
                 let (offset, extents) = (Expr::axis(0, elements), Vec::from_iter((elements > 1).then_some(elements)));
                 let load = kernel::Op::Load {
-                    buffer: self.buffer(*from, false),
+                    buffer: self.outliner.buffer(*from, false),
                     offset: offset.clone(),
                     guard: Guard::default(),
                 };
-                let stores = vec![Store::new(self.buffer(*to, true), offset, builder.push(load, dtype))];
+                let stores = vec![Store::new(self.outliner.buffer(*to, true), offset, builder.push(load, dtype))];
                 Ok(vec![Step::Nest(Nest {
                     outer: extents.len(),
                     extents,
@@ -79,13 +74,13 @@ impl Joiner<'_> {
                     Repeat::Times(count) => kernel::Repeat::Times(*count),
                     Repeat::While { condition, predicate } => kernel::Repeat::While {
                         condition: self.steps(condition)?,
-                        predicate: self.buffer(*predicate, false),
+                        predicate: self.outliner.buffer(*predicate, false),
                     },
                 };
                 let body = self.steps(body)?;
                 let swaps = swaps
                     .iter()
-                    .map(|&(current, next)| (self.buffer(current, true), self.buffer(next, true)))
+                    .map(|&(current, next)| (self.outliner.buffer(current, true), self.outliner.buffer(next, true)))
                     .collect();
                 Ok(vec![Step::Loop(StepLoop { repeat, body, swaps })])
             }
@@ -96,24 +91,20 @@ impl Joiner<'_> {
 
     /// The steps of a kernel that was launched on `arguments`.
     fn rename(&mut self, steps: &[Step], arguments: &[SlotId]) -> Vec<Step> {
-        let slots = self.slots;
-        let describe = |buffer: BufferId| {
-            let slot = arguments[buffer.index()];
-            (slot, (slots[slot.index()].dtype, slots[slot.index()].elements))
-        };
+        let slot_of = |buffer: BufferId| arguments[buffer.index()];
         let renamed = |step: &Step| match step {
             Step::Attention(_) => unreachable!("attention is a kernel by itself"),
-            Step::Nest(nest) => Step::Nest(self.outliner.nest(nest.clone(), &describe)),
+            Step::Nest(nest) => Step::Nest(self.outliner.nest(nest.clone(), &slot_of)),
             Step::Loop(StepLoop { repeat, body, swaps }) => {
                 let repeat = match repeat {
                     kernel::Repeat::Times(count) => kernel::Repeat::Times(*count),
                     kernel::Repeat::While { condition, predicate } => kernel::Repeat::While {
                         condition: self.rename(condition, arguments),
-                        predicate: self.buffer(arguments[predicate.index()], false),
+                        predicate: self.outliner.buffer(arguments[predicate.index()], false),
                     },
                 };
                 let body = self.rename(body, arguments);
-                let mut written = |buffer: BufferId| self.buffer(arguments[buffer.index()], true);
+                let mut written = |buffer: BufferId| self.outliner.buffer(arguments[buffer.index()], true);
                 Step::Loop(StepLoop {
                     repeat,
                     body,

@@ -78,6 +78,7 @@ impl Simplifier {
                 Some(self.reduce_single(combiner, operands, &types[0].dims))
             }
             Op::Scatter(scatter) => self.simplify_scatter(scatter, operands, types),
+            Op::Barrier => self.sink_views_past_barrier(operands),
             Op::While(inner) => Some(self.simplify_loop(inner, operands)),
             Op::Case(branches) => Some(self.simplify_case(branches, operands, types)),
             Op::Collective(collective) if collective.stays_home() && self.constants == Constants::Fold => {

@@ -151,6 +151,29 @@ impl Simplifier {
         }
     }
 
+    /// A barrier's operands are stored, so it takes the source of a broadcast or transpose instead of a copy.
+    pub(super) fn sink_views_past_barrier(&mut self, operands: &[Value]) -> Option<Values> {
+        let source_of = |&operand: &Value| {
+            let ty = self.graph.ty(operand).clone();
+            match (as_splat(&self.graph, operand), as_plain_view(&self.graph, operand)) {
+                (Some(value), _) if ty.elements() > 1 => (self.splat(value, &[]), Some(Coords::new())),
+                (_, Some((source, map))) if self.graph.ty(source).elements() <= ty.elements() => {
+                    (source, Some(map.coords.clone()))
+                }
+                _ => (operand, None),
+            }
+        };
+        let (sources, views): (Values, Vec<_>) = operands.iter().map(source_of).unzip();
+        if sources[..] == *operands {
+            return None;
+        }
+        let results = self.add(Op::Barrier, &sources, self.graph.types(&sources));
+        let restore = |((result, view), &operand): ((Value, Option<Coords>), &Value)| {
+            view.map_or(result, |coords| self.view(result, coords, &self.graph.ty(operand).dims.clone()))
+        };
+        Some(results.into_iter().zip(views).zip(operands).map(restore).collect())
+    }
+
     /// Does a map of broadcasts on the smaller shape, and broadcasts its result.
     pub(super) fn sink_broadcast(&mut self, op: ScalarOp, operands: &[Value], ty: &TensorType) -> Option<Value> {
         let varies = |&dim: &usize| operands.iter().any(|&operand| varies_along(&self.graph, operand, dim));

@@ -124,8 +124,13 @@ impl Update<'_> {
             let new = b.map(ScalarOp::ShiftLeft, &[new, shift]);
             let kept = b.map(ScalarOp::And, &[expected, others]);
             let new = b.map(ScalarOp::Or, &[kept, new]);
-            let found = b.inst(Inst::CompareExchange { address, expected, new }, Type::scalar(word));
-            b.set(seen, found);
+            // Most updates of a minimum or maximum change nothing, and need not queue for the word.
+            let changes = b.compare(Comparison::Ne, new, expected);
+            b.when(changes, |b| {
+                let found = b.inst(Inst::CompareExchange { address, expected, new }, Type::scalar(word));
+                b.set(seen, found);
+            });
+            let found = b.get(seen);
             (b.compare(Comparison::Ne, found, expected), ())
         };
         b.while_loop(attempt, |_, ()| {});

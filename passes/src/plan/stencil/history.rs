@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use xlac_ir::DType;
-use xlac_ir::index::{Expr, Guard, axes_of, delinearize, linearize};
+use xlac_ir::index::{Expr, Guard, axes_of, delinearize, is_oversized, linearize};
 use xlac_ir::kernel::{BufferId, Form, Nest, NestBuilder, NodeId, Op, Step, Store};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
@@ -94,7 +94,7 @@ impl<'a> History<'a> {
     /// that have the slots' numbers.
     pub fn nest(&self, extents: Vec<i64>, offset: &Expr, results: &[(SlotId, BufferId)]) -> Option<Nest> {
         let (mut composer, mut builder) =
-            (Composer { history: self, known: FxHashMap::default() }, NestBuilder::default());
+            (Composer { history: self, known: FxHashMap::default(), gave_up: false }, NestBuilder::default());
         let store = |&(slot, buffer): &(SlotId, BufferId)| {
             Store::new(buffer, offset.clone(), composer.element(&mut builder, self.source(slot), offset))
         };
@@ -102,7 +102,7 @@ impl<'a> History<'a> {
         let whole = Nest { outer: extents.len(), extents, form: Form::Map, nodes: builder.finish(), stores };
         let mut live = NestBuilder::default();
         let stores = live.splice(&whole, &axes_of(&whole.extents), &mut |buffer| buffer);
-        (whole.nodes.len() < MOST_NODES).then(|| Nest { nodes: live.finish(), stores, ..whole })
+        (!composer.gave_up && whole.nodes.len() < MOST_NODES).then(|| Nest { nodes: live.finish(), stores, ..whole })
     }
 }
 
@@ -110,6 +110,7 @@ struct Composer<'h, 'a> {
     history: &'h History<'a>,
     /// The values that each sweep stores at each offset.
     known: FxHashMap<(usize, Expr), Vec<NodeId>>,
+    gave_up: bool,
 }
 
 impl Composer<'_, '_> {
@@ -138,10 +139,12 @@ impl Composer<'_, '_> {
             let Op::Load { buffer, offset, guard } = &nest.node(id).op else { return None };
             let (guard, zero) =
                 (guard.map(|expr| expr.at(&coords)), builder.constant(Scalar::zero(nest.node(id).dtype)));
-            if guard.is_never() || builder.nodes().len() >= MOST_NODES {
+            let offset = offset.at(&coords);
+            self.gave_up |= builder.nodes().len() >= MOST_NODES || is_oversized([&offset]);
+            if guard.is_never() || self.gave_up {
                 return Some(zero);
             }
-            let value = self.element(builder, sweep.sources[buffer.index()], &offset.at(&coords));
+            let value = self.element(builder, sweep.sources[buffer.index()], &offset);
             let holds = builder.push(Op::Holds(guard), DType::Bool);
             Some(builder.map(ScalarOp::Select, &[holds, value, zero], nest.node(id).dtype))
         });

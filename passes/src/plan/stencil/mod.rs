@@ -103,12 +103,10 @@ impl Iterations<'_> {
         // A thread's points have most of their earlier steps in common, and more with each step.
         let interior_ns = arithmetic_ns(&interiors) / steps as f64;
 
-        let describe = |buffer: BufferId| {
-            let like = buffer.index().checked_sub(slots.len()).map_or(buffer.index(), |new| changed[new].index());
-            (SlotId(buffer.0), (slots[like].dtype, slots[like].elements))
-        };
-        let mut outliner = Outliner::new();
-        let nests = edges.into_iter().chain(interiors).map(|nest| Step::Nest(outliner.nest(nest, &describe))).collect();
+        let slots: Vec<_> = slots.iter().chain(changed.iter().map(|slot| &slots[slot.index()])).cloned().collect();
+        let mut outliner = Outliner::new(&slots);
+        let outline = |nest| Step::Nest(outliner.nest(nest, &|buffer| SlotId(buffer.0)));
+        let nests = edges.into_iter().chain(interiors).map(outline).collect();
         let (kernel, arguments) = outliner.finish(nests);
         let bytes: f64 = kernel.buffers.iter().map(|buffer| (buffer.elements * buffer.dtype.bytes()) as f64).sum();
         let step_ns = (edges_ns + interior_ns.max(bytes / f64::from(target.bytes_per_ns))) / steps as f64;
