@@ -1,7 +1,7 @@
 //! Seeded random programs, on every back end against the interpreter.
 //!
 //! Floats hold small whole numbers, and the generator knows how large each may grow, so sums in any order give the
-//! same bits and results are compared exactly. Only the results of patterns such as softmax have a tolerance.
+//! same bits and results are compared exactly. Only long sums and patterns such as softmax have a tolerance.
 //!
 //! `XLAC_SEEDS=0..20000` chooses the programs. A failure is shrunk and printed, and then belongs in `regressions/`.
 
@@ -20,7 +20,7 @@ use oracle::Stage;
 use program::Program;
 
 const SHORT_RUN: Range<u64> = 0..90;
-const SHORT_RUN_OF_STEPS: Range<u64> = 0..700;
+const SHORT_RUN_OF_STEPS: Range<u64> = 0..860;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 /// These build C++ for each kernel.

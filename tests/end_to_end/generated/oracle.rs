@@ -185,7 +185,8 @@ fn compare(result: &Literal, expected: &Literal, approximate: bool, tf32: bool) 
         _ if !approximate => 0.0,
         16 => 0.04 * largest.max(1.0),
         32 if tf32 => 5e-3 * largest.max(1.0),
-        _ => 1e-4 * largest.max(1e-2),
+        32 => 1e-4 * largest.max(1e-2),
+        _ => 1e-5 * largest.max(1e-2),
     };
     let differs = |(_, (got, wanted)): &(usize, (Scalar, Scalar))| {
         let (x, y) = (got.to_f64(), wanted.to_f64());

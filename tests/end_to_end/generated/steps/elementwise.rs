@@ -104,8 +104,6 @@ impl Builder {
 
     pub fn convert_step(&mut self) -> Value {
         let (a, dtype) = (self.any(0), self.dtype());
-        let barrier = self.random.percent(15);
-        let a = if barrier { self.op("optimization_barrier", &[&a], "", a.clone()) } else { a };
         self.convert(&a, dtype)
     }
 

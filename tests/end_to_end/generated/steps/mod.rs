@@ -10,6 +10,7 @@ mod movement;
 mod patterns;
 mod recurrence;
 mod reduction;
+mod rounding;
 mod stencil;
 
 use super::builder::Builder;
@@ -52,6 +53,10 @@ const ANYWHERE: &[(usize, Step)] = &[
     (2, Builder::quantised_layer_step),
     (1, Builder::histogram_step),
     (2, Builder::division_step),
+    (5, Builder::barrier_step),
+    (1, Builder::rounded_difference_step),
+    (1, Builder::narrow_scatter_step),
+    (1, Builder::ordered_reduce_step),
 ];
 
 const WITH_REGIONS: &[(usize, Step)] = &[
@@ -71,6 +76,7 @@ const APPROXIMATE: &[(usize, Step)] = &[
     (3, Builder::activation_step),
     (2, Builder::gelu_step),
     (4, Builder::multi_head_step),
+    (1, Builder::long_sum_step),
 ];
 
 /// The steps that passes look for patterns in.
@@ -92,6 +98,10 @@ const PATTERNS: &[Step] = &[
     Builder::convolution_step,
     Builder::concatenate_step,
     Builder::reduce_step,
+    Builder::arg_max_step,
+    Builder::ordered_reduce_step,
+    Builder::rounded_difference_step,
+    Builder::narrow_scatter_step,
 ];
 
 /// The steps that get schedules of their own once they fill the device.

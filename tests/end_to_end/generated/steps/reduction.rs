@@ -18,6 +18,18 @@ const ARG_BEST: &str = "%better = stablehlo.compare DIRECTION, %a0, %b0 : (T0, T
 %index = stablehlo.select %first, %a1, %b1 : tensor<i1>, T1
 stablehlo.return %best, %index : T0, T1";
 
+/// Associative, but not commutative.
+const FIRST_NOT_ZERO: &str = "%zero = stablehlo.constant dense<0> : T0
+%found = stablehlo.compare NE, %a0, %zero : (T0, T0) -> tensor<i1>
+%r = stablehlo.select %found, %a0, %b0 : tensor<i1>, T0
+stablehlo.return %r : T0";
+
+/// Neither.
+const HORNER: &str = "%three = stablehlo.constant dense<3> : T0
+%shifted = stablehlo.multiply %a0, %three : T0
+%r = stablehlo.add %shifted, %b0 : T0
+stablehlo.return %r : T0";
+
 /// A block with these arguments, in whose `body` `T0` stands for a scalar of the first of `dtypes`.
 fn block(arguments: impl Iterator<Item = (char, usize)>, dtypes: &[Scalar], body: &str) -> String {
     let arguments = commas(arguments.map(|(side, index)| format!("%{side}{index}: T{index}")));
@@ -45,7 +57,7 @@ pub fn comparator_region(dtypes: &[Scalar], body: &str) -> Vec<Piece> {
     ))]
 }
 
-fn applying(op: &str) -> String {
+pub fn applying(op: &str) -> String {
     format!("%r = stablehlo.{op} %a0, %b0 : T0\nstablehlo.return %r : T0")
 }
 
@@ -196,8 +208,9 @@ impl Builder {
 
     pub fn arg_max_step(&mut self) -> Value {
         let a = self.any(1);
-        // Which of several NaNs comes out depends on the order.
-        let (a, dimension) = (self.finite(&a), self.random.below(a.rank()));
+        let with_nans = Value { finite: false, ..sketch(&a.shape, F32, 5.0) };
+        let a = if self.random.percent(40) { self.parameter(with_nans, [-5, 5]) } else { a };
+        let dimension = self.random.below(a.rank());
         let (op, direction) = self.random.choose(&[("maximum", "GT"), ("minimum", "LT")]);
         let (initial, positions) = (self.initial(op, a.dtype), self.iota(&a.shape, dimension));
         let zero = self.splat(&positions.shaped([]), 0.0);
@@ -213,6 +226,17 @@ impl Builder {
         );
         self.pool.push(best[0].clone());
         best[1].clone()
+    }
+
+    /// A reduction that is right only in order.
+    pub fn ordered_reduce_step(&mut self) -> Value {
+        let a = self.any(1);
+        let (a, dimensions) = (self.convert(&a, I32), self.reduced_dimensions(&a));
+        let initial = self.operand(&[], I32);
+        let shape: Vec<_> = kept(&a, &dimensions).into_iter().map(|index| a.shape[index]).collect();
+        let region = scalar_region(&[I32], self.random.choose(&[FIRST_NOT_ZERO, HORNER]));
+        let result = sketch(&shape, I32, f64::INFINITY);
+        self.op_with("reduce", &[&a, &initial], region, &list("dimensions", dimensions), &[result]).remove(0)
     }
 
     /// Overlapping windows on a picture that fills the budget.
