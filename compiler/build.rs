@@ -1,20 +1,18 @@
 //! Gives each build an identity, so that the disk cache never serves code that other sources made.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
 use std::{fs, io};
+
+use walkdir::WalkDir;
 
 const SOURCES: [&str; 7] =
     ["../Cargo.lock", "../frontend/src", "../ir/src", "../passes/src", "../codegen/src", "../runtime/src", "src"];
 
 fn main() -> io::Result<()> {
-    let (mut hasher, mut pending) = (DefaultHasher::new(), Vec::from(SOURCES.map(PathBuf::from)));
-    while let Some(path) = pending.pop() {
-        if path.is_dir() {
-            let mut entries = fs::read_dir(&path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-            entries.sort();
-            pending.extend(entries);
-        } else {
+    let mut hasher = DefaultHasher::new();
+    for entry in SOURCES.iter().flat_map(|source| WalkDir::new(source).sort_by_file_name()) {
+        let path = entry?.into_path();
+        if path.is_file() {
             (fs::read(&path)?, path).hash(&mut hasher);
         }
     }

@@ -9,6 +9,7 @@ pub mod emulate;
 pub mod verify;
 
 mod explain;
+mod log;
 mod options;
 mod package;
 mod pipeline;
@@ -16,6 +17,7 @@ mod progress_bar;
 mod stages;
 mod workers;
 
+pub use log::log_from_env;
 pub use options::Options;
 pub use pipeline::{Compilation, Compiler, Listing, Progress, Stats};
 pub use xlac_codegen::{Language, Machine};

@@ -10,7 +10,7 @@ use xlac_frontend::Argument;
 #[non_exhaustive]
 pub struct Options {
     pub machine: Machine,
-    /// Whether f32 products of default precision may round their operands to TF32.
+    /// Whether f32 matmuls and convolutions of default precision may round their operands to TF32.
     pub tf32: bool,
     /// Without this, kernels compute everything, even from constants.
     pub fold_constants: bool,

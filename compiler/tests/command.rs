@@ -189,6 +189,13 @@ fn a_dynamic_module_takes_its_shapes_from_flags_or_inputs() {
 }
 
 #[test]
+fn specialisations_that_the_runtime_cannot_tell_apart_are_refused() {
+    let folder = Folder::new();
+    folder.write("n.mlir", "func.func @main(%n: tensor<i32>) -> tensor<i32> { return %n : tensor<i32> }");
+    assert!(folder.fails("n.mlir --shapes 4 --shapes 8").contains("could never be chosen"));
+}
+
+#[test]
 fn another_process_compiles_only_what_changed() {
     let folder = Folder::new();
     let (kernels, compiled) = folder.build("");

@@ -28,18 +28,18 @@ impl fmt::Debug for Source {
 
 /// Where the framework says an op came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub struct DebugInfo {
     /// The framework's name for the op, such as `jit(f)/add`.
     pub name: Option<Arc<str>>,
     /// File, line and column of the innermost frame.
     pub line: Option<(Arc<str>, u32, u32)>,
 }
 
-/// The place of an op: bytes of the input file, when that is text, and the framework's source line.
+/// Where an op is: bytes of the input file, when that is text, and the framework's source line.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
     pub span: Option<Range<usize>>,
-    pub origin: Option<Arc<Origin>>,
+    pub debug_info: Option<Arc<DebugInfo>>,
 }
 
 /// One error.
@@ -62,7 +62,7 @@ impl Diagnostic {
     }
 
     pub fn at_span(self, source: &Arc<Source>, span: Range<usize>) -> Self {
-        self.at(source, Location { span: Some(span), origin: None })
+        self.at(source, Location { span: Some(span), debug_info: None })
     }
 
     pub fn with_note(mut self, note: impl Into<String>) -> Self {
@@ -81,12 +81,12 @@ impl Diagnostic {
             (Some(source), None) => report.notes.push(format!("in {}", source.name)),
             (None, _) => {}
         }
-        match self.location.origin.as_deref() {
-            Some(Origin { name, line: Some((file, line, column)) }) => {
+        match self.location.debug_info.as_deref() {
+            Some(DebugInfo { name, line: Some((file, line, column)) }) => {
                 let name = name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
                 report.notes.push(format!("from {file}:{line}:{column}{name}"));
             }
-            Some(Origin { name: Some(name), .. }) => report.notes.push(format!("from {name}")),
+            Some(DebugInfo { name: Some(name), .. }) => report.notes.push(format!("from {name}")),
             _ => {}
         }
         (excerpt, report)

@@ -2,7 +2,7 @@
 
 mod bytecode;
 pub mod diagnostics;
-mod formats;
+mod file_format;
 mod generic;
 pub mod import;
 mod limits;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use self::diagnostics::{Diagnostics, Source};
-use self::formats::Format;
+use self::file_format::Format;
 use self::generic::Writer;
 pub use self::import::{Program, import};
 pub use self::module::Module;

@@ -10,7 +10,7 @@ pub const OPS: usize = 4_000_000;
 pub const RESULTS: i64 = 1 << 16;
 /// Elements of one tensor, with each empty dimension counted as one.
 pub const ELEMENTS: i64 = 1 << 48;
-/// Terms that one product or windowed reduction adds up, over all its results.
+/// Terms that one dot, convolution or windowed reduction adds up, over all its results.
 pub const TERMS: i64 = 1 << 54;
 /// Bytes of all the values of a program.
 pub const BYTES: i64 = 1 << 60;

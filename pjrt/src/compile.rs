@@ -104,6 +104,7 @@ fn run_compiler(model: &Model, code: &[u8], grid: Grid) -> Result<runtime::Execu
     use xlac_compiler::{Compiler, Options, cache::Cache};
 
     static COMPILER: std::sync::LazyLock<Compiler> = std::sync::LazyLock::new(|| Compiler::new(Cache::from_env()));
+    xlac_compiler::log_from_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
     let options = Options::for_device(&model.target).map_err(|why| error!(Unimplemented, "{why}"))?;
     let mut options = options.with_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
     options.devices = Some(grid);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use xlac_compiler::check::{self, Bench, Summary};
+use xlac_compiler::check::{self, Runner, Summary};
 use xlac_compiler::{Options, cli, emulate};
 use xlac_frontend::Program;
 use xlac_ir::{Literal, graph, interpret};
@@ -29,7 +29,7 @@ fn emulated(program: &Program) -> Result<Vec<Literal>, String> {
 fn check_with(oracle: Oracle, paths: &[PathBuf]) -> (Summary, String) {
     let run = |program: &Program, _| Ok(oracle(program)?.iter().map(|output| output.data.to_vec()).collect());
     let mut report = Vec::new();
-    (check::check(paths, &Bench { run: &run, devices: 1 }, &mut report).unwrap(), String::from_utf8(report).unwrap())
+    (check::check(paths, &Runner { run: &run, devices: 1 }, &mut report).unwrap(), String::from_utf8(report).unwrap())
 }
 
 fn status(path: &Path, target: &str) -> u8 {

@@ -1,7 +1,7 @@
 //! The disk cache of kernels and executables, which serves other processes.
 //!
 //! An entry is a file named by its key, written whole and renamed into place, that ends with a checksum of its key and
-//! contents. So processes need no locks, and whatever goes wrong is only a miss.
+//! contents. So processes need no locks, and any failure is just a cache miss.
 
 mod key;
 #[cfg(test)]
@@ -19,7 +19,7 @@ pub use key::Key;
 const DEFAULT_CAPACITY_MIB: u64 = 4096;
 /// What a file takes on disk is a multiple of this.
 const BLOCK: u64 = 4096;
-/// It grows by a byte for each block written, which tells when to trim without reading the whole folder.
+/// A file that grows by one byte for each block written. Its size says when to evict, without a scan of the folder.
 const LEDGER: &str = "written";
 const UNFINISHED: &str = ".unfinished-";
 
@@ -43,9 +43,8 @@ impl Cache {
 
     /// The user's cache, unless they have no home folder. With a capacity of zero it holds nothing.
     pub fn from_env() -> Option<Self> {
-        let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let shared = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
-        let parent = path("XLAC_CACHE_DIR").or_else(|| Some(shared()?.join("xlac")))?;
+        let chosen = std::env::var_os("XLAC_CACHE_DIR").filter(|folder| !folder.is_empty());
+        let parent = chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("xlac")))?;
         let mib = std::env::var("XLAC_CACHE_MIB").ok().and_then(|number| number.parse::<u64>().ok());
         Some(Self::new(&std::path::absolute(parent).ok()?, mib.unwrap_or(DEFAULT_CAPACITY_MIB).saturating_mul(1 << 20)))
     }
@@ -123,7 +122,7 @@ impl Cache {
         Ok(())
     }
 
-    /// Removes the entries that were used longest ago, until at most `bytes` are left.
+    /// Evicts the least recently used entries, until at most `bytes` are left.
     fn trim(&self, bytes: u64) -> io::Result<()> {
         let mut entries = self.entries()?;
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));

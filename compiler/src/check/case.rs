@@ -18,7 +18,7 @@ use xlac_frontend::{Module, Program};
 pub type Run<'a> = dyn Fn(&Program, Arc<dyn HostHandler>) -> Result<Vec<Vec<u8>>, String> + Sync + 'a;
 
 /// Where cases run.
-pub struct Bench<'a> {
+pub struct Runner<'a> {
     pub run: &'a Run<'a>,
     /// A case that needs more is skipped.
     pub devices: usize,
@@ -31,12 +31,12 @@ pub enum Outcome {
 }
 
 /// A fault in the compiler fails its case, and the others still run.
-pub fn check(name: &str, bytes: Vec<u8>, bench: &Bench) -> Outcome {
-    let attempt = || check_module(&xlac_frontend::read(name, bytes).map_err(|errors| errors.to_string())?, bench);
+pub fn check(name: &str, bytes: Vec<u8>, runner: &Runner) -> Outcome {
+    let attempt = || check_module(&xlac_frontend::read(name, bytes).map_err(|errors| errors.to_string())?, runner);
     catch_unwind(AssertUnwindSafe(attempt)).unwrap_or(Err("internal error".into())).unwrap_or_else(Outcome::Failed)
 }
 
-fn check_module(module: &Module, &Bench { run, devices }: &Bench) -> Result<Outcome, String> {
+fn check_module(module: &Module, &Runner { run, devices }: &Runner) -> Result<Outcome, String> {
     if let Some(reason) = module.all_ops().find_map(reason_to_skip) {
         return Ok(Outcome::Skipped(reason));
     }

@@ -5,7 +5,7 @@ use xlac_ir::{Literal, Specials, row_major_strides};
 
 use xlac_frontend::import::Tolerance;
 
-/// An expected sum holds one order of summation. Another may differ by this many epsilons of the largest expected value.
+/// An expected sum was computed in one order. Another order may differ by this many epsilons of the largest expected value.
 const REORDERING_EPSILONS: f64 = 16.0;
 
 #[derive(Debug, PartialEq)]
@@ -53,7 +53,7 @@ fn agree((a, b): (Scalar, Scalar), tolerance: Tolerance) -> bool {
     }
 }
 
-/// How many steps a finite float is from zero.
+/// The signed distance of a finite float from zero, in ULPs.
 fn rank(number: Scalar) -> i64 {
     let dtype = number.dtype();
     let signed = dtype.float_format().is_some_and(|format| format.specials != Specials::PowerOfTwo);

@@ -12,10 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
-use self::case::Outcome;
-pub use self::case::{Bench, Run};
+use walkdir::{DirEntry, WalkDir};
 
-/// Parts a file into cases, on a line of its own.
+use self::case::Outcome;
+pub use self::case::{Run, Runner};
+
+/// Separates the cases of a file, on a line of its own.
 const SEPARATOR: &str = "// -----";
 
 /// Reading and importing recurse over nested calls and regions.
@@ -42,16 +44,20 @@ impl fmt::Display for Summary {
 
 /// Checks the files at `paths`, and the `.mlir` files under those that are folders. Each case that does not pass is
 /// written to `report`, in the order of the files.
-pub fn check(paths: &[PathBuf], bench: &Bench, report: &mut dyn Write) -> io::Result<Summary> {
-    let mut files = Vec::new();
-    paths.iter().try_for_each(|path| collect_files(path, &mut files))?;
+pub fn check(paths: &[PathBuf], runner: &Runner, report: &mut dyn Write) -> io::Result<Summary> {
+    let is_case = |entry: &DirEntry| {
+        !entry.path().is_dir() && (entry.depth() == 0 || entry.path().extension().is_some_and(|end| end == "mlir"))
+    };
+    let entries =
+        paths.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()).collect::<Result<Vec<_>, _>>()?;
+    let files = Vec::from_iter(entries.into_iter().filter(is_case).map(DirEntry::into_path));
     let (senders, receivers): (Vec<_>, Vec<_>) = files.iter().map(|_| mpsc::channel()).unzip();
     let queue = Mutex::new(files.iter().zip(senders));
     let next = || queue.lock().ok()?.next();
-    // Plain threads, because one of a pool's would take on more files while it waits for the compiler's pool.
+    // Plain threads, because a rayon worker would steal more files while it waits for the compiler's pool.
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism()?.get() {
-            let work = || std::iter::from_fn(next).try_for_each(|(file, sender)| sender.send(check_file(file, bench)));
+            let work = || std::iter::from_fn(next).try_for_each(|(file, sender)| sender.send(check_file(file, runner)));
             thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
         }
         let mut summary = Summary::default();
@@ -75,38 +81,19 @@ pub fn check(paths: &[PathBuf], bench: &Bench, report: &mut dyn Write) -> io::Re
     })
 }
 
-fn collect_files(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    let located = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-    if !path.metadata().map_err(located)?.is_dir() {
-        files.push(path.into());
-        return Ok(());
-    }
-    let mut entries = path.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(located)?;
-    entries.sort_by_key(|entry| entry.file_name());
-    for entry in entries {
-        // A link to a folder is not followed, since it may lead in a circle.
-        if entry.file_type().map_err(located)?.is_dir() {
-            collect_files(&entry.path(), files)?;
-        } else if entry.path().extension().is_some_and(|extension| extension == "mlir") {
-            files.push(entry.path());
-        }
-    }
-    Ok(())
-}
-
-fn check_file(path: &Path, bench: &Bench) -> Vec<(String, Outcome)> {
+fn check_file(path: &Path, runner: &Runner) -> Vec<(String, Outcome)> {
     let name = path.display().to_string();
     match xlac_runtime::files::read(path).map(|bytes| String::from_utf8(bytes.into())) {
         Ok(Ok(text)) => {
             let check = |(line, text): (usize, String)| {
                 (
                     if line == 0 { name.clone() } else { format!("{name}:{line}") },
-                    case::check(&name, text.into(), bench),
+                    case::check(&name, text.into(), runner),
                 )
             };
             split(&text).into_iter().map(check).collect()
         }
-        Ok(Err(bytecode)) => vec![(name.clone(), case::check(&name, bytecode.into_bytes(), bench))],
+        Ok(Err(bytecode)) => vec![(name.clone(), case::check(&name, bytecode.into_bytes(), runner))],
         Err(error) => vec![(name, Outcome::Failed(error.to_string()))],
     }
 }

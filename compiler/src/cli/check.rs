@@ -8,7 +8,7 @@ use xlac_runtime::{Buffer, Client, ClientOptions, ExecuteOptions, HostHandler};
 
 use super::build::Flags;
 use super::{Result, failure, print};
-use crate::check::Bench;
+use crate::check::Runner;
 use xlac_frontend::Program;
 use xlac_frontend::diagnostics::Diagnostics;
 
@@ -48,7 +48,7 @@ impl Args {
         };
         let summary = crate::check::check(
             &self.paths,
-            &Bench { run: &run, devices: client.devices().len() },
+            &Runner { run: &run, devices: client.devices().len() },
             &mut std::io::stdout(),
         )
         .map_err(failure)?;

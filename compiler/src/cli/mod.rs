@@ -67,7 +67,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(line) => line,
         Err(usage) => return usage.print().map_or(1, |()| usage.exit_code() as u8),
     };
-    let outcome = match line.command {
+    let outcome = crate::log_from_env().map_err(failure).and_then(|()| match line.command {
         None => line.build.expect("clap asks for a module").build(&line.flags),
         Some(Command::Run(arguments)) => arguments.run(),
         Some(Command::Inspect { model, json }) => inspect(&model, json),
@@ -75,7 +75,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Some(Command::Watch { build, flags }) => watch::watch(&build, &flags),
         Some(Command::Cache(command)) => command.run(),
         Some(Command::Check(arguments)) => arguments.run(),
-    };
+    });
     // A command that has said why it failed gives no diagnostics.
     outcome.as_ref().err().filter(|errors| !errors.0.is_empty()).inspect(|errors| errors.print());
     outcome.is_err().into()

@@ -18,7 +18,7 @@ use xlac_runtime::{Executable, files};
 use super::build::Flags;
 use super::{Result, failure, read};
 use crate::Options;
-use crate::verify::Subject;
+use crate::verify::Verifier;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,7 +63,7 @@ impl Args {
             let arguments = arguments(&executable, inputs).map_err(failure)?;
             let device = &open_device(&executable, self.run.device).map_err(failure)?;
             let source = Arc::new(Source { name: self.model.to_string_lossy().into(), text: source });
-            let launches = Subject { compiler: &compiler, options: &options, source, device }.verify(&arguments)?;
+            let launches = Verifier { compiler: &compiler, options: &options, source, device }.verify(&arguments)?;
             writeln!(report, "verified: {launches} launches and the results agree with the interpreter")
                 .map_err(failure)?;
         }

@@ -1,5 +1,8 @@
 //! The report as one page that needs nothing else: the graph of commands beside their table, and scratch memory.
 
+// Names come from the user's module, and must stay text.
+use html_escape::encode_double_quoted_attribute as escape;
+
 use super::{Report, Step, quantity, time};
 
 const ROW_HEIGHT: usize = 44;
@@ -10,11 +13,6 @@ const STYLE: &str = "body{font:14px system-ui,sans-serif;margin:2em;color:#222}h
     tr{height:44px}td,th{padding:0 .6em;white-space:nowrap;overflow:hidden;text-overflow:ellipsis;text-align:left}\
     tr:nth-child(even){background:#f4f6f8}.n{text-align:right;width:6em}small,dd{color:#666}small{display:block;overflow:hidden}\
     path{fill:none;stroke:#4878a8;opacity:.55}circle,rect{fill:#4878a8}dt{margin-top:.6em}";
-
-/// Names come from the user's module, and stay text.
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 impl Report {
     pub fn html(&self) -> String {

@@ -15,7 +15,7 @@ use crate::package::{self, cost};
 use crate::stages::Planned;
 use xlac_frontend::import::SourceOp;
 
-/// How much faster than other arithmetic tensor cores multiply, roughly.
+/// Roughly how many more flops tensor cores do than ordinary arithmetic units.
 const TENSOR_CORE_GAIN: f64 = 28.0;
 
 pub struct Report {
@@ -111,13 +111,13 @@ impl Report {
 }
 
 fn multiplies_matrices(action: &Action) -> bool {
-    let is_product = |step: &KernelStep| match step {
+    let is_matmul = |step: &KernelStep| match step {
         KernelStep::Nest(nest) => matches!(nest.form, Form::Contraction { .. }),
         KernelStep::Attention(_) => true,
         KernelStep::Loop(_) => false,
     };
     match action {
-        Action::Launch { kernel, .. } => kernel.steps.iter().any(is_product),
+        Action::Launch { kernel, .. } => kernel.steps.iter().any(is_matmul),
         _ => matches!(action, Action::Library { .. }),
     }
 }
@@ -143,10 +143,12 @@ fn title(action: &Action, routine: &Routine) -> String {
             format!("{} {collective}: {}", collective.name(), commas(results.iter().map(|result| &result.ty)))
         }
         Action::Library { op, results, .. } => {
-            format!("library {}: {}", op.name(), commas(results.iter().map(|result| &result.ty)))
+            let name = if let Op::Dot(_) = op.split_epilogue().0 { "GEMM" } else { op.split_epilogue().0.name() };
+            let epilogue = if let Op::WithEpilogue(..) = op { " with epilogue" } else { "" };
+            format!("library {name}{epilogue}: {}", commas(results.iter().map(|result| &result.ty)))
         }
-        Action::Loop { repeat: Repeat::Times(count), .. } => format!("loop of launches, {count} times"),
-        Action::Loop { .. } => "loop of launches, until its condition fails".into(),
+        Action::Loop { repeat: Repeat::Times(count), .. } => format!("loop of separate launches, {count} iterations"),
+        Action::Loop { .. } => "while loop of separate launches".into(),
         Action::Case { branches, .. } => format!("one of {} branches", branches.len()),
         Action::Call { routine, .. } => format!("call of routine {routine}"),
     }
@@ -154,14 +156,16 @@ fn title(action: &Action, routine: &Routine) -> String {
 
 fn shape(kernel: &Kernel) -> String {
     let describe = |step: &KernelStep| match step {
-        KernelStep::Attention(_) => "tiled and online, so that no scores are stored".into(),
-        KernelStep::Loop(_) => format!("a whole loop of {} short steps", kernel.nests().len()),
+        KernelStep::Attention(_) => "flash attention".into(),
+        KernelStep::Loop(_) => format!("persistent kernel, a loop of {} steps", kernel.nests().len()),
         KernelStep::Nest(nest) => match (nest.form, nest.points(nest.outer_axes()), nest.points(nest.inner_axes())) {
-            (Form::Lanes, 1, _) => "a whole loop, with its small state in registers".into(),
-            (Form::Lanes, lanes, _) => {
-                format!("a whole loop in {lanes} independent lanes, with the state in registers")
+            (Form::Lanes, 1, _) => "a whole loop, with its state in registers".into(),
+            (Form::Lanes, rows, _) => {
+                format!("a whole loop for each of {rows} independent rows, with the state in registers")
             }
-            (_, points, 1) => format!("{points} points"),
+            (_, 1, 1) => "1 element".into(),
+            (_, elements, 1) => format!("{elements} elements"),
+            (_, 1, length) => format!("1 row of {length}"),
             (_, rows, length) => format!("{rows} rows of {length}"),
         },
     };

@@ -49,13 +49,13 @@ pub fn of_command(command: &Command, routine: &Routine, callees: &[Cost]) -> Cos
                 let [_, kernel, output] = Factor::forward_order(gradient, [&operands[0], &operands[1], &results[0]]);
                 (output.ty.elements(), kernel.ty.dims[1..].iter().product())
             };
-            let (sums, depth) = match op.split_epilogue().0 {
+            let (outputs, k) = match op.split_epilogue().0 {
                 GraphOp::Dot(dot) => (results[0].ty.elements(), operands[0].ty.dims[dot.contracting[0].0]),
                 GraphOp::Convolution(_) => of_convolution(None),
                 GraphOp::ConvolutionGradient(_, factor) => of_convolution(Some(*factor)),
                 _ => (0, 0),
             };
-            let flops = 2.0 * sums as f64 * depth as f64;
+            let flops = 2.0 * outputs as f64 * k as f64;
             Cost {
                 flops,
                 bytes: operands.iter().chain(results).map(|operand| operand.ty.bytes() as f64).sum(),

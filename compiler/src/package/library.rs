@@ -21,7 +21,7 @@ pub fn workspace_bytes(op: &Op, operands: &[Operand], results: &[Operand]) -> i6
 }
 
 pub fn command(op: &Op, tensors: &Tensors, workspace: Slice, tf32: bool) -> Command {
-    let (product, epilogue) = op.split_epilogue();
+    let (contraction, epilogue) = op.split_epilogue();
     let slices: Vec<_> = tensors[2..tensors.len() - 1].iter().map(|tensor| tensor.1).collect();
     let (addend, bias) = epilogue.operands(&slices);
     let activation = match epilogue.activation {
@@ -30,7 +30,7 @@ pub fn command(op: &Op, tensors: &Tensors, workspace: Slice, tf32: bool) -> Comm
         Some(Activation::Gelu) => format::Activation::Gelu,
     }
     .into();
-    match product {
+    match contraction {
         Op::Dot(dot) => {
             let (plain, tf32) = (matmul(dot, tensors), tf32 && !dot.exact);
             let addend = addend.map(|slice| Matrix { slice, ..plain.result });

@@ -98,7 +98,7 @@ impl<'a> Packager<'a> {
         }
         let (first, code) = (self.pjx.program.kernels.len() as u32, &self.code[kernel]);
         for (number, program) in code.programs.iter().enumerate() {
-            // The launches of one kernel cannot be told apart by their traffic, so the first stands for all.
+            // A kernel's cost is not known launch by launch, so the first launch carries all of it.
             let cost = if number == 0 { cost::of_kernel(kernel) } else { format::Cost::default() };
             let code = Some(self.program(program));
             self.pjx.program.kernels.push(format::Kernel { label: program.name.clone(), cost, code });

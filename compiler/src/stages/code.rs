@@ -64,7 +64,7 @@ fn toolchain(machine: &Machine) -> Option<Toolchain> {
     }
 }
 
-/// Of the vendor's tool that has a part in the machine's code.
+/// The version of the vendor's compiler or assembler, if one is used for this machine.
 pub fn tool_version(machine: &Machine) -> Option<String> {
     toolchain(machine).and_then(Toolchain::version)
 }
@@ -104,7 +104,8 @@ impl KernelCode {
 }
 
 impl LaunchCode {
-    /// All but the first go to threads of their own. A pool's thread would take up other queries while it waited.
+    /// Compiles the launches of one kernel in parallel. It uses plain threads, because a rayon worker that waits steals
+    /// other work, and salsa does not allow that within a query.
     fn generate_all(programs: &[&Program], machine: &Machine) -> Result<Vec<Self>, Error> {
         let Some((first, rest)) = programs.split_first() else { return Ok(Vec::new()) };
         thread::scope(|scope| {

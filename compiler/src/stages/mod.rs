@@ -7,8 +7,9 @@ mod plan;
 use bytes::Bytes;
 pub use code::{KernelCode, LaunchCode};
 pub use plan::{Planned, distinct_kernels};
-use xlac_frontend::Program;
-use xlac_frontend::diagnostics::Diagnostics;
+use rustc_hash::FxHashMap;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
+use xlac_frontend::{Argument, Program};
 
 use crate::Options;
 
@@ -25,5 +26,20 @@ pub fn import(name: &str, source: Bytes, options: &Options) -> Result<Vec<Progra
         return Ok(vec![xlac_frontend::import(&module)?]);
     }
     let specialised = |arguments: &Vec<_>| xlac_frontend::import(&xlac_frontend::specialize(&module, arguments)?);
-    options.shapes.iter().map(specialised).collect()
+    let programs = options.shapes.iter().map(specialised).collect::<Result<Vec<_>, _>>()?;
+    // The runtime picks a specialisation by the types of its arguments alone.
+    let mut by_types = FxHashMap::default();
+    for (program, arguments) in programs.iter().zip(&options.shapes) {
+        let types = Vec::from_iter(program.signature.parameters.iter().map(|parameter| &parameter.shape));
+        let values =
+            Vec::from_iter(arguments.iter().enumerate().filter(|(_, given)| matches!(given, Argument::Value(_))));
+        if *by_types.entry(types).or_insert_with(|| values.clone()) != values {
+            return Err(Diagnostic::new(
+                "two --shapes differ only in an integer's value, so one could never be chosen",
+            )
+            .with_note("compile a separate .pjx for each value")
+            .into());
+        }
+    }
+    Ok(programs)
 }

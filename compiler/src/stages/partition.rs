@@ -16,7 +16,7 @@ pub fn for_each_device(program: &mut Program) -> Vec<Note> {
     let Signature { parameters, outputs, .. } = &mut program.signature;
     distribution.outputs.resize(outputs.len(), None);
     for (number, (output, sharding)) in outputs.iter_mut().zip(results).enumerate() {
-        // The parts of a complex number and the nothing of a token are dimensions only in the graph.
+        // In the graph, a complex array and a token have an extra dimension, which the signature lacks.
         let sharding = Sharding(sharding.0[..output.shape.dims.len()].to_vec());
         output.shape.dims = sharding.block_dims(&output.shape.dims).to_vec();
         if distribution.outputs[number].is_none() {

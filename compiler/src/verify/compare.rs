@@ -1,6 +1,6 @@
 //! Tells a wrong result from one that was only rounded differently.
 //!
-//! No fixed tolerance can, since a sum may cancel and a sine magnifies. So where results are not close, the interpreter
+//! A fixed tolerance cannot: a sum may cancel, and `sin` of a large value magnifies any error. So where results are not close, the interpreter
 //! runs again with each rounding operation's operands moved a little, which shows how much rounding matters.
 
 use std::cell::LazyCell;
@@ -11,10 +11,10 @@ use xlac_ir::interpret::{self, Externals};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Literal, TensorType, row_major_strides};
 
-/// A result may be this many times as far off as the jittered one is at worst.
+/// A result may be this many times as far off as the perturbed one is at worst.
 const MARGIN: f64 = 8.0;
 
-/// The most runs with jitter. In a small tensor, one may happen to show no noise.
+/// The most perturbed runs. In a small tensor, one may happen to show no noise.
 const TRIALS: usize = 4;
 
 /// A running sum rounds at the size of its total, not of its terms. Narrower floats are summed in f32, and need no more
@@ -24,13 +24,13 @@ const LONG_SUM_BIT: u8 = 5;
 /// How many of f32's bits TF32 lacks.
 const TF32_LOST_BITS: u8 = 13;
 
-/// The name of the external call that jitters its operand. Its payload is the bit to move.
-const JITTER: &str = "xlac.jitter";
+/// The name of the external call that perturbs its operand. Its payload is the bit to move.
+const PERTURB: &str = "xlac.perturb";
 
 pub struct Reference<'a> {
     pub graph: &'a Graph,
     pub arguments: &'a [Literal],
-    /// Whether the device's products may round to TF32.
+    /// Whether the device's matmuls may round to TF32.
     pub tf32: bool,
 }
 
@@ -38,7 +38,7 @@ impl Reference<'_> {
     /// How `results` differ from the interpreter's by more than rounding explains, if they do.
     pub fn difference(&self, results: &[Literal], externals: &mut Externals) -> Result<Option<String>, String> {
         let expected = interpret::run(self.graph, self.arguments, externals)?;
-        let (jittered, mut noise, mut state) = (LazyCell::new(|| self.jittered()), vec![0.0; results.len()], 1u64);
+        let (perturbed, mut noise, mut state) = (LazyCell::new(|| self.perturbed()), vec![0.0; results.len()], 1u64);
         for trial in 0..TRIALS {
             if first_difference(results, &expected, &noise).is_none() {
                 return Ok(None);
@@ -48,11 +48,12 @@ impl Reference<'_> {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
                 trial == 1 || state >> 63 == 1
             };
-            let mut with_jitter = |call: &External, operands: &[Literal], types: &[TensorType]| match &call.name[..] {
-                JITTER => Ok(vec![jitter(&operands[0], call.payload[0], &mut is_upwards)]),
+            let mut with_perturbation = |call: &External, operands: &[Literal], types: &[TensorType]| match &call.name[..]
+            {
+                PERTURB => Ok(vec![perturb(&operands[0], call.payload[0], &mut is_upwards)]),
                 _ => externals(call, operands, types),
             };
-            let moved = interpret::run(&jittered, self.arguments, &mut with_jitter)?;
+            let moved = interpret::run(&perturbed, self.arguments, &mut with_perturbation)?;
             for ((noise, moved), expected) in noise.iter_mut().zip(moved).zip(&expected) {
                 *noise = moved.iter().zip(expected.iter()).map(excess).fold(*noise, f64::max);
             }
@@ -61,7 +62,7 @@ impl Reference<'_> {
     }
 
     /// The bodies of loops are left alone, since one that waits for convergence might never end.
-    fn jittered(&self) -> Graph {
+    fn perturbed(&self) -> Graph {
         let (mut out, mut copies) = (Graph::default(), Vec::<Value>::new());
         for node in self.graph.nodes() {
             let types = self.graph.types(&node.results);
@@ -70,7 +71,7 @@ impl Reference<'_> {
                 continue;
             }
             let mut operands: Vec<_> = node.operands.iter().map(|operand| copies[operand.index()]).collect();
-            let tf32 = self.tf32 && has_product(&node.op);
+            let tf32 = self.tf32 && has_tf32_matmul(&node.op);
             for operand in operands.iter_mut().filter(|_| rounds(&node.op)) {
                 let ty = out.ty(*operand).clone();
                 if ty.dtype.is_float() {
@@ -79,7 +80,7 @@ impl Reference<'_> {
                         DType::F32 | DType::F64 => LONG_SUM_BIT,
                         _ => 0,
                     }];
-                    let (name, in_place) = (JITTER.into(), Vec::new());
+                    let (name, in_place) = (PERTURB.into(), Vec::new());
                     let call = External { name, payload, has_effects: false, in_place, workspace_bytes: 0 };
                     *operand = out.push(Op::External(Arc::new(call)), &[*operand], ty);
                 }
@@ -120,17 +121,17 @@ fn rounds(op: &Op) -> bool {
     }
 }
 
-fn has_product(op: &Op) -> bool {
+fn has_tf32_matmul(op: &Op) -> bool {
     match op.split_epilogue().0 {
         Op::Dot(dot) => !dot.exact,
         Op::Convolution(convolution) | Op::ConvolutionGradient(convolution, _) => !convolution.exact,
         Op::Attention(_) => true,
-        _ => op.subgraphs().iter().flat_map(|inner| inner.nodes()).any(|node| has_product(&node.op)),
+        _ => op.subgraphs().iter().flat_map(|inner| inner.nodes()).any(|node| has_tf32_matmul(&node.op)),
     }
 }
 
-/// Moves each ordinary number up or down by the weight of `bit`.
-fn jitter(tensor: &Literal, bit: u8, is_upwards: &mut dyn FnMut() -> bool) -> Literal {
+/// Moves each normal float up or down by the weight of `bit`.
+fn perturb(tensor: &Literal, bit: u8, is_upwards: &mut dyn FnMut() -> bool) -> Literal {
     let moved = tensor.iter().map(|element| {
         let step = if is_upwards() { 1 << bit } else { -1 << bit };
         let moved = Scalar::from_bits(element.dtype(), element.bits().wrapping_add_signed(step));
@@ -139,7 +140,7 @@ fn jitter(tensor: &Literal, bit: u8, is_upwards: &mut dyn FnMut() -> bool) -> Li
     Literal::from_scalars(tensor.ty.clone(), moved.collect::<Vec<_>>())
 }
 
-/// How much further an element is from the expected one than its own last places allow.
+/// How much further an element is from the expected one than the tolerance in ULPs allows.
 fn excess((got, wanted): (Scalar, Scalar)) -> f64 {
     let (x, y) = (got.to_f64(), wanted.to_f64());
     match got.dtype().float_format() {

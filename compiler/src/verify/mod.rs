@@ -24,14 +24,14 @@ use xlac_frontend::diagnostics::{Diagnostic, Diagnostics, Source};
 use xlac_frontend::import::{Donation, Output, Parameter, Signature};
 
 /// A module, and where to run it.
-pub struct Subject<'a> {
+pub struct Verifier<'a> {
     pub compiler: &'a Compiler,
     pub options: &'a Options,
     pub source: Arc<Source>,
     pub device: &'a Device,
 }
 
-impl Subject<'_> {
+impl Verifier<'_> {
     /// Gives how many launches were checked. `inputs` suit one of the module's specialisations.
     pub fn verify(&self, inputs: &[NamedArray]) -> Result<usize, Diagnostics> {
         let programs = on_workers(|| stages::import(&self.source.name, self.source.text.clone(), self.options))?;
@@ -90,7 +90,7 @@ impl Subject<'_> {
         self.options.tf32 && !matches!(self.options.machine, Machine::Cpu(_))
     }
 
-    /// The interpreter has no FFT, linear algebra or custom calls, so it takes the device's word for those.
+    /// The interpreter has no FFT, linear algebra or custom calls, so it uses the device's results for those.
     fn call_on_device(
         &self,
         call: &External,

@@ -17,7 +17,7 @@ use xlac_runtime::{Error, ErrorCode, HostHandler};
 use super::compare::Reference;
 use super::{as_bytes, literals};
 
-/// Launch `i` sends its inputs on channel `FIRST_CHANNEL + 2 * i`, and its outputs on the next. Programs have no such.
+/// Launch `i` sends its inputs on channel `FIRST_CHANNEL + 2 * i`, and its outputs on the next. No program uses these.
 const FIRST_CHANNEL: i64 = i64::MIN;
 
 pub struct Probes {

@@ -32,8 +32,8 @@ fn verify(damage: impl FnOnce(&mut Planned)) -> Result<usize, String> {
     let mut planned = compiler.plan(&source.name, source.text.clone(), &options).unwrap()[0].clone();
     damage(&mut planned);
     let x = Bytes::from_iter((0..256).flat_map(|place| ((place * 37 % 256) as f32 / 29.0).to_le_bytes()));
-    let subject = Subject { compiler: &compiler, options: &options, source, device: &client.devices()[0] };
-    subject.verify_plan(&planned, &[x]).map_err(|errors| errors.to_string())
+    let verifier = Verifier { compiler: &compiler, options: &options, source, device: &client.devices()[0] };
+    verifier.verify_plan(&planned, &[x]).map_err(|errors| errors.to_string())
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::layouts::{Field, layout_of};
 use super::stream::{Stream, entry};
 use super::types::{Decoded, size};
 use super::{Decoder, Result};
-use crate::diagnostics::Origin;
+use crate::diagnostics::DebugInfo;
 use crate::module::{Attr, Dense, HANDLER_ATTRIBUTES, Kind, Scalar, Tensor, Type};
 use crate::text;
 
@@ -133,38 +133,41 @@ impl<'b> Decoder<'b> {
         dense.map(Attr::Dense)
     }
 
-    /// A location that cannot be read costs only the note that it would have given.
-    pub(super) fn origin_at(&mut self, index: usize) -> Option<Arc<Origin>> {
-        if let Some(known) = self.origins.get(index)? {
+    /// An unreadable location is ignored, since it only adds a note to diagnostics.
+    pub(super) fn debug_info_at(&mut self, index: usize) -> Option<Arc<DebugInfo>> {
+        if let Some(known) = self.debug_infos.get(index)? {
             return known.clone();
         }
         let encoded = self.tables.attributes[index];
-        let origin =
-            if encoded.is_text { None } else { self.nested(|decoder| decoder.origin(encoded.data)).ok().flatten() };
-        self.origins[index].insert(origin).clone()
+        let debug_info =
+            if encoded.is_text { None } else { self.nested(|decoder| decoder.debug_info(encoded.data)).ok().flatten() };
+        self.debug_infos[index].insert(debug_info).clone()
     }
 
     /// Reads as far as the first file and line, which for a call site is the innermost frame's.
-    fn origin(&mut self, mut data: Stream<'b>) -> Result<Option<Arc<Origin>>> {
-        let origin = match data.unsigned()? {
-            CALL_SITE => return Ok(self.origin_at(data.index()?)),
+    fn debug_info(&mut self, mut data: Stream<'b>) -> Result<Option<Arc<DebugInfo>>> {
+        let debug_info = match data.unsigned()? {
+            CALL_SITE => return Ok(self.debug_info_at(data.index()?)),
             FUSED | FUSED_WITH_METADATA => {
-                return Ok(data.list(Stream::index)?.first().and_then(|&first| self.origin_at(first)));
+                return Ok(data.list(Stream::index)?.first().and_then(|&first| self.debug_info_at(first)));
             }
             NAMED => {
                 let name = Some(self.name(&mut data)?);
-                Origin { name, line: self.origin_at(data.index()?).and_then(|inner| inner.line.clone()) }
+                DebugInfo { name, line: self.debug_info_at(data.index()?).and_then(|inner| inner.line.clone()) }
             }
             code @ (FILE_LINE_COLUMN | FILE_RANGE) => {
                 let file = self.name(&mut data)?;
                 if code == FILE_RANGE {
                     let _count = data.index()?;
                 }
-                Origin { name: None, line: Some((file, data.unsigned()? as u32, data.unsigned().unwrap_or(0) as u32)) }
+                DebugInfo {
+                    name: None,
+                    line: Some((file, data.unsigned()? as u32, data.unsigned().unwrap_or(0) as u32)),
+                }
             }
             _ => return Ok(None),
         };
-        Ok(Some(Arc::new(origin)))
+        Ok(Some(Arc::new(debug_info)))
     }
 }
 

@@ -16,15 +16,14 @@ use bytes::Bytes;
 use self::ops::{OpKind, Scope};
 use self::stream::Stream;
 use self::tables::Tables;
+use super::file_format::BYTECODE_MAGIC;
 use super::generic::Writer;
 use super::module::{Attr, commas};
 use super::{STABLEHLO_VERSION, limits};
-use crate::diagnostics::{Diagnostic, Location, Origin};
+use crate::diagnostics::{DebugInfo, Diagnostic, Location};
 
 /// What is wrong with the file.
 type Result<T> = std::result::Result<T, String>;
-
-pub const MAGIC: &[u8] = b"ML\xEFR";
 
 /// The version of MLIR's container in which each feature arrived.
 mod version {
@@ -60,7 +59,7 @@ pub fn decode(file: &Bytes, writer: &mut Writer) -> std::result::Result<(), Diag
 /// The file's sections, the version of its container, and its producer.
 fn header(file: &[u8]) -> Result<(Stream<'_>, u64, &str)> {
     let mut stream = Stream::new(file);
-    stream.take(MAGIC.len())?;
+    stream.take(BYTECODE_MAGIC.len())?;
     let (version, producer) = (stream.unsigned()?, stream.text()?);
     Ok((stream, version, producer))
 }
@@ -74,7 +73,7 @@ fn decode_ops<'b>(file: &'b Bytes, tables: &Tables<'b>, writer: &mut Writer) -> 
         writer,
         attributes: vec![[None, None]; tables.attributes.len()],
         keeps_types: false,
-        origins: vec![None; tables.attributes.len()],
+        debug_infos: vec![None; tables.attributes.len()],
         types: vec![None; tables.types.len()],
         depth: 0,
         named_values: 0,
@@ -89,11 +88,11 @@ struct Decoder<'b> {
     tables: &'b Tables<'b>,
     kinds: &'b [OpKind<'b>],
     writer: &'b mut Writer,
-    /// Each as it is without and with `keeps_types`.
+    /// Two decodings of each: without and with `keeps_types`.
     attributes: Vec<[Option<Attr>; 2]>,
     /// Whether this is inside one of the `HANDLER_ATTRIBUTES`.
     keeps_types: bool,
-    origins: Vec<Option<Option<Arc<Origin>>>>,
+    debug_infos: Vec<Option<Option<Arc<DebugInfo>>>>,
     types: Vec<Option<types::Decoded>>,
     depth: usize,
     named_values: usize,
@@ -101,7 +100,7 @@ struct Decoder<'b> {
 }
 
 impl Decoder<'_> {
-    /// Runs `decode` one level down. Every cycle of this decoder passes through here.
+    /// Runs `decode` one level down. All recursion goes through here, which limits its depth.
     fn nested<T>(&mut self, decode: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= limits::NESTING {
             return Err(limits::too_deep());

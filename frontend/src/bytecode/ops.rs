@@ -70,7 +70,7 @@ impl<'b> OpKind<'b> {
                     "it is not a portable artifact (write one with `serialize_portable_artifact`, or text)".into()
                 );
             }
-            ("mhlo", _) => return Err(crate::formats::MHLO.into()),
+            ("mhlo", _) => return Err(crate::file_format::MHLO.into()),
             _ => format!("{dialect}.{name}"),
         };
         Ok(Self { encoded, name, properties })
@@ -113,8 +113,8 @@ impl<'b> Decoder<'b> {
     fn argument(&mut self, data: &mut Stream<'b>) -> Result<(Argument, Option<Arc<str>>)> {
         let optional = self.tables.version >= version::OPTIONAL_ARGUMENT_LOCATIONS;
         let (index, has_location) = if optional { data.flagged()? } else { (data.index()?, true) };
-        let origin = if has_location { self.origin_at(data.index()?) } else { None };
-        Ok(((self.fresh_name(), self.type_at(index)?), origin.and_then(|origin| origin.name.clone())))
+        let debug_info = if has_location { self.debug_info_at(data.index()?) } else { None };
+        Ok(((self.fresh_name(), self.type_at(index)?), debug_info.and_then(|debug_info| debug_info.name.clone())))
     }
 
     fn fresh_name(&mut self) -> Name {
@@ -148,7 +148,7 @@ impl<'b> Decoder<'b> {
     fn header(&mut self, kind: &OpKind<'b>, data: &mut Stream<'b>, scope: &Scope) -> Result<Header> {
         let mask = data.byte()?;
         let has = |part: u8| mask & part != 0;
-        let location = Location { span: None, origin: self.origin_at(data.index()?) };
+        let location = Location { span: None, debug_info: self.debug_info_at(data.index()?) };
         let mut attributes = Vec::new();
         if has(HAS_ATTRIBUTES) {
             attributes = self.dictionary(data)?;

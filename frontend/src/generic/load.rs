@@ -1,6 +1,6 @@
 //! melior parses the generic form, and the result is read into a [`Module`].
 //!
-//! MLIR resolves names, holds each use of a value to the type of its definition, and reads number literals.
+//! MLIR resolves names, checks each use of a value against the type of its definition, and reads number literals.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,12 +16,12 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{self as mlir, AttributeLike, BlockLike, RegionLike, ValueLike};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Place, Writer, placeholder};
+use super::{LocationId, Writer, placeholder};
 use crate::diagnostics::{Diagnostic, Diagnostics, Location};
 use crate::limits;
 use crate::module::{Attr, Dense, Dict, Module, OpData, OpId, RegionData, Scalar, Type, ValueId, commas};
 
-/// A fault of the melior module. Reading adds the op's place.
+/// An error in the module that melior parsed. The caller adds the op's location.
 struct Fault(String);
 
 impl From<melior::Error> for Fault {
@@ -69,18 +69,18 @@ impl Writer {
         }
     }
 
-    /// The whole text, and the place of each line by its number. The module's attributes list the declared types and
+    /// The whole text, and the location of each line by its number. The module's attributes list the declared types and
     /// the placeholders, which tells the loader what MLIR made of each.
-    fn assemble(&mut self) -> (String, Vec<Place>) {
+    fn assemble(&mut self) -> (String, Vec<LocationId>) {
         let types = commas((0..self.types.len()).map(|id| format!("!t{id}")));
         let lifted = commas((0..self.lifted.len()).map(placeholder));
         let (mut all, body) = (std::mem::take(&mut self.aliases), std::mem::take(&mut self.body));
-        all.start(Place(0));
+        all.start(LocationId(0));
         let own = &self.module_attributes;
         all.text += &format!("module attributes {{xlac.types=[{types}], xlac.lifted=[{lifted}], xlac.own={own}}} {{");
         all.text += &body.text;
         all.text += "}";
-        (all.text, [&[Place(0); 2], &all.places[..], &body.places].concat())
+        (all.text, [&[LocationId(0); 2], &all.places[..], &body.places].concat())
     }
 }
 

@@ -15,7 +15,7 @@ use super::limits;
 use super::module::{Attr, Dict, Type};
 use crate::diagnostics::{Location, Source};
 
-/// A fault whose place the reader knows.
+/// The reader adds the location to an error.
 type Result<T> = std::result::Result<T, String>;
 
 /// Appends to a `String`, which cannot fail.
@@ -25,17 +25,17 @@ macro_rules! put {
 
 /// The index of a [`Location`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place(usize);
+pub struct LocationId(usize);
 
-/// Text that knows the place of each of its lines.
+/// Text with the source location of each of its lines.
 #[derive(Default)]
 struct Lines {
     text: String,
-    places: Vec<Place>,
+    places: Vec<LocationId>,
 }
 
 impl Lines {
-    fn start(&mut self, place: Place) {
+    fn start(&mut self, place: LocationId) {
         self.text.push('\n');
         self.places.push(place);
     }
@@ -61,11 +61,11 @@ pub struct Writer {
     /// Holds each type, so that its address is not reused.
     type_by_address: FxHashMap<*const (), (usize, Type)>,
     lifted: Vec<Attr>,
-    /// By the place of their function.
-    argument_names: FxHashMap<Place, Vec<Option<Arc<str>>>>,
+    /// By the location of their function.
+    argument_names: FxHashMap<LocationId, Vec<Option<Arc<str>>>>,
     module_attributes: String,
     /// The ops that have begun and not ended, and how many regions each has had.
-    open: Vec<(Place, usize)>,
+    open: Vec<(LocationId, usize)>,
 }
 
 impl Writer {
@@ -86,16 +86,16 @@ impl Writer {
         }
     }
 
-    pub fn location_mut(&mut self, place: Place) -> &mut Location {
+    pub fn location_mut(&mut self, place: LocationId) -> &mut Location {
         &mut self.locations[place.0]
     }
 
-    pub fn name_arguments(&mut self, function: Place, names: Vec<Option<Arc<str>>>) {
+    pub fn name_arguments(&mut self, function: LocationId, names: Vec<Option<Arc<str>>>) {
         self.argument_names.insert(function, names);
     }
 
     /// The innermost op that has begun and not ended.
-    pub fn open_op(&self) -> Option<Place> {
+    pub fn open_op(&self) -> Option<LocationId> {
         self.open.last().map(|&(place, _)| place)
     }
 
@@ -106,7 +106,7 @@ impl Writer {
         name: &str,
         operands: &[impl Display],
         location: Location,
-    ) -> Result<Place> {
+    ) -> Result<LocationId> {
         if self.open.len() >= limits::NESTING {
             return Err(limits::too_deep());
         }
@@ -168,7 +168,7 @@ impl Writer {
     /// An attribute that MLIR reads from `text : ty`. It knows how each float type rounds.
     pub fn literal(&mut self, text: &str, ty: &Type, span: Option<Range<usize>>) -> Result<Attr> {
         let id = self.declare(ty)?;
-        let place = self.add_location(Location { span, origin: None });
+        let place = self.add_location(Location { span, debug_info: None });
         self.aliases.start(place);
         put!(self.aliases.text, "#l{}={text}:!t{id}", place.0);
         Ok(Attr::Other(format!("#l{}", place.0).into()))
@@ -226,7 +226,7 @@ impl Writer {
             return Err(format!("a tuple has more than {} members, which is the limit", limits::TUPLE_LEAVES));
         }
         let id = *self.type_by_text.entry(text).or_insert_with_key(|text| {
-            self.aliases.start(Place(0));
+            self.aliases.start(LocationId(0));
             put!(self.aliases.text, "!t{}={text}", self.types.len());
             self.types.push(DeclaredType { ty: ty.clone(), depth, leaves });
             self.types.len() - 1
@@ -235,9 +235,9 @@ impl Writer {
         self.check_budget().map(|()| id)
     }
 
-    fn add_location(&mut self, location: Location) -> Place {
+    fn add_location(&mut self, location: Location) -> LocationId {
         self.locations.push(location);
-        Place(self.locations.len() - 1)
+        LocationId(self.locations.len() - 1)
     }
 
     fn check_budget(&self) -> Result<()> {

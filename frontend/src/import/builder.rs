@@ -10,12 +10,8 @@ use xlac_ir::scalar::Scalar;
 use super::types::{Parts, part_types};
 use super::{Check, Distribution, Result, SourceOp};
 use crate::diagnostics::Diagnostic;
+use crate::limits;
 use crate::module::{self, Op, OpId, Region, ValueId};
-
-/// Calls and regions within each other. Every later stage recurses this deep.
-const MAX_DEPTH: usize = 200;
-/// More errors than this help nobody.
-const MAX_ERRORS: usize = 20;
 
 /// What all the graphs of a module share.
 pub struct Context {
@@ -104,8 +100,10 @@ impl<'c> Builder<'c> {
         if region.terminator().is_none() {
             return Err(owner.error("is only declared, and has no body"));
         }
-        if self.context.depth == MAX_DEPTH {
-            return Err(owner.error(format!("calls and regions nest deeper than {MAX_DEPTH}, which is the limit")));
+        if self.context.depth == limits::CALLS {
+            return Err(
+                owner.error(format!("calls and regions nest deeper than {}, which is the limit", limits::CALLS))
+            );
         }
         let origin = self.graph.origin;
         self.context.depth += 1;
@@ -142,7 +140,7 @@ impl<'c> Builder<'c> {
         });
         let mut values = match lowered {
             Ok(values) => values.into_iter(),
-            Err(error) if self.context.errors.len() + 1 >= MAX_ERRORS => return Err(error),
+            Err(error) if self.context.errors.len() + 1 >= limits::ERRORS => return Err(error),
             Err(error) => {
                 self.context.errors.push(error);
                 self.zeros(&types_in_order).into_iter()

@@ -209,7 +209,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Which device sends is known only at run time, so all do.
+    /// The root is known only at run time, so every device sends.
     fn broadcast_from(&mut self, parts: &[Value], roots: Option<Value>, slot: i64, groups: &Groups) -> Vec<Value> {
         let root = self.root(roots, slot);
         self.each(parts, |graph, part| {

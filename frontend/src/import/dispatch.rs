@@ -100,7 +100,7 @@ impl Builder<'_> {
         }
     }
 
-    /// The CHLO ops that the graph has an operation for, if `x` and `types` suit the one called `name`.
+    /// Imports the composite or custom call `name` directly, if xlac has its own form of it for these types.
     pub fn native(&mut self, op: Op, name: &str, x: &[Parts], types: &[TensorType]) -> Option<Result<Vec<Value>>> {
         let operands = self.graph.types(&flatten(x));
         if operands.iter().any(|ty| ty.elements() == 0) {

@@ -1,4 +1,4 @@
-//! Ops that move elements to places that they read from data.
+//! Ops that move elements to positions that are computed at run time: gather, scatter and dynamic slices.
 
 use std::sync::Arc;
 

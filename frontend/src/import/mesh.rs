@@ -1,4 +1,4 @@
-//! Reads meshes and shardings, in terms of the digits of a partition's number.
+//! Reads meshes and shardings, as digits of the partition number written in a mixed radix.
 
 use xlac_ir::graph::{Constraint, MeshAxis, Sharding};
 use xlac_runtime::format::{Grid, Tiling};

@@ -1,4 +1,4 @@
-//! Ops that move elements to places that are known at compile time.
+//! Ops that move elements to positions that are known at compile time.
 
 use xlac_ir::TensorType;
 use xlac_ir::graph::Value;

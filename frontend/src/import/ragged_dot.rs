@@ -1,4 +1,4 @@
-//! `chlo.ragged_dot`, as a dense product with one masked copy of the left operand for each group.
+//! `chlo.ragged_dot`, as a dense matmul with one masked copy of the left operand for each group.
 
 use std::sync::Arc;
 

@@ -25,7 +25,7 @@ pub fn first_excess(graph: &Graph) -> Option<(Origin, String)> {
     None
 }
 
-/// How many terms all the results of a product or a windowed reduction have, with empty dimensions counted as one.
+/// How many terms all the results of a dot, a convolution or a windowed reduction have, with empty dimensions counted as one.
 fn terms(graph: &Graph, node: &Node) -> i64 {
     let operand = |number: usize| graph.dims(node.operands[number]);
     let each: Vec<i64> = match &node.op {

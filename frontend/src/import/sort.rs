@@ -25,7 +25,7 @@ impl Builder<'_> {
         self.sort_by(op, op.region(0), x, dim, dims[dim])
     }
 
-    /// The exact top-k is an approximation of itself. Operands: the inputs, then initial values and perhaps `k`,
+    /// Computes the exact top-k, which is a valid approximation. Operands: the inputs, then initial values and perhaps `k`,
     /// which it does not need.
     pub fn approximate_top_k(
         &mut self,
@@ -83,7 +83,7 @@ impl Builder<'_> {
         vec![self.graph.convert(values, dtype), sorted[1]]
     }
 
-    /// Turns the bits of a `dtype` into a key that ascends as it descends, and such a key back into the bits.
+    /// Turns the bits of a `dtype` into a sort key for descending order. The mapping is its own inverse.
     fn descending(&mut self, bits: Value, dtype: DType) -> Value {
         if dtype.class() == Class::Unsigned {
             return self.graph.map(ScalarOp::Not, &[bits]);

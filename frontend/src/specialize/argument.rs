@@ -40,7 +40,7 @@ impl FromStr for Argument {
     }
 }
 
-/// Holds `arguments` against what `entry` declares.
+/// Checks `arguments` against what `entry` declares.
 pub fn bind(entry: Function<'_>, arguments: &[Argument]) -> Result<Vec<Fact>> {
     let (name, declared) = (entry.name(), entry.body().arguments());
     if declared.len() != arguments.len() {

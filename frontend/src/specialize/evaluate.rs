@@ -3,7 +3,7 @@
 use super::Known;
 use crate::module::{Attributes, Kind, Op, Scalar, Tensor, Type, Value};
 
-/// No shape, padding or list of strides is longer.
+/// The longest tensor that is evaluated. Any shape, padding or list of strides fits.
 const MAX_ELEMENTS: i64 = 2 * crate::limits::RANK as i64;
 
 /// `value` as `scalar` holds it. A `ui64` keeps its bits.

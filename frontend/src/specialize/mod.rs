@@ -62,7 +62,7 @@ pub(super) fn refine(module: Module) -> Result<Module, Diagnostics> {
 }
 
 /// An op that is about to join the new module.
-struct Draft {
+struct NewOp {
     name: Arc<str>,
     operands: Vec<ValueId>,
     attributes: Vec<(Arc<str>, Attr)>,
@@ -70,7 +70,7 @@ struct Draft {
     results: Vec<Type>,
 }
 
-impl Draft {
+impl NewOp {
     fn new(name: &str, operands: &[ValueId], results: Vec<Type>) -> Self {
         Self { name: name.into(), operands: operands.to_vec(), attributes: Vec::new(), regions: Vec::new(), results }
     }
@@ -121,7 +121,7 @@ impl<'m> Specializer<'m> {
         (self.new.value(value).ty().clone(), self.known.get(&value).cloned())
     }
 
-    /// The copy of `function` that takes `inputs`. In that of a root, an argument whose value is known becomes it.
+    /// The copy of `function` that takes `inputs`. In a root, an argument whose value is known becomes a constant.
     fn function(&mut self, function: Function<'m>, inputs: &[Fact], is_root: bool) -> Result<OpId> {
         let key = (function.op.id, commas(inputs.iter().map(|(ty, known)| format!("{ty}{known:?}"))));
         if let Some(&copy) = self.copies.get(&key) {
@@ -162,8 +162,8 @@ impl<'m> Specializer<'m> {
         Ok(RegionData { arguments, ops: std::mem::replace(&mut self.block, outer) })
     }
 
-    fn draft_of(&self, op: Op<'m>) -> Draft {
-        Draft {
+    fn draft_of(&self, op: Op<'m>) -> NewOp {
+        NewOp {
             name: op.data().name.clone(),
             operands: op.operands().map(|operand| self.values[&operand.id]).collect(),
             attributes: op.attributes().iter().cloned().collect(),
@@ -190,7 +190,7 @@ impl<'m> Specializer<'m> {
         Ok(())
     }
 
-    fn call(&mut self, op: Op<'m>, draft: Draft, attribute: &str) -> Result<Vec<ValueId>> {
+    fn call(&mut self, op: Op<'m>, draft: NewOp, attribute: &str) -> Result<Vec<ValueId>> {
         let inputs: Vec<_> = draft.operands.iter().map(|&operand| self.fact(operand)).collect();
         let copy = self.function(op.callee(attribute)?, &inputs, false)?;
         let name = Attr::Symbol(self.new.op(copy).string("sym_name")?.into());
@@ -203,7 +203,7 @@ impl<'m> Specializer<'m> {
         Ok(results)
     }
 
-    fn op_with_regions(&mut self, op: Op<'m>, mut draft: Draft) -> Result<Vec<ValueId>> {
+    fn op_with_regions(&mut self, op: Op<'m>, mut draft: NewOp) -> Result<Vec<ValueId>> {
         if let Some(branch) = self.chosen_branch(op, &draft) {
             branch.ops().try_for_each(|op| self.op(op))?;
             return Ok(branch.results().map(|result| self.values[&result.id]).collect());
@@ -224,7 +224,7 @@ impl<'m> Specializer<'m> {
     }
 
     /// An export for several platforms has a branch for each, and the others need not be valid here.
-    fn chosen_branch(&self, op: Op<'m>, draft: &Draft) -> Option<Region<'m>> {
+    fn chosen_branch(&self, op: Op<'m>, draft: &NewOp) -> Option<Region<'m>> {
         let selector = *self.known.get(draft.operands.first()?)?.first()?;
         match op.name() {
             "stablehlo.if" => Some(op.region(usize::from(selector == 0))),
@@ -233,15 +233,15 @@ impl<'m> Specializer<'m> {
         }
     }
 
-    fn add(&mut self, origin: Op<'m>, draft: Draft) -> OpId {
-        let Draft { name, operands, attributes, regions, results } = draft;
+    fn add(&mut self, origin: Op<'m>, draft: NewOp) -> OpId {
+        let NewOp { name, operands, attributes, regions, results } = draft;
         let results = results.into_iter().map(|ty| self.new.add_value(ty)).collect();
         let (attributes, location) = (Dict::from_iter(attributes), origin.location().clone());
         self.new.add_op(OpData { name, operands: operands.into(), results, regions, attributes, location })
     }
 
-    /// Appends an op at the place of `origin`, and works out all that can be known of its results.
-    fn emit(&mut self, origin: Op<'m>, mut draft: Draft) -> Result<Vec<ValueId>> {
+    /// Appends an op with the location of `origin`, and works out all that can be known of its results.
+    fn emit(&mut self, origin: Op<'m>, mut draft: NewOp) -> Result<Vec<ValueId>> {
         if let Some(Attr::Array(computations)) = origin.attr("called_computations") {
             let mut copies = Vec::new();
             for callee in computations.iter().filter_map(|symbol| self.old.function(symbol.as_str()?)) {
@@ -268,7 +268,7 @@ impl<'m> Specializer<'m> {
 
     fn constant(&mut self, origin: Op<'m>, ty: &Type, elements: &[i64]) -> Result<ValueId> {
         let value = Attr::Dense(Dense::from_ints(ty, elements).map_err(|message| origin.error(message))?);
-        Ok(self.emit(origin, Draft::new("stablehlo.constant", &[], vec![ty.clone()]).with("value", value))?[0])
+        Ok(self.emit(origin, NewOp::new("stablehlo.constant", &[], vec![ty.clone()]).with("value", value))?[0])
     }
 }
 

@@ -1,6 +1,6 @@
 //! The static form of each op that takes sizes as operands.
 
-use super::{Draft, GIVE_A_VALUE, Known, Result, Specializer};
+use super::{GIVE_A_VALUE, Known, NewOp, Result, Specializer};
 use crate::limits;
 use crate::module::{Attr, Attributes, DYNAMIC, Op, Tensor, Type, Value, ValueId, commas};
 use crate::verify::shapes::{self, compatible, types_of};
@@ -62,7 +62,7 @@ pub fn is_dynamic(op: Op<'_>) -> bool {
 
 impl<'m> Specializer<'m> {
     /// Appends the static form of an op that has no regions, and gives its results.
-    pub(super) fn rewrite(&mut self, op: Op<'m>, mut draft: Draft) -> Result<Vec<ValueId>> {
+    pub(super) fn rewrite(&mut self, op: Op<'m>, mut draft: NewOp) -> Result<Vec<ValueId>> {
         let target = target(op);
         match target {
             "shape_assertion" => return self.assertion(op, &draft).map(|()| Vec::new()),
@@ -93,7 +93,7 @@ impl<'m> Specializer<'m> {
         })
     }
 
-    fn static_form(&mut self, op: Op<'m>, draft: &mut Draft, name: &str, last_operands: &[Becomes]) -> Result<()> {
+    fn static_form(&mut self, op: Op<'m>, draft: &mut NewOp, name: &str, last_operands: &[Becomes]) -> Result<()> {
         let kept =
             draft.operands.len().checked_sub(last_operands.len()).ok_or_else(|| op.error("has too few operands"))?;
         draft.name = name.into();
@@ -118,7 +118,7 @@ impl<'m> Specializer<'m> {
     }
 
     /// A custom call may have an operand for the shape of each result.
-    fn result_shapes(&self, op: Op<'m>, draft: &mut Draft) -> Result<()> {
+    fn result_shapes(&self, op: Op<'m>, draft: &mut NewOp) -> Result<()> {
         const INDICES: &str = "indices_of_shape_operands";
         let Some(indices) = op.optional(INDICES, Op::ints)? else { return Ok(()) };
         for (result, &index) in draft.results.iter_mut().zip(&indices) {
@@ -139,7 +139,7 @@ impl<'m> Specializer<'m> {
     }
 
     /// The message may refer to the operands after the predicate as `{0}`, `{1}` and so on.
-    fn assertion(&self, op: Op<'m>, draft: &Draft) -> Result<()> {
+    fn assertion(&self, op: Op<'m>, draft: &NewOp) -> Result<()> {
         let values = draft.operands.iter().map(|&operand| self.sizes(op, operand)).collect::<Result<Vec<_>>>()?;
         let Some((predicate, details)) = values.split_first() else { return Err(op.error("needs a predicate")) };
         if !predicate.contains(&0) {
@@ -154,14 +154,14 @@ impl<'m> Specializer<'m> {
     }
 
     /// `set_dimension_size` to a known size keeps the start of the dimension.
-    fn prefix(&self, op: Op<'m>, draft: &Draft) -> Result<Draft> {
+    fn prefix(&self, op: Op<'m>, draft: &NewOp) -> Result<NewOp> {
         let mut shape = op.tensor(self.new.value(draft.operands[0]))?.shape.clone();
         shape[op.int("dimension")? as usize] = self.sizes(op, draft.operands[1])?[0];
         Ok(slice(draft.operands[0], vec![0; shape.len()], shape, draft.results[0].clone()))
     }
 
     /// Whether a `real_dynamic_slice` has a known range that is inside its operand.
-    fn is_fixed_slice(&self, draft: &Draft) -> bool {
+    fn is_fixed_slice(&self, draft: &NewOp) -> bool {
         let [operand, start, limit] = [0, 1, 2].map(|index| self.fact(draft.operands[index]));
         let (Some(tensor), Some(start), Some(limit)) = (operand.0.as_tensor(), start.1, limit.1) else { return false };
         start.iter().all(|&start| start >= 0) && limit.iter().zip(&tensor.shape).all(|(limit, size)| limit <= size)
@@ -169,7 +169,7 @@ impl<'m> Specializer<'m> {
 
     /// A `real_dynamic_slice` whose limit is its start plus known sizes. JAX writes `dynamic_slice` so, and counts on
     /// the start being clamped.
-    fn moving_slice(&mut self, op: Op<'m>, draft: &Draft) -> Result<Draft> {
+    fn moving_slice(&mut self, op: Op<'m>, draft: &NewOp) -> Result<NewOp> {
         let (start, limit) = (draft.operands[1], self.new.value(draft.operands[2]));
         let addends =
             limit.definition().filter(|sum| sum.name() == "stablehlo.add").map(|sum| &sum.data().operands[..]);
@@ -191,11 +191,11 @@ impl<'m> Specializer<'m> {
         for index in 0..sizes.len() as i64 {
             let one = self.emit(op, slice(start, vec![index], vec![index + 1], Tensor::new([1], index_type).into()))?;
             operands.extend(
-                self.emit(op, Draft::new("stablehlo.reshape", &one, vec![Tensor::new([], index_type).into()]))?,
+                self.emit(op, NewOp::new("stablehlo.reshape", &one, vec![Tensor::new([], index_type).into()]))?,
             );
         }
         let sizes = Attr::from_ints(sizes.iter().copied());
-        Ok(Draft::new("stablehlo.dynamic_slice", &operands, draft.results.clone()).with("slice_sizes", sizes))
+        Ok(NewOp::new("stablehlo.dynamic_slice", &operands, draft.results.clone()).with("slice_sizes", sizes))
     }
 }
 
@@ -220,8 +220,8 @@ fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
     false
 }
 
-fn slice(operand: ValueId, starts: Vec<i64>, limits: Vec<i64>, result: Type) -> Draft {
-    Draft::new("stablehlo.slice", &[operand], vec![result])
+fn slice(operand: ValueId, starts: Vec<i64>, limits: Vec<i64>, result: Type) -> NewOp {
+    NewOp::new("stablehlo.slice", &[operand], vec![result])
         .with("strides", Attr::from_ints(vec![1; starts.len()]))
         .with("start_indices", Attr::from_ints(starts))
         .with("limit_indices", Attr::from_ints(limits))

@@ -82,22 +82,22 @@ fn work_and_memory_that_would_overflow_are_refused() {
 }
 
 #[test]
-fn only_a_running_window_from_a_neutral_value_has_no_limit() {
-    let running_sum = |init: &str| {
+fn only_a_cumulative_window_has_no_limit() {
+    let window_sum = |padding: &str| {
         let text = r#"func.func @main(%x: T) -> T {
-          %init = stablehlo.constant dense<INIT> : tensor<f32>
+          %init = stablehlo.constant dense<1.0> : tensor<f32>
           %y = "stablehlo.reduce_window"(%x, %init) ({
           ^bb0(%a: tensor<f32>, %b: tensor<f32>):
             %sum = stablehlo.add %a, %b : tensor<f32>
             stablehlo.return %sum : tensor<f32>
-          }) {window_dimensions = array<i64: 4294967298>, padding = dense<[[4294967297, 0]]> : tensor<1x2xi64>}
+          }) {window_dimensions = array<i64: 4294967298>, padding = dense<[[PADDING]]> : tensor<1x2xi64>}
             : (T, tensor<f32>) -> T
           return %y : T
         }"#;
-        crate::import(&read(&text.replace("INIT", init).replace('T', "tensor<4294967298xf32>")))
+        crate::import(&read(&text.replace("PADDING", padding).replace('T', "tensor<4294967298xf32>")))
     };
-    assert!(running_sum("0.0").is_ok());
-    assert!(running_sum("1.0").unwrap_err().to_string().contains("2^54"));
+    assert!(window_sum("4294967297, 0").is_ok());
+    assert!(window_sum("4294967290, 7").unwrap_err().to_string().contains("2^54"));
 }
 
 #[test]

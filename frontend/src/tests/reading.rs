@@ -49,7 +49,7 @@ fn bytecode_from_jax_is_its_text() {
         let (decoded, parsed) = (crate::read("test.bc", bytecode).unwrap(), read(text));
         assert_same(&decoded, &parsed);
         assert!(decoded.name().is_some() && decoded.name() == parsed.name());
-        let origin = |module| find(module, "stablehlo.multiply").location().origin.clone().unwrap();
+        let origin = |module| find(module, "stablehlo.multiply").location().debug_info.clone().unwrap();
         assert_eq!(origin(&decoded), origin(&parsed));
         assert_eq!(&*origin(&decoded).line.as_ref().unwrap().0, "generate.py");
     }

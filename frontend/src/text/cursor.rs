@@ -224,7 +224,7 @@ impl<'s> Parser<'s> {
         self.word_or_string("a symbol's name")
     }
 
-    /// Passes the bracket that is next, and all up to its partner.
+    /// Skips the next opening bracket, and everything up to the matching closing one.
     pub(super) fn skip_brackets(&mut self) -> Result<()> {
         let start = self.token_start();
         let mut depth = 0usize;
@@ -260,7 +260,7 @@ impl<'s> Parser<'s> {
         if self.eat(close) { Ok(items) } else { Err(self.expected(&format!("`,` or `{close}`"))) }
     }
 
-    /// Runs `parse` one level down. Every cycle of this parser passes through here.
+    /// Runs `parse` one level down. All recursion goes through here, which limits its depth.
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= limits::NESTING {
             return Err(self.error_since(self.at.saturating_sub(1), limits::too_deep()));

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Named, Parser, Result};
-use crate::diagnostics::Origin;
+use crate::diagnostics::DebugInfo;
 
 impl Parser<'_> {
-    /// Passes a location, if one is next, and gives the offset of its contents.
+    /// Skips a location, if one is next, and gives the offset of its contents.
     pub(super) fn skip_location(&mut self) -> Result<Option<usize>> {
         if !self.eat_all(&["loc", "("]) {
             return Ok(None);
@@ -19,7 +19,7 @@ impl Parser<'_> {
 
     pub(super) fn resolve_locations(&mut self) {
         for (place, offset) in std::mem::take(&mut self.unresolved) {
-            self.writer.location_mut(place).origin = self.origin_at(offset);
+            self.writer.location_mut(place).debug_info = self.debug_info_at(offset);
         }
         for (place, arguments) in std::mem::take(&mut self.functions) {
             let names = arguments.into_iter().map(|argument| self.argument_name(argument)).collect();
@@ -31,32 +31,32 @@ impl Parser<'_> {
     fn argument_name(&mut self, (value, location): Named) -> Option<Arc<str>> {
         let value = value.trim_start_matches('%');
         let is_made_up = value.trim_start_matches("arg").parse::<u64>().is_ok();
-        let located = location.and_then(|offset| self.origin_at(offset)?.name.clone());
+        let located = location.and_then(|offset| self.debug_info_at(offset)?.name.clone());
         located.or_else(|| (!is_made_up).then(|| value.into()))
     }
 
-    /// A location that cannot be read costs only the note that it would have given.
-    fn origin_at(&mut self, offset: usize) -> Option<Arc<Origin>> {
-        if let Some(known) = self.origins.get(&offset) {
+    /// An unreadable location is ignored, since it only adds a note to diagnostics.
+    fn debug_info_at(&mut self, offset: usize) -> Option<Arc<DebugInfo>> {
+        if let Some(known) = self.debug_infos.get(&offset) {
             return known.clone();
         }
         self.at = offset;
-        let origin = self.nested(Self::origin).ok().flatten();
-        self.origins.insert(offset, origin.clone());
-        origin
+        let debug_info = self.nested(Self::debug_info).ok().flatten();
+        self.debug_infos.insert(offset, debug_info.clone());
+        debug_info
     }
 
     /// Reads as far as the first file and line, which for a call site is the innermost frame's.
-    fn origin(&mut self) -> Result<Option<Arc<Origin>>> {
+    fn debug_info(&mut self) -> Result<Option<Arc<DebugInfo>>> {
         if self.sees("#") {
             let name = self.name(b'#', "a location")?;
-            return Ok(self.location_aliases.get(name).copied().and_then(|offset| self.origin_at(offset)));
+            return Ok(self.location_aliases.get(name).copied().and_then(|offset| self.debug_info_at(offset)));
         }
         if self.eat("fused") && self.sees("<") {
             self.skip_brackets()?;
         }
         if self.eat("[") || self.eat_all(&["callsite", "("]) {
-            return self.nested(Self::origin);
+            return self.nested(Self::debug_info);
         }
         if !self.sees("\"") {
             return Ok(None);
@@ -65,9 +65,9 @@ impl Parser<'_> {
         if self.eat(":") {
             let line = self.integer()? as u32;
             let column = if self.eat(":") { self.integer()? as u32 } else { 0 };
-            return Ok(Some(Arc::new(Origin { name: None, line: Some((text, line, column)) })));
+            return Ok(Some(Arc::new(DebugInfo { name: None, line: Some((text, line, column)) })));
         }
-        let inner = if self.eat("(") { self.nested(Self::origin)? } else { None };
-        Ok(Some(Arc::new(Origin { name: Some(text), line: inner.and_then(|inner| inner.line.clone()) })))
+        let inner = if self.eat("(") { self.nested(Self::debug_info)? } else { None };
+        Ok(Some(Arc::new(DebugInfo { name: Some(text), line: inner.and_then(|inner| inner.line.clone()) })))
     }
 }

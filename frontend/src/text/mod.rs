@@ -15,9 +15,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::generic::{Place, Writer};
+use super::generic::{LocationId, Writer};
 use super::module::{Attr, Element, Type};
-use crate::diagnostics::{Diagnostic, Location, Origin, Source};
+use crate::diagnostics::{DebugInfo, Diagnostic, Location, Source};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
 type Entries = Vec<(Arc<str>, Attr)>;
@@ -54,16 +54,16 @@ struct Parser<'s> {
     location_aliases: FxHashMap<&'s str, usize>,
     resources: Option<FxHashMap<String, Bytes>>,
     /// Ops, with the offsets of their locations.
-    unresolved: Vec<(Place, usize)>,
+    unresolved: Vec<(LocationId, usize)>,
     /// The arguments that have been read for the next region.
     arguments: Vec<Named<'s>>,
-    functions: Vec<(Place, Vec<Named<'s>>)>,
-    origins: FxHashMap<usize, Option<Arc<Origin>>>,
+    functions: Vec<(LocationId, Vec<Named<'s>>)>,
+    debug_infos: FxHashMap<usize, Option<Arc<DebugInfo>>>,
 }
 
 /// What has been read of an op.
 #[derive(Default)]
-struct Draft<'s> {
+struct ParsedOp<'s> {
     start: usize,
     name: &'s str,
     results: Vec<&'s str>,
@@ -72,10 +72,10 @@ struct Draft<'s> {
     operand_types: Vec<Type>,
     result_types: Vec<Type>,
     /// Set once the writer has begun the op, which its first region needs.
-    place: Option<Place>,
+    place: Option<LocationId>,
 }
 
-impl Draft<'_> {
+impl ParsedOp<'_> {
     fn set(&mut self, name: &str, value: Attr) {
         self.attributes.push((name.into(), value));
     }
@@ -100,7 +100,7 @@ impl<'s> Parser<'s> {
             unresolved: Vec::new(),
             arguments: Vec::new(),
             functions: Vec::new(),
-            origins: FxHashMap::default(),
+            debug_infos: FxHashMap::default(),
         }
     }
 
@@ -178,14 +178,14 @@ impl<'s> Parser<'s> {
     }
 
     fn op(&mut self) -> Result<()> {
-        let mut op = Draft { start: self.token_start(), ..Draft::default() };
+        let mut op = ParsedOp { start: self.token_start(), ..ParsedOp::default() };
         if self.sees("%") {
             op.results = self.separated(|parser| parser.value(':'))?;
             self.expect("=")?;
         }
         self.token_start();
         if self.rest().trim_start_matches('"').starts_with("mhlo.") {
-            return Err(self.error_since(op.start, crate::formats::MHLO));
+            return Err(self.error_since(op.start, crate::file_format::MHLO));
         }
         if self.sees("\"") {
             op.name = self.raw_string()?;
@@ -207,7 +207,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn generic_op(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn generic_op(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         op.operands = self.list("()", Self::operand)?;
         self.properties(&mut op.attributes)?;
         self.optional_regions(op)?;
@@ -217,7 +217,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn begin_op(&mut self, op: &mut Draft<'s>) -> Result<Place> {
+    fn begin_op(&mut self, op: &mut ParsedOp<'s>) -> Result<LocationId> {
         if let Some(place) = op.place {
             return Ok(place);
         }
@@ -225,7 +225,7 @@ impl<'s> Parser<'s> {
         Ok(*op.place.insert(begun.map_err(|message| self.error_since(op.start, message))?))
     }
 
-    fn end_op(&mut self, op: &mut Draft<'s>) -> Result<Place> {
+    fn end_op(&mut self, op: &mut ParsedOp<'s>) -> Result<LocationId> {
         let place = self.begin_op(op)?;
         self.writer.location_mut(place).span = Some(op.start..self.at);
         let ended = self.writer.end_op(&op.attributes, &op.operand_types, &op.result_types);

@@ -1,13 +1,13 @@
 //! Regions, and the custom forms of the ops that have them.
 
-use super::{Draft, Entries, Parser, Result};
+use super::{Entries, ParsedOp, Parser, Result};
 use crate::module::{Attr, Tensor, Type};
 
 type Argument<'s> = (&'s str, Type);
 
 impl<'s> Parser<'s> {
     /// `{ ops }`, whose arguments are given here or by its block's label.
-    pub(super) fn region(&mut self, op: &mut Draft<'s>, arguments: &[Argument<'s>]) -> Result<()> {
+    pub(super) fn region(&mut self, op: &mut ParsedOp<'s>, arguments: &[Argument<'s>]) -> Result<()> {
         self.expect("{")?;
         let labelled = self.block_arguments()?;
         self.begin_region(op, labelled.as_deref().unwrap_or(arguments))?;
@@ -21,7 +21,7 @@ impl<'s> Parser<'s> {
     }
 
     /// `({ ops }, { ops })`, if it is there.
-    pub(super) fn optional_regions(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn optional_regions(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         if self.eat("(") {
             self.separated(|parser| parser.region(op, &[]))?;
             self.expect(")")?;
@@ -29,7 +29,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn begin_region(&mut self, op: &mut Draft<'s>, arguments: &[Argument<'s>]) -> Result<()> {
+    fn begin_region(&mut self, op: &mut ParsedOp<'s>, arguments: &[Argument<'s>]) -> Result<()> {
         let (place, named) = (self.begin_op(op)?, std::mem::take(&mut self.arguments));
         if op.name == "func.func" {
             self.functions.push((place, named));
@@ -64,7 +64,7 @@ impl<'s> Parser<'s> {
     }
 
     /// `private @name(%a: type {attributes}) -> (type {attributes}) attributes {...} { ops }`
-    pub(super) fn function(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn function(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         if let Some(visibility) = ["public", "private", "nested"].into_iter().find(|word| self.eat(word)) {
             op.set("sym_visibility", Attr::Str(visibility.into()));
         }
@@ -98,7 +98,7 @@ impl<'s> Parser<'s> {
     }
 
     /// `(%x init: %zero), ... [applies op] across dimensions = [...] : types [reducer (arguments)... { ops }]`
-    pub(super) fn reduce(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn reduce(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let pairs = self.separated(|parser| {
             parser.expect("(")?;
             let input = parser.operand()?;
@@ -127,7 +127,7 @@ impl<'s> Parser<'s> {
     }
 
     /// The region that `applies name` stands for.
-    fn applied_region(&mut self, op: &mut Draft<'s>, name: &'s str) -> Result<()> {
+    fn applied_region(&mut self, op: &mut ParsedOp<'s>, name: &'s str) -> Result<()> {
         const NAMES: [&str; 3] = ["%applies$lhs", "%applies$rhs", "%applies$result"];
         let Some(input) = op.operand_types.first().and_then(Type::as_tensor) else {
             return Err(self.error_since(op.start, "`stablehlo.reduce`: expected a ranked tensor as its input"));
@@ -135,21 +135,21 @@ impl<'s> Parser<'s> {
         let scalar = Type::from(Tensor::new([], input.element.clone()));
         self.begin_region(op, &[(NAMES[0], scalar.clone()), (NAMES[1], scalar.clone())])?;
         for (name, operands, results) in [(name, &NAMES[..2], &NAMES[2..]), ("stablehlo.return", &NAMES[2..], &[])] {
-            self.end_op(&mut Draft {
+            self.end_op(&mut ParsedOp {
                 start: op.start,
                 name,
                 operand_types: vec![scalar.clone(); operands.len()],
                 result_types: vec![scalar.clone(); results.len()],
                 operands: operands.to_vec(),
                 results: results.to_vec(),
-                ..Draft::default()
+                ..ParsedOp::default()
             })?;
         }
         Ok(())
     }
 
     /// `(%i = %start, ...) : types attributes {...} cond { ops } do { ops }`
-    pub(super) fn while_loop(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn while_loop(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let names = self.list("()", |parser| {
             let name = parser.name(b'%', "an argument")?;
             parser.expect("=")?;
@@ -171,7 +171,7 @@ impl<'s> Parser<'s> {
     }
 
     /// `(inputs) inits (carries) dimension = 0 attributes {...} { ops } : types`
-    pub(super) fn scan(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn scan(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let inputs = self.list("()", Self::operand)?;
         self.expect("inits")?;
         let carries = self.list("()", Self::operand)?;
@@ -189,7 +189,7 @@ impl<'s> Parser<'s> {
     }
 
     /// Shardy's `(operands) in_shardings=[...] out_shardings=[...] manual_axes={...} (arguments) { ops } : types`
-    pub(super) fn computation(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn computation(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         op.operands = self.list("()", Self::operand)?;
         for name in ["in_shardings", "out_shardings"] {
             if self.eat_all(&[name, "="]) {
@@ -204,7 +204,7 @@ impl<'s> Parser<'s> {
         self.trailing_signature(op)
     }
 
-    fn trailing_signature(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn trailing_signature(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         self.optional_attributes(&mut op.attributes)?;
         self.expect(":")?;
         (op.operand_types, op.result_types) = self.function_type()?;

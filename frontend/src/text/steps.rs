@@ -1,7 +1,7 @@
 //! Reads an op by its row of the table of formats.
 
 use super::formats::{Signature, Step};
-use super::{Draft, Parser, Result};
+use super::{ParsedOp, Parser, Result};
 use crate::module::{Attr, Kind, Tensor, Type};
 
 const WINDOW_KEYWORDS: &[(&str, &str)] = &[
@@ -18,9 +18,9 @@ const DOT_KEYWORDS: [(&str, [&str; 2]); 2] = [
 ];
 
 impl<'s> Parser<'s> {
-    pub(super) fn run(&mut self, format: &[Step], op: &mut Draft<'s>) -> Result<()> {
+    pub(super) fn run(&mut self, format: &[Step], op: &mut ParsedOp<'s>) -> Result<()> {
         for &step in format {
-            // Ops with regions recurse, so they stay clear of the large frame of `step`.
+            // Ops with regions recurse, so they bypass `step`, whose stack frame is large.
             match step {
                 Step::Function => self.function(op)?,
                 Step::Reduce => self.reduce(op)?,
@@ -34,7 +34,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn step(&mut self, step: Step, op: &mut Draft<'s>) -> Result<()> {
+    fn step(&mut self, step: Step, op: &mut ParsedOp<'s>) -> Result<()> {
         match step {
             Step::Operands => self.operands(op)?,
             Step::Token(token) => self.expect(token)?,
@@ -62,7 +62,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn operands(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn operands(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let mut before = self.at;
         while self.sees("%") {
             op.operands.push(self.operand()?);
@@ -75,7 +75,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn keywords(&mut self, keywords: &[(&str, &str)], op: &mut Draft<'s>) -> Result<()> {
+    fn keywords(&mut self, keywords: &[(&str, &str)], op: &mut ParsedOp<'s>) -> Result<()> {
         loop {
             let comma = self.eat(",");
             match keywords.iter().find(|(keyword, _)| self.eat_all(&[keyword, "="])) {
@@ -89,7 +89,7 @@ impl<'s> Parser<'s> {
         }
     }
 
-    fn types(&mut self, signature: Signature, op: &mut Draft<'s>) -> Result<()> {
+    fn types(&mut self, signature: Signature, op: &mut ParsedOp<'s>) -> Result<()> {
         let count = op.operands.len();
         if count == 0 && matches!(signature, Signature::OperandsOnly | Signature::Pairwise) {
             self.eat_all(&["(", ")"]);
@@ -120,7 +120,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn slice_ranges(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn slice_ranges(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let ranges = self.list("[]", |parser| {
             let start = parser.integer()?;
             parser.expect(":")?;
@@ -132,7 +132,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn float_format(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn float_format(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let start = self.token_start();
         let parts = self.word("a format")?.strip_prefix('e').and_then(|rest| rest.split_once('m'));
         let bits =
@@ -143,7 +143,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn dot_dimensions(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn dot_dimensions(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         let mut fields = Vec::new();
         for (keyword, [lhs, rhs]) in DOT_KEYWORDS {
             if self.eat_all(&[",", keyword, "="]) {
@@ -156,7 +156,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    fn convolution_window(&mut self, op: &mut Draft<'s>) -> Result<()> {
+    fn convolution_window(&mut self, op: &mut ParsedOp<'s>) -> Result<()> {
         ["dim_numbers", "="].into_iter().try_for_each(|token| self.expect(token))?;
         op.set("dimension_numbers", self.convolution_numbers()?);
         [",", "window", "=", "{"].into_iter().try_for_each(|token| self.expect(token))?;

@@ -21,7 +21,7 @@ fn is_foreign(name: &str) -> bool {
 impl<'s> Parser<'s> {
     pub(super) fn ty(&mut self) -> Result<Type> {
         let start = self.token_start();
-        // A module spells few types many times. One with no inner brackets is known by its text.
+        // A module repeats a few types many times, so those without nested brackets are cached by their text.
         let rest = self.rest();
         let spelling = rest.strip_prefix("tensor<").and_then(|inner| inner.bytes().position(|byte| byte == b'>'));
         let spelling = spelling.map(|length| &rest[.."tensor<>".len() + length]);

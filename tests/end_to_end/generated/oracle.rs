@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use xlac_compiler::verify::Subject;
+use xlac_compiler::verify::Verifier;
 use xlac_compiler::{Machine, Options, emulate};
 use xlac_frontend::Program;
 use xlac_frontend::diagnostics::Source;
@@ -114,7 +114,7 @@ fn verify(
     let inputs: Vec<_> = named
         .map(|(parameter, argument)| NamedArray::new("", parameter.shape.clone(), argument.data.clone()))
         .collect();
-    Subject { compiler: &COMPILER, options, source, device }
+    Verifier { compiler: &COMPILER, options, source, device }
         .verify(&inputs)
         .map(drop)
         .map_err(|errors| errors.to_string())

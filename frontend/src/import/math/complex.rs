@@ -149,7 +149,7 @@ impl ops::Div for Complex<'_> {
     }
 }
 
-/// `factor * other`, where a zero factor outweighs even infinity.
+/// `factor * other`, but zero if `factor` is zero, even when `other` is infinite.
 fn product<'g>(factor: Term<'g>, other: Term<'g>) -> Term<'g> {
     (factor * other).unless(factor.eq(0.0), factor.times_sign_of(other))
 }

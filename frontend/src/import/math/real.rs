@@ -43,7 +43,7 @@ fn encoding(x: Term) -> (DType, f64, f64) {
 fn exp2<'g>(x: Term<'g>) -> Term<'g> {
     let (integer, mantissa_bits, bias) = encoding(x);
     let power = |exponent: Term<'g>| ((exponent + bias).convert(integer) << mantissa_bits).bitcast(x.dtype());
-    // Two normal factors reach beyond both ends of the range.
+    // Two factors are needed to reach subnormal results and overflow.
     let x = x.max(-1.5 * bias).min(1.5 * bias);
     let whole = x.round();
     let half = (0.5 * whole).floor();
@@ -68,7 +68,7 @@ fn cosine_of_arcsine(x: Term) -> Term {
     ((1.0 - x) * (1.0 + x)).sqrt()
 }
 
-/// Whether 1 is lost beside `x`, which is not negative.
+/// Whether the non-negative `x` is so large that adding 1 changes nothing.
 pub fn is_huge(x: Term) -> Term {
     x.gt(1.0 / x.epsilon())
 }

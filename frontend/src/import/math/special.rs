@@ -68,7 +68,7 @@ pub fn lgamma(x: Term) -> Term {
     let y = x.abs();
     let whole = y.round();
     let z = y - whole;
-    // Γ(y) is Γ(2 + z) times or over the numbers in between.
+    // The recurrence Γ(x + 1) = x Γ(x) leads from Γ(2 + z) to Γ(y).
     let rising = (2..ASYMPTOTIC).map(f64::from).map(|k| (z + k).unless(whole.le(k), 1.0));
     let between = rising.reduce(|product, factor| product * factor).unwrap_or(z).unless(whole.eq(0.0), z).log();
     let steps = between.unless(whole.eq(0.0), -between) - z.log1p().unless(whole.gt(1.0), 0.0);

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use crate::bytecode;
 use crate::diagnostics::Diagnostic;
+
+pub const BYTECODE_MAGIC: &[u8] = b"ML\xEFR";
 
 pub const MHLO: &str = "this is MHLO, and xlac reads StableHLO: lower with `dialect=\"stablehlo\"`, or convert the \
                         module with `mlir-hlo-opt --hlo-legalize-to-stablehlo`";
@@ -22,10 +23,10 @@ pub enum Format {
 
 impl Format {
     pub fn of(name: &str, file: &Bytes) -> Result<Self, Diagnostic> {
-        if file.starts_with(bytecode::MAGIC) {
+        if file.starts_with(BYTECODE_MAGIC) {
             return Ok(Self::Bytecode { artifact: file.clone(), platforms: Vec::new() });
         }
-        if let Some(artifact) = Export(file).module().filter(|module| module.starts_with(bytecode::MAGIC)) {
+        if let Some(artifact) = Export(file).module().filter(|module| module.starts_with(BYTECODE_MAGIC)) {
             let platforms = Export(file).platforms().unwrap_or_default();
             return Ok(Self::Bytecode { artifact: file.slice_ref(artifact), platforms });
         }
