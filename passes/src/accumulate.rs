@@ -56,7 +56,7 @@ fn widen(graph: &mut Graph, scatter: &Scatter, operands: &[Value], target: &Targ
 
 fn accumulator(op: ScalarOp, dtype: DType, rows: &Rows, target: &Target) -> Option<DType> {
     let is_crowded = rows.count() > (MOST_F32_TERMS * rows.places()).min(MOST_F32_ONES);
-    let has_f64 = target.execution != Execution::Strips;
+    let has_f64 = target.execution != Execution::Npu;
     match op {
         ScalarOp::Add | ScalarOp::Sub if dtype.is_float() && is_crowded && has_f64 => Some(DType::F64),
         ScalarOp::Add | ScalarOp::Sub | ScalarOp::Mul if dtype.is_float() => Some(dtype.arithmetic()),
