@@ -118,7 +118,7 @@ impl Machine<'_, '_> {
                     memory[result.slot.index()] = value.data.to_vec();
                 }
             }
-            Action::Loop { repeat, body, swaps } => {
+            Action::Loop { repeat, body, swaps, .. } => {
                 for iteration in 0.. {
                     let goes_on = match repeat {
                         Repeat::Times(count) => iteration < *count,

@@ -25,7 +25,7 @@ pub struct Options {
     /// For tests: plans for a tiny device, on which small tensors get the fusions and schedules of large ones.
     pub miniature: bool,
     /// Whether the plan says what each command should compute.
-    pub(crate) meanings: bool,
+    pub(crate) references: bool,
 }
 
 impl Options {
@@ -39,7 +39,7 @@ impl Options {
             shapes: Vec::new(),
             devices: None,
             miniature: false,
-            meanings: false,
+            references: false,
         }
     }
 
@@ -102,7 +102,7 @@ impl Options {
     }
 
     pub(crate) fn passes(&self) -> xlac_passes::Options {
-        let Self { tf32, fold_constants, deterministic, meanings, .. } = *self;
-        xlac_passes::Options { target: self.target(), tf32, fold_constants, deterministic, meanings }
+        let Self { tf32, fold_constants, deterministic, references, .. } = *self;
+        xlac_passes::Options { target: self.target(), tf32, fold_constants, deterministic, references }
     }
 }

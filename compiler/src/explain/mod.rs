@@ -76,7 +76,7 @@ impl Report {
             let depth = open.len();
             open.push(number + walk(std::slice::from_ref(command)).len() - 1);
             let inputs = command.action.slots().iter().filter_map(|slot| writers.get(slot).copied()).collect();
-            writers.extend(written(&command.action).into_iter().map(|slot| (slot, number)));
+            writers.extend(command.action.written().into_iter().map(|slot| (slot, number)));
             live_bytes += changes[number];
             let cost = cost::of_command(command, routine, &costs);
             let gain = if multiplies_matrices(&command.action) && target.has_threads() && target.matrix_unit.is_some() {
@@ -93,8 +93,10 @@ impl Report {
         let steps = commands.iter().enumerate().map(step).collect();
 
         let mut reasons = BTreeMap::<_, Vec<_>>::new();
-        plan.notes.iter().for_each(|note| reasons.entry(&note.text).or_default().push(note.origin));
-        let notes = reasons.into_iter().map(|(text, origins)| (text.clone(), sources.describe(&origins))).collect();
+        plan.remarks
+            .iter()
+            .for_each(|remark| reasons.entry(remark.reason.to_string()).or_default().push(remark.origin));
+        let notes = reasons.into_iter().map(|(text, origins)| (text, sources.describe(&origins))).collect();
         Self { name: program.name.clone(), steps, notes, scratch_bytes: arena.bytes }
     }
 
@@ -119,18 +121,6 @@ fn multiplies_matrices(action: &Action) -> bool {
     match action {
         Action::Launch { kernel, .. } => kernel.steps.iter().any(is_matmul),
         _ => matches!(action, Action::Library { .. }),
-    }
-}
-
-fn written(action: &Action) -> Vec<SlotId> {
-    match action {
-        Action::Launch { kernel, arguments } => {
-            arguments.iter().zip(&kernel.buffers).filter(|(_, buffer)| buffer.written).map(|(&slot, _)| slot).collect()
-        }
-        Action::Copy { to, .. } => vec![*to],
-        Action::Library { results, .. } => results.iter().map(|result| result.slot).collect(),
-        Action::Call { outputs, .. } => outputs.clone(),
-        Action::Loop { .. } | Action::Case { .. } => Vec::new(),
     }
 }
 
@@ -159,8 +149,8 @@ fn shape(kernel: &Kernel) -> String {
         KernelStep::Attention(_) => "flash attention".into(),
         KernelStep::Loop(_) => format!("persistent kernel, a loop of {} steps", kernel.nests().len()),
         KernelStep::Nest(nest) => match (nest.form, nest.points(nest.outer_axes()), nest.points(nest.inner_axes())) {
-            (Form::Lanes, 1, _) => "a whole loop, with its state in registers".into(),
-            (Form::Lanes, rows, _) => {
+            (Form::Loop, 1, _) => "a whole loop, with its state in registers".into(),
+            (Form::Loop, rows, _) => {
                 format!("a whole loop for each of {rows} independent rows, with the state in registers")
             }
             (_, 1, 1) => "1 element".into(),

@@ -94,7 +94,7 @@ impl<'a> Encoder<'a, '_> {
                     }
                 }
             }
-            Action::Loop { repeat, body, swaps } => {
+            Action::Loop { repeat, body, swaps, .. } => {
                 let swaps = swaps
                     .iter()
                     .map(|&(current, next)| Swap { current: self.slice(current), next: self.slice(next) })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xlac_ir::graph::{Factor, Op as GraphOp};
+use xlac_ir::graph::{ConvOperand, Op as GraphOp};
 use xlac_ir::kernel::{self, Kernel, Nest, Op, Step, Trip};
 use xlac_passes::plan::{Action, Command, Plan, Repeat, Routine};
 use xlac_runtime::format::Cost;
@@ -46,7 +46,8 @@ pub fn of_command(command: &Command, routine: &Routine, callees: &[Cost]) -> Cos
         Action::Copy { to, .. } => Cost { bytes: 2.0 * routine.slots[to.index()].bytes() as f64, ..Cost::default() },
         Action::Library { op, operands, results } => {
             let of_convolution = |gradient| {
-                let [_, kernel, output] = Factor::forward_order(gradient, [&operands[0], &operands[1], &results[0]]);
+                let [_, kernel, output] =
+                    ConvOperand::forward_order(gradient, [&operands[0], &operands[1], &results[0]]);
                 (output.ty.elements(), kernel.ty.dims[1..].iter().product())
             };
             let (outputs, k) = match op.split_epilogue().0 {

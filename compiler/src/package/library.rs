@@ -1,6 +1,6 @@
 //! Describes dots and convolutions as the runtime's libraries take them.
 
-use xlac_ir::graph::{Activation, Convolution, Dot, Factor, Op};
+use xlac_ir::graph::{Activation, ConvOperand, Convolution, Dot, Op};
 use xlac_passes::plan::Operand;
 use xlac_runtime::format::{self, Command, ConvolutionKind, ElementType, Matrix, Shape, Slice, StridedTensor};
 
@@ -76,7 +76,7 @@ fn matmul(dot: &Dot, tensors: &Tensors) -> format::Matmul {
     }
 }
 
-fn convolution(convolution: &Convolution, gradient: Option<Factor>, tensors: &Tensors) -> format::Convolution {
+fn convolution(convolution: &Convolution, gradient: Option<ConvOperand>, tensors: &Tensors) -> format::Convolution {
     // The graph has the channels last, and the library names them second.
     let tensor = |(operand, slice): (&Operand, Slice)| {
         let [mut dims, mut strides] = [&operand.ty.dims, &operand.strides].map(|all| all.to_vec());
@@ -87,11 +87,11 @@ fn convolution(convolution: &Convolution, gradient: Option<Factor>, tensors: &Te
     let each = |field: fn(&xlac_ir::graph::Window) -> i64| convolution.window.iter().map(field).collect();
     let kind = match gradient {
         None => ConvolutionKind::Forward,
-        Some(Factor::Input) => ConvolutionKind::BackwardData,
-        Some(Factor::Kernel) => ConvolutionKind::BackwardFilter,
+        Some(ConvOperand::Input) => ConvolutionKind::BackwardData,
+        Some(ConvOperand::Kernel) => ConvolutionKind::BackwardFilter,
     };
     let [input, filter, output] =
-        Factor::forward_order(gradient, [0, 1, tensors.len() - 1].map(|at| tensor(tensors[at])));
+        ConvOperand::forward_order(gradient, [0, 1, tensors.len() - 1].map(|at| tensor(tensors[at])));
     format::Convolution {
         kind: kind.into(),
         input,

@@ -155,10 +155,10 @@ fn trial(kernel: &Arc<Kernel>) -> (Planned, Vec<BufferId>) {
     let launch = |number: usize| {
         let arguments = slots.iter().map(|copies| copies[number % copies.len()]).collect();
         let action = Action::Launch { kernel: kernel.clone(), arguments };
-        Command { action, workspace, origins: Vec::new(), meaning: None }
+        Command { action, workspace, origins: Vec::new(), reference: None }
     };
     routine.commands = (0..LAUNCHES).map(launch).collect();
     let program =
         Program { name: kernel.label(), graph: Graph::default(), signature, distribution: None, origins: Vec::new() };
-    (Planned { program, plan: Plan { routines: vec![routine], notes: Vec::new() }, donated: Vec::new() }, inputs)
+    (Planned { program, plan: Plan { routines: vec![routine], remarks: Vec::new() }, donated: Vec::new() }, inputs)
 }

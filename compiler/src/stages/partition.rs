@@ -2,15 +2,15 @@
 
 use xlac_ir::graph::Sharding;
 use xlac_passes::partition::{Partitioned, partition};
-use xlac_passes::plan::Note;
+use xlac_passes::remarks::Remark;
 
 use xlac_frontend::Program;
 use xlac_frontend::import::{Donation, Signature};
 
 /// Afterwards the signature is that of one device, and every output has a tiling. Says what had to be gathered.
-pub fn for_each_device(program: &mut Program) -> Vec<Note> {
+pub fn for_each_device(program: &mut Program) -> Vec<Remark> {
     let Some(distribution) = &mut program.distribution else { return Vec::new() };
-    let Partitioned { graph, results, notes } = partition(&program.graph, &distribution.mesh);
+    let Partitioned { graph, results, remarks } = partition(&program.graph, &distribution.mesh);
     program.graph = graph;
 
     let Signature { parameters, outputs, .. } = &mut program.signature;
@@ -28,5 +28,5 @@ pub fn for_each_device(program: &mut Program) -> Vec<Note> {
             parameter.donation = Donation::AnyOutput;
         }
     }
-    notes
+    remarks
 }

@@ -24,7 +24,7 @@ impl Planned {
         let gathered = super::partition::for_each_device(&mut program);
         let donated = donations(&program);
         let mut plan = xlac_passes::plan(&program.graph, &donated, &options.passes());
-        plan.notes.extend(gathered);
+        plan.remarks.extend(gathered);
         Self { plan, program, donated }
     }
 }

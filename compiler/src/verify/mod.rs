@@ -45,7 +45,7 @@ impl Verifier<'_> {
         let program =
             programs.into_iter().find(suits).ok_or_else(|| Diagnostic::new("the inputs do not suit the module"))?;
         // The reference graphs need the weights, so these passes cannot be the queries'.
-        let planned = on_workers(|| Ok(Planned::new(program, &Options { meanings: true, ..self.options.clone() })))?;
+        let planned = on_workers(|| Ok(Planned::new(program, &Options { references: true, ..self.options.clone() })))?;
         self.verify_plan(&planned, &Vec::from_iter(inputs.iter().map(|input| input.data.clone())))
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use xlac_ir::graph::{External, Graph, Op, Origin};
 use xlac_ir::kernel::Kernel;
 use xlac_ir::{DType, Literal, TensorType};
-use xlac_passes::plan::{Action, Command, Home, Meaning, Operand, Plan, Repeat, Slot, SlotId};
+use xlac_passes::plan::{Action, Command, Home, Operand, Plan, ReferenceGraph, Repeat, Slot, SlotId};
 use xlac_runtime::format::{self, Host, HostKind, Tensor};
 use xlac_runtime::{Error, ErrorCode, HostHandler};
 
@@ -47,7 +47,7 @@ pub struct Finding {
 }
 
 impl Probes {
-    /// Surrounds each launch of a plan that has its meanings. The kernels stay as they are.
+    /// Surrounds each launch of a plan that has its reference graphs. The kernels stay as they are.
     pub fn insert(plan: &mut Plan, tf32: bool) -> Self {
         let mut numbers = FxHashMap::default();
         for kernel in plan.kernels() {
@@ -104,11 +104,11 @@ struct Inserter<'a> {
 impl Inserter<'_> {
     fn commands(&mut self, commands: &mut Vec<Command>) {
         for mut command in std::mem::take(commands) {
-            let Some((name, meaning)) = self.visit(&mut command.action).zip(command.meaning.take()) else {
+            let Some((name, reference)) = self.visit(&mut command.action).zip(command.reference.take()) else {
                 commands.push(command);
                 continue;
             };
-            let Meaning { graph, inputs, outputs } = *meaning;
+            let ReferenceGraph { graph, inputs, outputs } = *reference;
             let channel = FIRST_CHANNEL + 2 * self.launches.len() as i64;
             let before = self.send(channel, &inputs, graph.types(graph.parameters()));
             let after = self.send(channel + 1, &outputs, graph.types(&graph.results));
@@ -150,7 +150,7 @@ impl Inserter<'_> {
             action: Action::Library { op: Op::External(Arc::new(call)), operands, results: Vec::new() },
             workspace: SlotId::new(self.slots.len() - 1),
             origins: Vec::new(),
-            meaning: None,
+            reference: None,
         }
     }
 }

@@ -27,7 +27,7 @@ const MODEL: &str = r#"func.func @main(%x: tensor<256xf32>) -> (tensor<f32>, ten
 /// Verifies the model after `damage` to its plan.
 fn verify(damage: impl FnOnce(&mut Planned)) -> Result<usize, String> {
     let client = Client::new(ClientOptions { platform: Some(Platform::Cpu), ..ClientOptions::default() }).unwrap();
-    let (compiler, options) = (Compiler::new(None), Options { meanings: true, ..Options::new(Machine::host_cpu()) });
+    let (compiler, options) = (Compiler::new(None), Options { references: true, ..Options::new(Machine::host_cpu()) });
     let source = Arc::new(Source { name: "model.mlir".into(), text: MODEL.into() });
     let mut planned = compiler.plan(&source.name, source.text.clone(), &options).unwrap()[0].clone();
     damage(&mut planned);
@@ -67,11 +67,11 @@ fn a_plan_for_another_graph_is_told_from_a_wrong_kernel() {
 #[test]
 fn attention_may_round_to_tf32_only_where_that_is_allowed() {
     let text = include_str!("../../../tests/programs/passes/small_attention.mlir");
-    let options = Options { meanings: true, ..Options::new(Machine::Nvidia { sm: 90 }) };
+    let options = Options { references: true, ..Options::new(Machine::Nvidia { sm: 90 }) };
     let planned = Compiler::new(None).plan("model.mlir", text.into(), &options).unwrap();
-    let meanings = planned[0].plan.routines[0].commands.iter().filter_map(|command| command.meaning.as_ref());
+    let references = planned[0].plan.routines[0].commands.iter().filter_map(|command| command.reference.as_ref());
     let is_fused = |graph: &&Graph| graph.nodes().iter().any(|node| matches!(node.op, Op::Attention(_)));
-    let graph = meanings.map(|meaning| &meaning.graph).find(is_fused).unwrap();
+    let graph = references.map(|meaning| &meaning.graph).find(is_fused).unwrap();
 
     let [exact, rounded] = [0, 13].map(|dropped_bits| {
         let element = |place: i64| (2.0 * (place as f32).powi(2).sin()).to_bits() >> dropped_bits << dropped_bits;

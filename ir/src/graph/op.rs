@@ -50,8 +50,8 @@ pub enum Op {
     },
     Dot(Arc<Dot>),
     Convolution(Arc<Convolution>),
-    /// The gradient of a convolution's input or kernel, which a library computes. See [`Factor::forward_order`].
-    ConvolutionGradient(Arc<Convolution>, Factor),
+    /// The gradient of a convolution's input or kernel, which a library computes. See [`ConvOperand::forward_order`].
+    ConvolutionGradient(Arc<Convolution>, ConvOperand),
     /// A dot or convolution that a library computes. The epilogue's operands follow its own two.
     WithEpilogue(Arc<Op>, Epilogue),
     /// Found by a pass. It reads and writes whole, dense buffers, and is a kernel by itself.
@@ -126,7 +126,7 @@ pub struct Convolution {
 
 /// An operand of a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Factor {
+pub enum ConvOperand {
     Input,
     Kernel,
 }
@@ -166,7 +166,7 @@ impl Dot {
     }
 }
 
-impl Factor {
+impl ConvOperand {
     /// Takes the two operands and the result of a convolution, or of its `gradient`, to the input, the kernel and the
     /// output of the convolution itself.
     pub fn forward_order<T>(gradient: Option<Self>, [first, second, result]: [T; 3]) -> [T; 3] {

@@ -5,21 +5,44 @@ use std::fmt::{self, Write};
 use super::{Graph, Op, SortOrder};
 use crate::commas;
 
+/// A callee is printed once, after the graph, however often it is called.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for node in self.nodes() {
-            let (results, types) = (commas(&node.results), commas(self.types(&node.results)));
-            let words = [node.op.name().into(), attributes(&node.op), commas(&node.operands)];
-            let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
-            writeln!(f, "{results}: {types} = {}", words.join(" "))?;
-            for nested in node.op.subgraphs() {
-                f.write_str("  {\n")?;
-                nested.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
-                f.write_str("  }\n")?;
-            }
+        let (mut callees, mut printed) = (Vec::new(), 0);
+        write_graph(f, self, 0, &mut callees)?;
+        while let Some(&callee) = callees.get(printed) {
+            writeln!(f, "function {printed}")?;
+            write_graph(f, callee, 1, &mut callees)?;
+            printed += 1;
         }
-        writeln!(f, "return {}", commas(&self.results))
+        Ok(())
     }
+}
+
+fn write_graph<'g>(
+    f: &mut fmt::Formatter<'_>,
+    graph: &'g Graph,
+    depth: usize,
+    callees: &mut Vec<&'g Graph>,
+) -> fmt::Result {
+    let indent = "  ".repeat(depth);
+    for node in graph.nodes() {
+        let (mut attributes, mut regions) = (attributes(&node.op), node.op.subgraphs());
+        if let Op::Call(callee) = &node.op {
+            let known = callees.iter().position(|&known| std::ptr::eq(known, &**callee));
+            attributes = format!("function {}", known.unwrap_or(callees.len()));
+            callees.extend(regions.pop().filter(|_| known.is_none()));
+        }
+        let words = [node.op.name().into(), attributes, commas(&node.operands)];
+        let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+        writeln!(f, "{indent}{}: {} = {}", commas(&node.results), commas(graph.types(&node.results)), words.join(" "))?;
+        for region in regions {
+            writeln!(f, "{indent}  {{")?;
+            write_graph(f, region, depth + 2, callees)?;
+            writeln!(f, "{indent}  }}")?;
+        }
+    }
+    writeln!(f, "{indent}return {}", commas(&graph.results))
 }
 
 fn attributes(op: &Op) -> String {

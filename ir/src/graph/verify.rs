@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Collective, Convolution, Dot, Factor, Graph, Node, Op, SortOrder, Window};
+use super::{Collective, ConvOperand, Convolution, Dot, Graph, Node, Op, SortOrder, Window};
 use crate::index::{IndexMap, Variable};
 use crate::scalar::{ScalarFn, ScalarInst, ScalarOp};
 use crate::{Class, DType, Dims, TensorType, commas};
@@ -108,7 +108,7 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             check_convolution(convolution, input, kernel, result)
         }
         (Op::ConvolutionGradient(forward, factor), [first, second], [result]) => {
-            let [input, kernel, output] = Factor::forward_order(Some(*factor), [first, second, result]);
+            let [input, kernel, output] = ConvOperand::forward_order(Some(*factor), [first, second, result]);
             require(forward.groups == 1, "it has groups")?;
             check_convolution(forward, input, kernel, output)
         }

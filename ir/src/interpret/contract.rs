@@ -2,7 +2,7 @@
 
 use super::reduce::under_window;
 use super::{for_each_point, offsets, tabulate};
-use crate::graph::{Convolution, Dot, Factor};
+use crate::graph::{ConvOperand, Convolution, Dot};
 use crate::scalar::Scalar;
 use crate::{DType, Dims, Literal, TensorType};
 
@@ -77,9 +77,14 @@ pub fn convolution(convolution: &Convolution, input: &Literal, kernel: &Literal,
 }
 
 /// Of a convolution of floats that has one group.
-pub fn convolution_gradient(forward: &Convolution, of: Factor, operands: [&Literal; 2], ty: &TensorType) -> Literal {
+pub fn convolution_gradient(
+    forward: &Convolution,
+    of: ConvOperand,
+    operands: [&Literal; 2],
+    ty: &TensorType,
+) -> Literal {
     let [input, kernel, output] =
-        Factor::forward_order(Some(of), [&operands[0].ty.dims, &operands[1].ty.dims, &ty.dims]);
+        ConvOperand::forward_order(Some(of), [&operands[0].ty.dims, &operands[1].ty.dims, &ty.dims]);
     let last = ty.rank() - 1;
     let (image, filter) = (input[1..].iter().product::<i64>(), kernel[1..].iter().product::<i64>());
     let [first, second] = operands.map(|operand| operand.iter().map(Scalar::to_f64).collect::<Vec<_>>());
@@ -91,8 +96,8 @@ pub fn convolution_gradient(forward: &Convolution, of: Factor, operands: [&Liter
                 let in_input = (point[0] * image + pixel * input[last] + channel) as usize;
                 let in_kernel = (point[last] * filter + tap * input[last] + channel) as usize;
                 match of {
-                    Factor::Input => sums[in_input] += first[in_output as usize] * second[in_kernel],
-                    Factor::Kernel => sums[in_kernel] += first[in_input] * second[in_output as usize],
+                    ConvOperand::Input => sums[in_input] += first[in_output as usize] * second[in_kernel],
+                    ConvOperand::Kernel => sums[in_kernel] += first[in_input] * second[in_output as usize],
                 }
             }
         });

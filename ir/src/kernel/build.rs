@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{BufferId, LaneLoop, Nest, Node, NodeId, Op, Store, Trip};
+use super::{BufferId, Nest, Node, NodeId, Op, RegisterLoop, Store, Trip};
 use crate::DType;
 use crate::index::{Expr, Guard, Variable};
 use crate::scalar::{Scalar, ScalarOp, eval};
@@ -271,7 +271,7 @@ impl Copy<'_> {
             Op::Loop(inner) => {
                 let trip = if let Trip::While(holds) = inner.trip { Trip::While(self.id(holds)) } else { inner.trip };
                 let (inits, next) = (self.ids(&inner.inits), self.ids(&inner.next));
-                **inner = LaneLoop { id: inner.id, trip, inits, next, stores: self.stores(into, &inner.stores) };
+                **inner = RegisterLoop { id: inner.id, trip, inits, next, stores: self.stores(into, &inner.stores) };
             }
             Op::Result(node, _) => *node = self.id(*node),
         }

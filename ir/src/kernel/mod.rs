@@ -10,14 +10,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use build::NestBuilder;
-pub use nest::{AxisSet, Form, LaneLoop, Nest, Node, NodeId, Op, Span, Store, Trip, Write};
+pub use nest::{AxisSet, Form, Nest, Node, NodeId, Op, RegisterLoop, Span, Store, Trip, Write};
 
 use crate::attention::Attention;
 use crate::{DType, Target, TensorType, id_type};
 
 id_type!(BufferId, "b");
 
-/// A kernel's argument. It starts at a multiple of 16 bytes, and overlaps no other.
+/// A kernel's argument. It starts at a multiple of 16 bytes, and if it is written, it overlaps no other.
 ///
 /// A nest that works in place loads from the buffer that it stores to. The store and every load then have one offset,
 /// different at each point of all the axes. A schedule must therefore store each element once, after all loads at

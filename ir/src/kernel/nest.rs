@@ -41,15 +41,15 @@ pub enum Form {
     Map,
     /// Any number of reductions, and maps before, between and after them.
     Reduce,
-    /// A matrix product large enough to tile: one sum along the row, of the product of two nodes, each of which
+    /// A matmul large enough to tile: one sum along the row, of the product of two nodes, each of which
     /// ignores some outer axes. Every store is of a map of that sum. The schedules for `Reduce` are right for it too.
     Contraction { exact: bool },
     /// One inner axis and one scan along it, with maps before and after.
     Scan,
     /// One inner axis and one sort along it, with maps before. Each store is of one of its results.
     Sort,
-    /// No inner axes, and loops that each row runs by itself.
-    Lanes,
+    /// No inner axes, and register loops, which each row runs by itself.
+    Loop,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -110,15 +110,15 @@ pub enum Op {
         id: u32,
     },
     /// `Result` reads the final value of each slot.
-    Loop(Box<LaneLoop>),
+    Loop(Box<RegisterLoop>),
     Result(NodeId, u32),
 }
 
-/// A loop over scalars. Its body is the nodes that depend on its `Carried` and `Iteration` nodes.
+/// A loop whose state is scalars, and so stays in registers. Its body is the nodes that depend on its `Carried` and `Iteration` nodes.
 ///
 /// Every loop node of a nest runs, read or not. Ids count from 0 and stay below 64; an inner loop has a greater id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct LaneLoop {
+pub struct RegisterLoop {
     pub id: u32,
     pub trip: Trip,
     pub inits: Vec<NodeId>,
@@ -301,6 +301,31 @@ impl Nest {
         self.nodes.iter().zip(self.dependence()).map(cost).fold(0, i64::saturating_add)
     }
 
+    /// Checks that nodes come before their users, and that expressions have only the nest's own axes.
+    pub fn verify(&self) -> Result<(), &'static str> {
+        let mut in_order = true;
+        for (id, node) in self.nodes.iter().enumerate() {
+            node.op.for_each_operand(&mut |operand| in_order &= operand.index() < id);
+        }
+        self.stores
+            .iter()
+            .for_each(|store| store.for_each_operand(&mut |id| in_order &= id.index() < self.nodes.len()));
+        let mut own_axes = true;
+        for expr in self.nodes.iter().flat_map(|node| node.op.exprs()).chain(self.stores.iter().flat_map(Store::exprs))
+        {
+            expr.for_each_variable(|variable| {
+                if let Variable::Axis { id, extent } = variable {
+                    own_axes &= self.extents.get(id as usize).is_some_and(|&own| own <= extent);
+                }
+            });
+        }
+        match (in_order, own_axes) {
+            (false, _) => Err("a node is used before it is defined"),
+            (_, false) => Err("an index has an axis that the nest does not"),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn label(&self) -> String {
         let form = match self.form {
             Form::Map if self.stores.iter().any(|store| store.offset.has_symbols()) => "scatter",
@@ -310,7 +335,7 @@ impl Nest {
             Form::Contraction { .. } => "matmul",
             Form::Scan => "scan",
             Form::Sort => "sort",
-            Form::Lanes => "loop",
+            Form::Loop => "loop",
         };
         let ops = self.nodes.iter().filter_map(|node| if let Op::Map(op, _) = node.op { Some(op) } else { None });
         ops.max_by_key(|op| op.cost()).map_or(form.into(), |dearest| format!("{form}_{}", dearest.name()))

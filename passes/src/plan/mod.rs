@@ -1,24 +1,28 @@
-//! The plan: commands over buffers, which `allocate` then places in one arena.
+//! The plan: commands over buffers, which [`allocate`] places in one arena once their workspaces are known.
+//!
+//! This file is the representation. `assign` makes it from tasks, and two passes then choose the form of each loop.
+
+pub(crate) mod assign;
+pub(crate) mod persistent_loops;
+pub(crate) mod temporal_blocking;
 
 mod allocate;
-mod barriers;
-mod emit;
-mod meaning;
-mod order;
 mod outline;
 mod overlap;
-mod persist;
 mod print;
-mod stencil;
+mod reference;
+mod verify;
 
 use std::sync::Arc;
 
 pub use allocate::{Arena, allocate};
-pub(crate) use emit::Planner;
-pub use meaning::Meaning;
+pub use reference::ReferenceGraph;
+pub use verify::verify;
 use xlac_ir::graph::{Op, Origin};
 use xlac_ir::kernel::Kernel;
 use xlac_ir::{DType, Dims, Literal, TensorType, id_type};
+
+use crate::remarks::Remark;
 
 id_type!(SlotId, "@");
 
@@ -26,14 +30,7 @@ id_type!(SlotId, "@");
 pub struct Plan {
     /// A routine calls only earlier ones, and the last is the program.
     pub routines: Vec<Routine>,
-    pub notes: Vec<Note>,
-}
-
-/// Why the compiler did not do something faster with a source operation.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Note {
-    pub origin: Origin,
-    pub text: String,
+    pub remarks: Vec<Remark>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +62,7 @@ pub struct Command {
     /// Memory for the command's own use, whose size [`allocate`] asks for.
     pub workspace: SlotId,
     pub origins: Vec<Origin>,
-    pub meaning: Option<Box<Meaning>>,
+    pub reference: Option<Box<ReferenceGraph>>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,6 +86,8 @@ pub enum Action {
         repeat: Repeat,
         body: Vec<Command>,
         swaps: Vec<(SlotId, SlotId)>,
+        /// The slots that carry values from one iteration to the next, and out of the loop.
+        state: Vec<SlotId>,
     },
     Case {
         index: SlotId,
@@ -117,13 +116,24 @@ pub struct Operand {
     pub strides: Dims,
 }
 
-impl Note {
-    pub(crate) fn new(origin: Origin, text: String) -> Self {
-        Self { origin, text }
+impl Command {
+    /// A command whose workspace is a new slot.
+    pub fn new(action: Action, origins: Vec<Origin>, slots: &mut Vec<Slot>) -> Self {
+        let workspace = Slot::temporary(DType::U8, 0).add_to(slots);
+        Self { action, workspace, origins, reference: None }
     }
 }
 
 impl Slot {
+    pub fn temporary(dtype: DType, elements: i64) -> Self {
+        Self { dtype, elements, home: Home::Temp }
+    }
+
+    pub fn add_to(self, slots: &mut Vec<Slot>) -> SlotId {
+        slots.push(self);
+        SlotId::new(slots.len() - 1)
+    }
+
     pub fn bytes(&self) -> i64 {
         self.elements * self.dtype.bytes()
     }
@@ -136,6 +146,15 @@ impl Action {
             Self::Loop { repeat: Repeat::While { condition, .. }, body, .. } => vec![condition, body],
             Self::Loop { body, .. } => vec![body],
             Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Command>> {
+        match self {
+            Self::Loop { repeat: Repeat::While { condition, .. }, body, .. } => vec![condition, body],
+            Self::Loop { body, .. } => vec![body],
+            Self::Case { branches, .. } => branches.iter_mut().collect(),
             _ => Vec::new(),
         }
     }
@@ -156,6 +175,22 @@ impl Action {
             Self::Call { parameters, outputs, .. } => [&parameters[..], outputs].concat(),
         }
     }
+
+    /// Those of [`Self::slots`] that the action writes.
+    pub fn written(&self) -> Vec<SlotId> {
+        match self {
+            Self::Launch { kernel, arguments } => arguments
+                .iter()
+                .zip(&kernel.buffers)
+                .filter(|(_, buffer)| buffer.written)
+                .map(|(&slot, _)| slot)
+                .collect(),
+            Self::Copy { to, .. } => vec![*to],
+            Self::Library { results, .. } => results.iter().map(|result| result.slot).collect(),
+            Self::Call { outputs, .. } => outputs.clone(),
+            Self::Loop { .. } | Self::Case { .. } => Vec::new(),
+        }
+    }
 }
 
 /// Every command, each before those nested in it.
@@ -166,6 +201,22 @@ pub fn walk(commands: &[Command]) -> Vec<&Command> {
         pending.extend(command.action.bodies().into_iter().flatten().rev());
     }
     found
+}
+
+impl Routine {
+    /// Replaces each loop by the commands that `rewrite` gives for it, inner loops first.
+    fn rewrite_loops(&mut self, mut rewrite: impl FnMut(Command, &mut Vec<Slot>) -> Vec<Command>) {
+        fn visit(commands: &mut Vec<Command>, rewrite: &mut dyn FnMut(Command) -> Vec<Command>) {
+            for mut command in std::mem::take(commands) {
+                command.action.bodies_mut().into_iter().for_each(|body| visit(body, rewrite));
+                match command.action {
+                    Action::Loop { .. } => commands.extend(rewrite(command)),
+                    _ => commands.push(command),
+                }
+            }
+        }
+        visit(&mut self.commands, &mut |command| rewrite(command, &mut self.slots));
+    }
 }
 
 impl Plan {

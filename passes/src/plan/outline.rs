@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, Op, Step, Write};
 
 use super::{Action, Slot, SlotId};
-use crate::fuse::is_dense;
+use crate::tasks::normalize::is_dense;
 
 /// Makes one buffer of each slot that it meets.
 pub struct Outliner<'a> {

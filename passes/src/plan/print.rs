@@ -63,7 +63,7 @@ impl Printer<'_> {
                     let (operands, results) = (self.operands(operands), self.operands(results));
                     writeln!(f, "{indent}library {name}{}({operands}) to {results}", op.split_epilogue().1)?;
                 }
-                Action::Loop { repeat, body, swaps } => {
+                Action::Loop { repeat, body, swaps, .. } => {
                     match repeat {
                         Repeat::Times(count) => writeln!(f, "{indent}repeat {count} times")?,
                         Repeat::While { condition, predicate } => {

@@ -1,7 +1,7 @@
 //! Loops that each row runs by itself, with their state in registers.
 
 use xlac_ir::DType;
-use xlac_ir::kernel::{LaneLoop, NodeId, Trip};
+use xlac_ir::kernel::{NodeId, RegisterLoop, Trip};
 use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
@@ -10,7 +10,7 @@ use super::{Evaluator, Point};
 
 impl Evaluator<'_> {
     /// Emits the loop, whose invariants `point` already holds, and gives the final value of each slot.
-    pub(super) fn run_loop(&self, b: &mut Builder, point: &mut Point, inner: &LaneLoop) -> Vec<Reg> {
+    pub(super) fn run_loop(&self, b: &mut Builder, point: &mut Point, inner: &RegisterLoop) -> Vec<Reg> {
         let slot = |init: Reg| {
             let init = b.splat(init, point.lanes);
             b.var(init)
@@ -36,7 +36,7 @@ impl Evaluator<'_> {
     }
 
     /// A vector runs until its last row stops, and rows that have stopped keep their state.
-    fn run_while(&self, b: &mut Builder, point: &Point, inner: &LaneLoop, slots: &[Var], condition: NodeId) {
+    fn run_while(&self, b: &mut Builder, point: &Point, inner: &RegisterLoop, slots: &[Var], condition: NodeId) {
         let inside = self.inside(b, point, self.nest.outer_axes());
         let alive = b.both(inside, point.mask).unwrap_or_else(|| b.constant(Scalar::bool(true), 1));
         let (alive, zero) = (b.splat(alive, point.lanes), b.int(DType::I32, 0));
@@ -61,7 +61,7 @@ impl Evaluator<'_> {
         });
     }
 
-    fn advance(&self, b: &mut Builder, body: &mut Point, inner: &LaneLoop, slots: &[Var], mask: Option<Reg>) {
+    fn advance(&self, b: &mut Builder, body: &mut Point, inner: &RegisterLoop, slots: &[Var], mask: Option<Reg>) {
         let mut needed = inner.next.clone();
         inner.stores.iter().for_each(|store| store.for_each_operand(&mut |operand| needed.push(operand)));
         self.load_ahead(b, body, &needed);
@@ -85,7 +85,7 @@ pub(super) struct Iteration {
     pub slots: Vec<Reg>,
 }
 
-fn enter(b: &mut Builder, point: &Point, inner: &LaneLoop, slots: &[Var], number: Reg) -> Point {
+fn enter(b: &mut Builder, point: &Point, inner: &RegisterLoop, slots: &[Var], number: Reg) -> Point {
     let mut body = point.clone();
     body.iterations.push(Iteration { id: inner.id, number, slots: slots.iter().map(|&slot| b.get(slot)).collect() });
     body

@@ -54,7 +54,7 @@ fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>, longest: i64) -> V
         Form::Sort => sort::phases(nest, context).into_iter().map(scalar::on_one_core).collect(),
         Form::Scan => vec![scalar::scan(nest, cores)],
         _ if collides => vec![scalar::point_by_point(nest, 1)],
-        Form::Lanes => vec![scalar::point_by_point(nest, cores)],
+        Form::Loop => vec![scalar::point_by_point(nest, cores)],
         _ => match Product::of(nest).and_then(|product| cube::phases(&product, context, longest)) {
             Some(phases) => phases,
             None => Plan::all(nest, longest).into_iter().map(|plan| plan.phase(cores, Vec::new())).collect(),

@@ -1,6 +1,6 @@
 use xlac_ir::DType::{Bool, I32};
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::{Form, LaneLoop, NodeId, Op, Repeat, Span, Step, StepLoop, Trip};
+use xlac_ir::kernel::{Form, NodeId, Op, RegisterLoop, Repeat, Span, Step, StepLoop, Trip};
 use xlac_ir::lir::{Inst, Module, Stmt};
 use xlac_ir::scalar::Comparison::Lt;
 use xlac_ir::scalar::ScalarOp::{Add, Compare, Mul, Xor};
@@ -9,7 +9,8 @@ use super::sketch::Sketch;
 
 fn lane_loop(s: &mut Sketch, id: u32, trip: Trip, init: NodeId, next: NodeId, stores: usize) -> NodeId {
     let stores = s.stores.split_off(s.stores.len() - stores);
-    let all = s.nodes.push(Op::Loop(Box::new(LaneLoop { id, trip, inits: vec![init], next: vec![next], stores })), I32);
+    let all =
+        s.nodes.push(Op::Loop(Box::new(RegisterLoop { id, trip, inits: vec![init], next: vec![next], stores })), I32);
     s.nodes.push(Op::Result(all, 0), I32)
 }
 
@@ -25,7 +26,7 @@ fn rows_loop_by_themselves_and_stop_apart() {
     s.store_at(history, Expr::symbol(iteration.0, 0, 4) * 77 + s.axis(0), next);
     let last = lane_loop(&mut s, 0, Trip::Times(5), start, next, 1);
     s.output(I32, &[0], last);
-    s.check_nest(Form::Lanes, 1);
+    s.check_nest(Form::Loop, 1);
 }
 
 /// Each iteration rotates a vector, sums it, and mixes the sum back in.

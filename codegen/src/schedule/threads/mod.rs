@@ -64,7 +64,7 @@ pub fn schedule(kernel: &Kernel, target: &Target, warp: u32, threads: Option<i64
 
 /// Whether the nest's schedule can use blocks of a size that others choose.
 fn takes_any_block(nest: &Nest) -> bool {
-    matches!(nest.form, Form::Map | Form::Lanes | Form::Reduce | Form::Contraction { .. })
+    matches!(nest.form, Form::Map | Form::Loop | Form::Reduce | Form::Contraction { .. })
 }
 
 fn group_phases<'a>(nests: &[&'a Nest], context: &mut Context<'a>, room: Room) -> Vec<Phase<'a>> {
@@ -87,7 +87,7 @@ fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>, room: Room) -> Vec
     }
     let sliding = || heuristics::sliding_plan(&traffic, &context.places, room).map(|plan| plan.phase(nest));
     match nest.form {
-        Form::Map | Form::Lanes if Evaluator::new(nest, &context.places).needs_one_thread() => {
+        Form::Map | Form::Loop if Evaluator::new(nest, &context.places).needs_one_thread() => {
             vec![map::in_order(nest, room.threads.unwrap_or(room.warp) as u32)]
         }
         Form::Map => {
@@ -100,7 +100,7 @@ fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>, room: Room) -> Vec
                     .unwrap_or_else(|| heuristics::map_plan(&traffic, room).phase(nest)),
             ]
         }
-        Form::Lanes => vec![heuristics::lanes_plan(&traffic, room).phase(nest)],
+        Form::Loop => vec![heuristics::lanes_plan(&traffic, room).phase(nest)],
         Form::Scan => scan::phases(nest, context),
         Form::Sort => sort::phases(nest, context),
         Form::Reduce | Form::Contraction { .. } => {

@@ -31,7 +31,7 @@ pub fn phase<'a>(nest: Nest, target: &Target) -> Phase<'a> {
     }
     let bypass = Bypass::choose(&costs, choice.axis).unless_in_place(&nest);
     let registers = match nest.form {
-        Form::Lanes => (target.registers / 8).min(400 / costs.body().max(1)),
+        Form::Loop => (target.registers / 8).min(400 / costs.body().max(1)),
         _ if choice.axis.is_some_and(|axis| free >> axis & 1 == 1) => costs.registers(1.0),
         _ => 1,
     };

@@ -26,7 +26,7 @@ pub fn schedule(kernel: &Kernel, target: &Target) -> Module {
     let mut context = Context::new(kernel, target);
     let phases = steps(&kernel.steps, &mut context);
     let mut scheduled = context.launch(&phases);
-    if kernel.nests().iter().any(|nest| nest.form == Form::Lanes && nest.extents.is_empty()) {
+    if kernel.nests().iter().any(|nest| nest.form == Form::Loop && nest.extents.is_empty()) {
         scheduled.launches.iter_mut().for_each(|program| superword::pack_loops(program, target.vector_bytes));
     }
     scheduled
@@ -35,7 +35,7 @@ pub fn schedule(kernel: &Kernel, target: &Target) -> Module {
 fn nest_phases<'a>(nest: &'a Nest, context: &mut Context<'a>) -> Vec<Phase<'a>> {
     match nest.form {
         Form::Map if let Some(phases) = scatter::in_copies(nest, context) => phases,
-        Form::Map | Form::Lanes => vec![map::phase(nest.clone(), context.target)],
+        Form::Map | Form::Loop => vec![map::phase(nest.clone(), context.target)],
         Form::Contraction { .. } => contraction::phases(nest, context).unwrap_or_else(|| reduce::phases(nest, context)),
         Form::Reduce => reduce::phases(nest, context),
         Form::Scan => scan::phases(nest, context),

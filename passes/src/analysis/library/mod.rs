@@ -1,0 +1,64 @@
+//! Which matmuls and convolutions cuBLASLt and cuDNN take, and where they read their operands.
+
+mod prologue;
+
+pub use prologue::computed_operand;
+use xlac_ir::graph::{Convolution, Graph, Node, Op, Value};
+use xlac_ir::{DType, Target, TensorType};
+
+use super::storage::{Strided, storage};
+
+/// Tensor cores are fed at full rate only from rows that start at a multiple of this many bytes.
+pub const ROW_ALIGNMENT: i64 = 16;
+
+/// The most terms in each sum of a convolution that has too few outputs for matrix units.
+const SMALL_FILTER: i64 = 128;
+
+/// With few channels in each group there is no matrix to speak of, and a generated kernel fuses its neighbours.
+pub fn is_thin(convolution: &Convolution, kernel: &TensorType) -> bool {
+    let (outputs, terms) = (kernel.dims[0] / convolution.groups, kernel.dims[1..].iter().product::<i64>());
+    outputs < 4 && convolution.groups > 1 || outputs <= 4 && terms <= SMALL_FILTER
+}
+
+pub fn takes_convolution(target: &Target, convolution: &Convolution, kernel: &TensorType, result: &TensorType) -> bool {
+    target.matrix_library
+        && (1..=3).contains(&convolution.window.len())
+        && kernel.dtype == result.dtype
+        && is_library_float(kernel.dtype)
+        && !is_thin(convolution, kernel)
+        && result.elements() <= i32::MAX.into()
+}
+
+pub fn takes_dot(target: &Target, operands: DType, result: DType) -> bool {
+    target.matrix_library && is_library_float(operands) && (result == operands || result == operands.arithmetic())
+}
+
+fn is_library_float(dtype: DType) -> bool {
+    dtype.is_float() && dtype.bits() >= 16
+}
+
+/// If a library computes `node` of a prepared graph: where it reads each operand.
+pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strided>> {
+    let dense = |&operand: &_| Strided { source: storage(graph, operand), ..Strided::dense(graph, operand) };
+    match node.op.split_epilogue().0 {
+        Op::Dot(_) if computed_operand(graph, node, target).is_some() => None,
+        Op::Dot(_) if takes_dot(target, graph.dtype(node.operands[0]), graph.dtype(node.results[0])) => {
+            let (factors, rest) = node.operands.split_at(2);
+            let factors = factors.iter().map(|factor| matrix(graph, *factor).unwrap_or_else(|| dense(factor)));
+            Some(factors.chain(rest.iter().map(dense)).collect())
+        }
+        Op::Convolution(_) | Op::ConvolutionGradient(..) => Some(node.operands.iter().map(dense).collect()),
+        _ => None,
+    }
+}
+
+/// The strides of a prepared operand, if a library can read it in place, and as fast as a dense copy.
+pub fn matrix(graph: &Graph, operand: Value) -> Option<Strided> {
+    let (found, ty) = (Strided::of(graph, operand)?, graph.ty(operand));
+    let [batch_stride, row_stride, column_stride] = found.strides[..] else { return None };
+    let aligned = |elements: i64| elements * ty.dtype.bytes() % ROW_ALIGNMENT == 0;
+    let keeps_alignment = !aligned(ty.dims[2]) || aligned(row_stride) && aligned(batch_stride);
+    let is_stored = !matches!(graph.definition(found.source).op, Op::Splat(_) | Op::Iota(_));
+    let usable = column_stride == 1 && row_stride >= ty.dims[2] && batch_stride >= 0 && aligned(found.offset);
+    (usable && keeps_alignment && is_stored).then_some(found)
+}

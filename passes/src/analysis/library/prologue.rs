@@ -1,0 +1,79 @@
+//! The products that stay generated kernels, because a library would need an operand written out first.
+
+use xlac_ir::graph::{Graph, Node, Op, Value};
+use xlac_ir::{DType, Target};
+
+use super::matrix;
+use crate::analysis::operands::as_plain_view;
+use crate::analysis::storage::Strided;
+
+/// The most operations for each element that threads do while the matrix units are busy.
+const MOST_OPERATIONS: u32 = 8;
+
+/// A smaller operand is written out in less time than a launch takes.
+const FEWEST_ELEMENTS: i64 = 1 << 18;
+
+/// With no more rows than this, the time goes into reading the other operand.
+const FEW_ROWS: i64 = 64;
+
+/// With more rows than this, the expanded operand is small beside the other, and a library's higher rate is worth more.
+const MANY_ROWS: i64 = 4096;
+
+/// The shared memory that the tiles of a product at full rate take.
+const FULL_RATE_BYTES: u32 = 200 << 10;
+
+/// Rows of whole multiples of this many elements are aligned in any type.
+const ALIGNED_ELEMENTS: i64 = 16;
+
+/// For a prepared dot: the operand that its kernel computes on the way to the matrix units, if it should.
+///
+/// That is one which is expanded from bytes, as quantised weights are, or which few rows use.
+pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<usize> {
+    let (Op::Dot(dot), &[left, right]) = (&node.op, &node.operands[..]) else { return None };
+    let is_half = matches!(graph.dtype(left), DType::BF16 | DType::F16);
+    if !target.has_mma() || !is_half || dot.batch != [(0, 0)] || graph.ty(node.results[0]).rank() != 3 {
+        return None;
+    }
+    let repays = |side: usize, operand: Value, other: Value| {
+        let (ty, rows) = (graph.ty(operand), graph.dims(node.results[0])[2 - side]);
+        let is_aligned = |value| graph.dims(value)[2] % ALIGNED_ELEMENTS == 0;
+        let suits = ty.elements() >= FEWEST_ELEMENTS && is_aligned(operand) && is_aligned(other);
+        let source = suits.then(|| source_of(graph, operand)).flatten()?;
+        let is_expanded = source.bytes() == 1 && rows <= MANY_ROWS && target.scratch_bytes >= FULL_RATE_BYTES;
+        (rows <= FEW_ROWS || is_expanded && matrix(graph, other).is_some()).then_some(side)
+    };
+    repays(1, right, left).or_else(|| repays(0, left, right))
+}
+
+/// If `operand` is a little element-wise work on one argument of its own size, and on smaller values: that
+/// argument's type.
+fn source_of(graph: &Graph, operand: Value) -> Option<DType> {
+    let elements = graph.ty(operand).elements();
+    let (mut pending, mut sources, mut operations) = (vec![operand], Vec::new(), 0);
+    while let Some(value) = pending.pop() {
+        let node = graph.definition(value);
+        match &node.op {
+            Op::Splat(_) => {}
+            _ if 4 * graph.ty(value).elements() <= elements => {}
+            Op::Map(op) if operations < MOST_OPERATIONS => {
+                operations += op.cost();
+                pending.extend(&node.operands);
+            }
+            Op::View(_) if as_plain_view(graph, value).is_some() => {
+                let is_repeated = 4 * graph.ty(node.operands[0]).elements() <= elements;
+                if !is_repeated && !Strided::of(graph, value).is_some_and(|found| found.strides.contains(&1)) {
+                    return None;
+                }
+                pending.push(node.operands[0]);
+            }
+            // One layer of stacked weights.
+            Op::View(map) if map.guard.is_always() && map.coords.last().is_some_and(|last| !last.has_symbols()) => {
+                pending.push(node.operands[0]);
+            }
+            Op::Parameter(_) | Op::Constant(_) => sources.push(value),
+            _ => return None,
+        }
+    }
+    let [source] = sources[..] else { return None };
+    (1..=MOST_OPERATIONS).contains(&operations).then(|| graph.dtype(source))
+}

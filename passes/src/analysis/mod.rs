@@ -1,0 +1,8 @@
+//! Facts about graphs. Nothing here changes one.
+
+pub mod induction;
+pub mod laws;
+pub mod library;
+pub mod operands;
+pub mod stacking;
+pub mod storage;

@@ -1,0 +1,58 @@
+//! Reads a node's operands by their roles, and recognises the simplest definitions.
+
+use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::index::IndexMap;
+use xlac_ir::scalar::Scalar;
+
+pub fn as_splat(graph: &Graph, value: Value) -> Option<Scalar> {
+    if let Op::Splat(scalar) = graph.definition(value).op { Some(scalar) } else { None }
+}
+
+/// The source and map of a view that has no guard and no symbols.
+pub fn as_plain_view(graph: &Graph, value: Value) -> Option<(Value, &IndexMap)> {
+    let node = graph.definition(value);
+    match (&node.op, &node.operands[..]) {
+        (Op::View(map), &[source]) => Some((source, map)),
+        _ => None,
+    }
+}
+
+/// Whether the elements of `value` may differ along `dim`, as far as its own definition shows.
+pub fn varies_along(graph: &Graph, value: Value, dim: usize) -> bool {
+    graph.dims(value)[dim] > 1
+        && match graph.definition(value).op {
+            Op::Splat(_) => false,
+            Op::Iota(along) => along == dim,
+            _ => as_plain_view(graph, value).is_none_or(|(_, map)| map.uses_axis(dim as u32)),
+        }
+}
+
+/// The operands of a view, by their parts.
+pub struct ViewOperands<'a> {
+    pub source: Value,
+    pub symbols: &'a [Value],
+    pub otherwise: Option<Value>,
+}
+
+impl<'a> ViewOperands<'a> {
+    pub fn of(map: &IndexMap, operands: &'a [Value]) -> Self {
+        let guarded = usize::from(!map.guard.is_always());
+        let (symbols, otherwise) = operands[1..].split_at(operands.len() - 1 - guarded);
+        Self { source: operands[0], symbols, otherwise: otherwise.first().copied() }
+    }
+}
+
+/// The operands of a scatter, by their parts.
+pub struct ScatterOperands<'a> {
+    pub targets: &'a [Value],
+    pub updates: &'a [Value],
+    pub mask: Value,
+    pub symbols: &'a [Value],
+}
+
+impl<'a> ScatterOperands<'a> {
+    pub fn of(count: usize, operands: &'a [Value]) -> Self {
+        let (targets, updates) = operands[..2 * count].split_at(count);
+        Self { targets, updates, mask: operands[2 * count], symbols: &operands[2 * count + 1..] }
+    }
+}

@@ -1,0 +1,106 @@
+//! Dots too thin to tile become reductions, which fuse.
+
+use std::sync::Arc;
+
+use xlac_ir::graph::{Dot, Graph, Op, Value};
+use xlac_ir::scalar::ScalarOp;
+use xlac_ir::{DType, Target, TensorType};
+
+use crate::analysis::storage::fastest_dim;
+
+/// With no more rows or columns than this, a product is bound by reading its other operand.
+const THIN: i64 = 4;
+
+/// With this many terms in each of this many sums, a thin operand is worth laying out anew.
+const DEEP: i64 = 32;
+
+/// Fewer multiplications than this do not repay tiles or a library call.
+const TINY: i64 = 1 << 13;
+
+/// What a block should read of each row of a matrix.
+const STRIP_BYTES: i64 = 128;
+const LARGE_MATRIX_BYTES: i64 = 1 << 20;
+const MOST_PARTS: i64 = 8;
+
+pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, target: &Target) -> Value {
+    let shapes = operands.map(|operand| graph.ty(operand).dims.clone());
+    let free = [0, 1].map(|side| dot.free_dims(side, shapes[side].len()));
+    let [rows, columns] = [0, 1].map(|side| free[side].iter().map(|&dim| shapes[side][dim]).product::<i64>());
+    let depth: i64 = dot.contracting.iter().map(|pair| shapes[0][pair.0]).product();
+    let mut dims = dot.result_dims(&shapes[0], &shapes[1]);
+    let tiny = if target.has_threads() { TINY } else { TINY / 8 };
+    if rows.min(columns).min(depth) > THIN && (rows * columns).saturating_mul(depth) >= tiny && dtype != DType::Bool {
+        return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
+    }
+
+    let matrix = usize::from(columns > rows);
+    let lies_across =
+        |graph: &Graph, side: usize| fastest_dim(graph, operands[side]).filter(|dim| free[side].contains(dim));
+    let runs_across = lies_across(graph, matrix).is_some();
+    let mut operands = operands;
+    if let Some(dim) = lies_across(graph, 1 - matrix)
+        && !runs_across
+        && rows.min(columns) <= THIN
+        && depth >= DEEP
+        && rows.max(columns) >= DEEP
+    {
+        operands[1 - matrix] = in_planes(graph, operands[1 - matrix], dim);
+    }
+
+    let kept = dims.len();
+    dims.extend(dot.contracting.iter().map(|pair| shapes[0][pair.0]));
+    let factors = [0, 1].map(|side| {
+        let mut placement = vec![0; shapes[side].len()];
+        let paired = dot.batch.iter().zip(0..).chain(dot.contracting.iter().zip(kept..));
+        paired.for_each(|(pair, place)| placement[[pair.0, pair.1][side]] = place);
+        let first_free = dot.batch.len() + side * free[0].len();
+        free[side].iter().zip(first_free..).for_each(|(&dim, place)| placement[dim] = place);
+        let wide = graph.convert(operands[side], dtype.arithmetic());
+        graph.broadcast(wide, &dims, &placement)
+    });
+    let (times, plus) =
+        if dtype == DType::Bool { (ScalarOp::And, ScalarOp::Or) } else { (ScalarOp::Mul, ScalarOp::Add) };
+    let products = graph.map(times, &factors);
+    let parts = match dims[kept..] {
+        [depth] if runs_across && dot.batch.is_empty() => {
+            parts_of_sum(rows.max(columns) * graph.dtype(operands[matrix]).bytes(), depth, target)
+        }
+        _ => 1,
+    };
+    let sums = if parts == 1 {
+        graph.fold(plus, products, &(kept..dims.len()).collect::<Vec<_>>())
+    } else {
+        let cut = graph.reshape(products, &[&dims[..kept], &[parts, depth / parts]].concat());
+        let cut = graph.transpose(cut, &[kept].into_iter().chain(0..kept).chain([kept + 1]).collect::<Vec<_>>());
+        let partial = graph.fold(plus, cut, &[kept + 1]);
+        graph.fold(plus, partial, &[0])
+    };
+    graph.convert(sums, dtype)
+}
+
+/// `operand` with its few places along `dim` stacked one after the other, so that vectors can run along the sum.
+fn in_planes(graph: &mut Graph, operand: Value, dim: usize) -> Value {
+    let mut dims = graph.ty(operand).dims.clone();
+    let (count, ones) = (std::mem::replace(&mut dims[dim], 1), vec![1; dims.len()]);
+    let mut order = Vec::from_iter(0..dims.len());
+    order.swap(0, dim);
+    let plane = |place: i64| {
+        let starts = Vec::from_iter((0..dims.len()).map(|other| if other == dim { place } else { 0 }));
+        let plane = graph.slice(operand, &starts, &ones, &dims);
+        graph.transpose(plane, &order)
+    };
+    let planes: Vec<Value> = (0..count).map(plane).collect();
+    let stacked = graph.concatenate(&planes, 0);
+    graph.transpose(stacked, &order)
+}
+
+/// A matrix whose rows are short gives each of a GPU's blocks too narrow a strip to read at full speed. Its sums are
+/// then taken in parts, so few that whatever uses the result adds them up.
+fn parts_of_sum(row_bytes: i64, depth: i64, target: &Target) -> i64 {
+    let strips = row_bytes / STRIP_BYTES;
+    if !target.has_threads() || strips == 0 || row_bytes.saturating_mul(depth) < LARGE_MATRIX_BYTES {
+        return 1;
+    }
+    let most = (i64::from(target.cores) / strips).min(MOST_PARTS);
+    (1..=most).rfind(|parts| depth % parts == 0).unwrap_or(1)
+}

@@ -1,0 +1,265 @@
+//! Moves out of a counted loop the products that no iteration has to wait for.
+//!
+//! A recurrent layer multiplies each step's input by the same weights. One tall product before the loop does that for
+//! all steps, far more efficiently than a thin one in each, and leaves less on the loop's critical path.
+
+use std::sync::Arc;
+
+use xlac_ir::graph::{Dot, Graph, Loop, Node, Op, Value, Values};
+use xlac_ir::index::{Expr, IndexMap, axes_of};
+use xlac_ir::scalar::{Scalar, ScalarOp};
+use xlac_ir::{Dims, TensorType};
+
+use crate::analysis::induction::{step, trip_count};
+use crate::analysis::operands::as_splat;
+use crate::rewrite::{copy_node, map_regions, one, pass_invariant, rebuild, rebuild_body};
+
+/// A product with more rows is efficient where it is.
+const MOST_ROWS: i64 = 256;
+
+/// A product with fewer weights is unrolled into the loop's own kernel.
+const FEWEST_WEIGHTS: i64 = 1 << 12;
+
+/// What is kept for all iterations takes at most this many times the memory of the loop's operands.
+const MOST_GROWTH: i64 = 4;
+
+/// The graph with such products hoisted, which needs simplifying. `None` if it has none.
+pub fn hoist(graph: &Graph) -> Option<Graph> {
+    if !graph.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_))) {
+        return None;
+    }
+    let mut changed = false;
+    let hoisted = rebuild(graph, |out, node, operands| {
+        let within = |region: &Graph| hoist(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
+        let (mut op, mut operands) = (map_regions(&node.op, within)?, operands.to_vec());
+        if let Op::While(inner) = &op
+            && let Some(lighter) = hoist_from(out, inner, &mut operands)
+        {
+            (op, changed) = (Op::While(Arc::new(lighter)), true);
+        }
+        out.origin = Some(node.origin);
+        Some(out.add(op, &operands, graph.types(&node.results)))
+    });
+    changed.then_some(hoisted)
+}
+
+/// Adds the hoisted products to `out`, and appends them to the loop's `operands`.
+fn hoist_from(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Option<Loop> {
+    let trips = trip_count(out, inner, operands)?;
+    let counters: Vec<_> =
+        (0..operands.len()).filter_map(|slot| Counter::of(out, inner, operands, slot, trips)).collect();
+    let budget = MOST_GROWTH * operands.iter().map(|&operand| out.ty(operand).bytes()).sum::<i64>() / trips.max(1);
+    let source = &Body::new(&inner.body, &counters, budget).with_products_split();
+    let analysis = Body::new(source, &counters, budget);
+    let counter = counters.first().filter(|_| source.nodes().iter().any(|node| analysis.is_hoisted(node)))?;
+    let outside = analysis.compute_ahead(out, operands, &counters, trips);
+
+    Some(rebuild_body(&inner.condition, source, |new, node, inputs| {
+        let Some(all) = analysis.is_hoisted(node).then(|| outside[node.results[0].index()]).flatten() else {
+            return copy_node(&mut new.body, source, node, inputs);
+        };
+        let all = pass_invariant(out, all, operands, new);
+        one(counter.pick(&mut new.body, all))
+    }))
+}
+
+/// A scalar of the state that holds `start + step * iteration`.
+struct Counter {
+    slot: usize,
+    start: Scalar,
+    step: Scalar,
+}
+
+impl Counter {
+    fn of(graph: &Graph, inner: &Loop, operands: &[Value], slot: usize, trips: i64) -> Option<Self> {
+        let (step, start) = (step(inner, slot)?, as_splat(graph, operands[slot])?);
+        let (least, greatest) = step.dtype().integer_range();
+        let distance = step.to_int() * i128::from(trips);
+        let fits = [trips.into(), distance, start.to_int() + distance].iter().all(|n| (least..=greatest).contains(n));
+        (fits && distance != 0 && graph.ty(operands[slot]).rank() == 0).then_some(Self { slot, start, step })
+    }
+
+    /// Its value in each iteration.
+    fn values(&self, graph: &mut Graph, trips: i64) -> Value {
+        let [start, step] = [self.start, self.step].map(|scalar| graph.splat(scalar, &[trips]));
+        let iterations = graph.iota(self.step.dtype(), &[trips], 0);
+        let distances = graph.map(ScalarOp::Mul, &[iterations, step]);
+        graph.map(ScalarOp::Add, &[distances, start])
+    }
+
+    /// The current iteration's part of `all`.
+    fn pick(&self, body: &mut Graph, all: Value) -> Value {
+        let [start, step] = [self.start, self.step].map(|scalar| body.splat(scalar, &[]));
+        let distance = body.map(ScalarOp::Sub, &[body.parameters()[self.slot], start]);
+        let iteration = body.map(ScalarOp::Div, &[distance, step]);
+        let (trips, part) = (body.dims(all)[0], TensorType::new(body.dtype(all), &body.dims(all)[1..]));
+        let iteration = body.broadcast(iteration, &part.dims, &[]);
+        let coords = [Expr::symbol(0, 0, trips - 1)].into_iter().chain(axes_of(&part.dims)).collect();
+        body.push(Op::View(IndexMap::new(coords)), &[all, iteration], part)
+    }
+}
+
+/// What a value of the body waits for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Needs {
+    Nothing,
+    Counters,
+    EarlierIterations,
+}
+
+struct Body<'a> {
+    graph: &'a Graph,
+    needs: Vec<Needs>,
+    /// The most bytes that a value may have if it is to be kept for each iteration.
+    budget: i64,
+}
+
+impl<'a> Body<'a> {
+    fn new(graph: &'a Graph, counters: &[Counter], budget: i64) -> Self {
+        let mut body = Self { graph, needs: vec![Needs::Nothing; graph.value_count()], budget };
+        for node in graph.nodes() {
+            let of_operands = node.operands.iter().map(|&operand| body.needs(operand)).max().unwrap_or(Needs::Nothing);
+            let needs = match node.op {
+                Op::Parameter(slot) if slot as usize >= graph.results.len() => Needs::Nothing,
+                Op::Parameter(slot) if counters.iter().any(|counter| counter.slot == slot as usize) => Needs::Counters,
+                Op::Splat(_) | Op::Iota(_) => Needs::Nothing,
+                Op::Map(_) | Op::View(_) | Op::Concatenate(_) => of_operands,
+                Op::Reduce { .. } if body.are_invariant(&node.operands[node.results.len()..]) => of_operands,
+                Op::Dot(_) if body.is_hoisted(node) => Needs::Counters,
+                _ => Needs::EarlierIterations,
+            };
+            let fits = needs == Needs::Nothing || node.results.iter().all(|&result| body.fits(result));
+            let needs = if fits { needs } else { Needs::EarlierIterations };
+            node.results.iter().for_each(|result| body.needs[result.index()] = needs);
+        }
+        body
+    }
+
+    fn needs(&self, value: Value) -> Needs {
+        self.needs[value.index()]
+    }
+
+    fn are_invariant(&self, values: &[Value]) -> bool {
+        values.iter().all(|&value| self.needs(value) == Needs::Nothing)
+    }
+
+    fn fits(&self, value: Value) -> bool {
+        self.graph.ty(value).bytes() <= self.budget
+    }
+
+    /// If `node` multiplies a few rows by invariant weights: the product, and the side that has the rows.
+    fn thin_product(&self, node: &'a Node) -> Option<(&'a Dot, usize)> {
+        let Op::Dot(dot) = &node.op else { return None };
+        let side = (0..2).find(|side| self.are_invariant(&[node.operands[1 - side]]))?;
+        let dims = self.graph.dims(node.operands[side]);
+        let rows: i64 = dot.free_dims(side, dims.len()).iter().map(|&dim| dims[dim]).product();
+        let weights = self.graph.ty(node.operands[1 - side]).elements();
+        (rows <= MOST_ROWS && weights >= FEWEST_WEIGHTS && self.fits(node.results[0])).then_some((dot, side))
+    }
+
+    fn is_hoisted(&self, node: &'a Node) -> bool {
+        self.thin_product(node).is_some_and(|(_, side)| self.needs(node.operands[side]) == Needs::Counters)
+    }
+
+    /// Rewrites `[input, state] @ weights` as the sum of two products, of which the first can be hoisted.
+    fn with_products_split(&self) -> Graph {
+        rebuild(self.graph, |out, node, operands| {
+            let (dot, side) = self.thin_product(node)?;
+            let joined = self.graph.definition(node.operands[side]);
+            let Op::Concatenate(dim) = joined.op else { return None };
+            let pair = dot.contracting.iter().map(|&pair| <[usize; 2]>::from(pair)).find(|pair| pair[side] == dim)?;
+            let ty = self.graph.ty(node.results[0]);
+            let sum_type = ty.with_dtype(ty.dtype.arithmetic());
+            let mut needs: Vec<_> = joined.operands.iter().map(|&part| self.needs(part)).collect();
+            needs.sort();
+            if needs != [Needs::Counters, Needs::EarlierIterations]
+                || !ty.dtype.is_float()
+                || sum_type.bytes() > self.budget
+            {
+                return None;
+            }
+            let weights = operands[1 - side];
+            let (mut starts, mut dims) = (vec![0; out.ty(weights).rank()], out.ty(weights).dims.clone());
+            let mut terms = Vec::new();
+            for part in out.definition(operands[side]).operands.clone() {
+                dims[pair[1 - side]] = out.dims(part)[dim];
+                let mut factors = [part, out.slice(weights, &starts, &vec![1; dims.len()], &dims)];
+                factors.rotate_left(side);
+                terms.push(out.push(node.op.clone(), &factors, sum_type.clone()));
+                starts[pair[1 - side]] += out.dims(part)[dim];
+            }
+            let sum = out.map(ScalarOp::Add, &terms);
+            Some(one(out.convert(sum, ty.dtype)))
+        })
+    }
+
+    /// Builds in `out` each value that waits for no iteration. Those that need counters get a first dimension of `trips`.
+    fn compute_ahead(
+        &self,
+        out: &mut Graph,
+        operands: &[Value],
+        counters: &[Counter],
+        trips: i64,
+    ) -> Vec<Option<Value>> {
+        let mut outside = vec![None; self.graph.value_count()];
+        for node in self.graph.nodes() {
+            let inputs: Values = node.operands.iter().filter_map(|operand| outside[operand.index()]).collect();
+            out.origin = Some(node.origin);
+            let computed = match (&node.op, node.results.first().map(|&result| self.needs(result))) {
+                (_, None | Some(Needs::EarlierIterations)) => continue,
+                (&Op::Parameter(slot), _) => {
+                    let counter = counters.iter().find(|counter| counter.slot == slot as usize);
+                    one(counter.map_or(operands[slot as usize], |counter| counter.values(out, trips)))
+                }
+                (_, Some(Needs::Nothing)) => copy_node(out, self.graph, node, &inputs),
+                (_, Some(Needs::Counters)) => self.for_all_iterations(out, node, &inputs, trips),
+            };
+            node.results.iter().zip(computed).for_each(|(result, value)| outside[result.index()] = Some(value));
+        }
+        outside
+    }
+
+    fn for_all_iterations(&self, out: &mut Graph, node: &Node, inputs: &[Value], trips: i64) -> Values {
+        let stacked = |dims: &[i64]| -> Dims { [trips].iter().chain(dims).copied().collect() };
+        let varies = |number: usize| self.needs(node.operands[number]) == Needs::Counters;
+        let stays_single = |number: usize| match node.op {
+            Op::View(_) => number == 0,
+            Op::Reduce { .. } => number >= node.results.len(),
+            _ => matches!(node.op, Op::Dot(_)),
+        };
+        let repeat = |(number, &input): (usize, &Value)| {
+            let (dims, keep) = (stacked(out.dims(input)), varies(number) || stays_single(number));
+            if keep { input } else { out.broadcast(input, &dims, &Vec::from_iter(1..dims.len())) }
+        };
+        let inputs: Values = inputs.iter().enumerate().map(repeat).collect();
+        let mut types = self.graph.types(&node.results);
+        types.iter_mut().for_each(|ty| ty.dims = stacked(&ty.dims));
+        let op = match &node.op {
+            Op::Dot(dot) => return one(stacked_product(out, dot, &inputs, usize::from(varies(1)), &types[0])),
+            Op::View(map) => {
+                let axes = axes_of(&types[0].dims);
+                let mut map = map.at(&axes[1..]);
+                map.coords.splice(..0, varies(0).then(|| axes[0].clone()));
+                Op::View(map)
+            }
+            Op::Concatenate(dim) => Op::Concatenate(dim + 1),
+            Op::Reduce { dims, combiner } => {
+                Op::Reduce { dims: dims.iter().map(|dim| dim + 1).collect(), combiner: combiner.clone() }
+            }
+            op => op.clone(),
+        };
+        out.add(op, &inputs, types)
+    }
+}
+
+/// The product when its operand on `side` has a further first dimension, which comes first in the result `ty` too.
+fn stacked_product(out: &mut Graph, dot: &Dot, factors: &[Value], side: usize, ty: &TensorType) -> Value {
+    let shift = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (left + 1 - side, right + side)).collect();
+    let dot = Dot { batch: shift(&dot.batch), contracting: shift(&dot.contracting), exact: dot.exact };
+    let place = dot.batch.len() + side * dot.free_dims(0, out.ty(factors[0]).rank()).len();
+    let dims = dot.result_dims(out.dims(factors[0]), out.dims(factors[1]));
+    let product = out.push(Op::Dot(Arc::new(dot)), factors, TensorType::new(ty.dtype, &dims));
+    let mut order = Vec::from_iter(0..dims.len());
+    order[..=place].rotate_right(1);
+    out.transpose(product, &order)
+}

@@ -1,0 +1,15 @@
+//! The passes from graph to graph, one in each module. [`crate::pipeline`] gives their order.
+
+pub mod attention;
+pub mod expand;
+pub mod fma;
+pub mod hide_constants;
+pub mod hoist_matmuls;
+pub mod inline;
+pub mod layout;
+pub mod library;
+pub mod partition;
+pub mod scatter;
+pub mod simplify;
+pub mod split_reductions;
+pub mod unshare_fills;

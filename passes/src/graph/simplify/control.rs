@@ -1,0 +1,152 @@
+//! Rules for loops and branches: constants move in, invariant work moves out, and settled control flow disappears.
+
+use std::sync::Arc;
+
+use xlac_ir::TensorType;
+use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
+
+use super::Simplifier;
+use crate::analysis::induction::trip_count;
+use crate::analysis::operands::as_splat;
+use crate::rewrite::{copy_node, pass_invariant, rebuild_body};
+
+const MOST_UNROLLED_TRIPS: i64 = 8;
+const MOST_UNROLLED_NODES: usize = 512;
+
+/// A view of no more elements than this only looks up a parameter of the work.
+const LARGEST_TABLE: i64 = 16;
+
+impl Simplifier {
+    pub(super) fn simplify_case(
+        &mut self,
+        branches: &[Arc<Graph>],
+        operands: &[Value],
+        types: &[TensorType],
+    ) -> Values {
+        if let Some(index) = as_splat(&self.graph, operands[0]) {
+            let chosen = usize::try_from(index.to_int()).ok().and_then(|index| branches.get(index));
+            return self.inline(chosen.unwrap_or(&branches[branches.len() - 1]), &operands[1..]);
+        }
+        let all: Vec<_> = (0..operands.len() - 1).collect();
+        let simplified = |branch: &Arc<Graph>| {
+            let results: Vec<_> = (0..branch.results.len()).collect();
+            Arc::new(self.region(branch, &operands[1..], &all, 0, &results))
+        };
+        let branches = branches.iter().map(simplified).collect();
+        self.share(Op::Case(branches), operands, types.to_vec())
+    }
+
+    pub(super) fn simplify_loop(&mut self, inner: &Loop, operands: &[Value]) -> Values {
+        let Loop { condition, body } = inner;
+        let changes = |&slot: &usize| body.results.get(slot).is_some_and(|next| *next != body.parameters()[slot]);
+        let (state, invariant): (Vec<usize>, Vec<usize>) = (0..operands.len()).partition(changes);
+        let order = [&state[..], &invariant].concat();
+        let simpler = Loop {
+            condition: self.region(condition, operands, &order, state.len(), &[0]),
+            body: self.region(body, operands, &order, state.len(), &state),
+        };
+        let mut arguments: Vec<_> = order.iter().map(|&slot| operands[slot]).collect();
+        let finals = match trip_count(&self.graph, &simpler, &arguments) {
+            Some(trips) if trips <= 1 || is_worth_unrolling(&simpler.body, trips) => {
+                for _ in 0..trips {
+                    let next = self.inline(&simpler.body, &arguments);
+                    arguments[..state.len()].copy_from_slice(&next);
+                }
+                arguments[..state.len()].into()
+            }
+            _ => {
+                let types = simpler.body.types(&simpler.body.results);
+                let origin = self.graph.origin;
+                let hoisted = self.hoist(&simpler, &mut arguments);
+                self.graph.origin = origin;
+                self.share(Op::While(Arc::new(hoisted)), &arguments, types)
+            }
+        };
+        let mut results = Values::from(&operands[..body.results.len()]);
+        for (&slot, value) in state.iter().zip(finals) {
+            results[slot] = value;
+        }
+        results
+    }
+
+    /// Simplifies a nested graph, with its parameters in the given `order` and only the chosen `results`. Parameters
+    /// after the first `changing` are known to hold their `operands`.
+    fn region(&self, graph: &Graph, operands: &[Value], order: &[usize], changing: usize, results: &[usize]) -> Graph {
+        let types = order.iter().map(|&slot| self.graph.ty(operands[slot]).clone()).collect();
+        let (mut inside, parameters) = Simplifier::new(types, self.constants);
+        let mut arguments = parameters.clone();
+        for (place, &slot) in order.iter().enumerate() {
+            arguments[slot] = match self.graph.definition(operands[slot]).op {
+                ref cheap @ (Op::Splat(_) | Op::Iota(_)) if place >= changing => {
+                    inside.push(cheap.clone(), &[], self.graph.ty(operands[slot]).clone())
+                }
+                _ => parameters[place],
+            };
+        }
+        let all = inside.inline(graph, &arguments);
+        inside.finish(&results.iter().map(|&number| all[number]).collect::<Vec<_>>())
+    }
+
+    /// Computes here what the body would compute alike in every iteration, and appends that to `arguments`.
+    fn hoist(&mut self, inner: &Loop, arguments: &mut Vec<Value>) -> Loop {
+        let source = &inner.body;
+        let invariant = invariant_values(source);
+        let mut outside: Vec<Option<Value>> = vec![None; source.value_count()];
+        for (parameter, &argument) in source.parameters().iter().zip(arguments.iter()) {
+            outside[parameter.index()] = Some(argument);
+        }
+        rebuild_body(&inner.condition, source, |new, node, operands| {
+            if node.results.is_empty() || !invariant[node.results[0].index()] {
+                return copy_node(&mut new.body, source, node, operands);
+            }
+            self.graph.origin = Some(node.origin);
+            let outer: Values = node.operands.iter().filter_map(|operand| outside[operand.index()]).collect();
+            let computed = self.add(node.op.clone(), &outer, source.types(&node.results));
+            for (result, &value) in node.results.iter().zip(&computed) {
+                outside[result.index()] = Some(value);
+            }
+            // Views cost nothing where they are, and much as a buffer. So does a map that outgrows its inputs.
+            let size = |value: &Value| source.ty(*value).elements();
+            let grows = matches!(node.op, Op::Map(_))
+                && size(&node.results[0]) > 1024
+                && node.operands.iter().all(|&operand| is_broadcast(source, operand));
+            if grows || matches!(node.op, Op::Splat(_) | Op::Iota(_) | Op::View(_)) {
+                return copy_node(&mut new.body, source, node, operands);
+            }
+            computed.iter().map(|&value| pass_invariant(&self.graph, value, arguments, new)).collect()
+        })
+    }
+}
+
+/// A few rounds of element-wise work, such as those of a hash, then fuse with what is around them.
+fn is_worth_unrolling(body: &Graph, trips: i64) -> bool {
+    let is_elementwise = |node: &Node| match node.op {
+        Op::View(_) => body.ty(node.operands[0]).elements() <= LARGEST_TABLE || is_broadcast(body, node.results[0]),
+        _ => matches!(node.op, Op::Parameter(_) | Op::Constant(_) | Op::Splat(_) | Op::Iota(_) | Op::Map(_)),
+    };
+    let is_wide = body.results.iter().any(|&result| body.ty(result).elements() > LARGEST_TABLE);
+    let is_short = trips <= MOST_UNROLLED_TRIPS && trips as usize * body.nodes().len() <= MOST_UNROLLED_NODES;
+    is_wide && is_short && body.nodes().iter().all(is_elementwise)
+}
+
+fn is_broadcast(graph: &Graph, value: Value) -> bool {
+    let node = graph.definition(value);
+    match node.op {
+        Op::View(_) => graph.ty(node.operands[0]).elements() < graph.ty(value).elements(),
+        _ => matches!(node.op, Op::Splat(_) | Op::Iota(_)),
+    }
+}
+
+/// The values of a loop's body that depend on none of its state, and that are safe to compute if it never runs.
+fn invariant_values(body: &Graph) -> Vec<bool> {
+    let mut invariant = vec![false; body.value_count()];
+    for node in body.nodes() {
+        let fixed = match node.op {
+            Op::Parameter(slot) => slot as usize >= body.results.len(),
+            Op::While(_) | Op::Case(_) | Op::Call(_) => false,
+            _ => !node.op.has_effects() && node.operands.iter().all(|operand| invariant[operand.index()]),
+        };
+        node.results.iter().for_each(|result| invariant[result.index()] = fixed);
+    }
+    invariant
+}

@@ -1,0 +1,220 @@
+//! The passes, in order.
+
+use std::fmt;
+
+use xlac_ir::graph::Graph;
+use xlac_ir::{Execution, Target};
+
+use crate::graph::library::{epilogue, gemm, transpose_weights};
+use crate::graph::simplify::{Constants, simplify};
+use crate::graph::{
+    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, scatter, split_reductions, unshare_fills,
+};
+use crate::plan::{self, Plan, Routine, assign, persistent_loops, temporal_blocking};
+use crate::remarks::Remark;
+use crate::rewrite::map_functions;
+use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, normalize, order, regions, register_loops};
+
+/// To add a pass, write it in the folder of the representation that it works on, and add a row here.
+#[rustfmt::skip]
+pub const PASSES: &[Pass] = &[
+    // Graph to graph.
+    optional("inline", Run::Program(|graph, _| inline::inline(graph))),
+    required("hide-constants", Run::Function(|graph, _| hide_constants::hide_constants(graph)))
+        .only_if(|options| !options.fold_constants),
+    required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
+    optional("attention", Run::Function(|graph, options| {
+        options.tidy(attention::find(graph, &options.target, options.tf32), graph)
+    })),
+    // A CPU's schedules give each element's updates to one thread, and so are deterministic already.
+    required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))
+        .only_if(|options| options.deterministic && options.target.has_threads()),
+    required("widen-scatters", Run::Function(|graph, options| scatter::widen::widen_scatters(graph, &options.target))),
+    optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(hoist_matmuls::hoist(graph), graph))),
+    required("expand", Run::Function(|graph, options| expand::expand(graph, &options.target))),
+    optional("layout", Run::Function(|graph, options| layout::assign(graph, options.constants()))),
+    optional("split-reductions", Run::Function(|graph, _| split_reductions::split(graph))),
+    optional("transpose-weights", Run::Function(|graph, _| transpose_weights::transpose_weights(graph)))
+        .only_if(|options| options.target.matrix_library),
+    required("canonicalize-gemms", Run::Function(|graph, options| {
+        simplify(&gemm::canonicalize(graph, &options.target, options.tf32), options.constants())
+    }))
+        .only_if(|options| options.target.matrix_library),
+    optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
+        .only_if(|options| options.target.matrix_library),
+    required("cleanup", Run::Function(|graph, options| simplify(graph, options.constants()))),
+    // An NPU's vector unit has no FMA.
+    optional("fma", Run::Function(|graph, _| fma::contract(graph)))
+        .only_if(|options| options.target.execution != Execution::Npu),
+    optional("unshare-fills", Run::Function(|graph, _| unshare_fills::unshare_fills(graph))),
+
+    // Graph to tasks.
+    required("regions", Run::ToTasks(|graph, context| regions::build(graph, context.donated))),
+    optional("register-loops", Run::Region(|region, context| register_loops::form(region, &mut context.remarks))),
+    required("fuse", Run::Region(|region, context| fuse::fuse(region, &context.options.target, &mut context.remarks))),
+    optional("merge-nests", Run::Region(|region, context| {
+        merge::merge(region, &context.options.target, &mut context.remarks)
+    })),
+    required("normalize-axes", Run::Region(|region, _| normalize::normalize_axes(region))),
+    optional("dead-fills", Run::Region(|region, _| dead_fills::remove(region))),
+    optional("order", Run::Region(|region, context| order::order(region, &context.options.target))),
+    required("remove-barriers", Run::Region(|region, _| barriers::remove(region))),
+
+    // Tasks to plan.
+    required("assign-buffers", Run::ToPlan(|tasks, context| {
+        assign::assign_buffers(tasks, &context.options.target, context.options.references, &mut context.remarks)
+    })),
+    optional("persistent-loops", Run::Routine(|routine, context| {
+        persistent_loops::form(routine, &context.options.target, &mut context.remarks)
+    })),
+    optional("temporal-blocking", Run::Routine(|routine, context| {
+        temporal_blocking::block_stencils(routine, &context.options.target)
+    })),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub target: Target,
+    /// Without this, kernels compute everything, even from constants.
+    pub fold_constants: bool,
+    /// Whether f32 matmuls and convolutions of default precision may round their operands to TF32.
+    pub tf32: bool,
+    /// Whether colliding updates of a scatter must be applied in one order.
+    pub deterministic: bool,
+    /// Whether commands keep their [`plan::ReferenceGraph`].
+    pub references: bool,
+}
+
+/// What the passes over one program share.
+pub struct Context<'a> {
+    pub options: &'a Options,
+    /// Pairs of a result and the parameter whose buffer it takes.
+    pub donated: &'a [(usize, usize)],
+    pub remarks: Vec<Remark>,
+}
+
+/// A program between two passes.
+#[derive(Clone, Debug)]
+pub enum Ir {
+    Graph(Graph),
+    Tasks(Tasks),
+    Plan(Plan),
+}
+
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub name: &'static str,
+    /// Whether it only makes the program faster or smaller, and so may be disabled.
+    pub is_optional: bool,
+    pub applies: fn(&Options) -> bool,
+    pub run: Run,
+}
+
+/// What a pass is applied to.
+#[derive(Clone, Copy)]
+pub enum Run {
+    /// The entry function, with all that it calls.
+    Program(fn(&Graph, &Options) -> Graph),
+    /// Each function that was not inlined. The pass enters loops and branches itself.
+    Function(fn(&Graph, &Options) -> Graph),
+    ToTasks(fn(Graph, &mut Context) -> Tasks),
+    /// Each region, from the outside in.
+    Region(fn(&mut Region, &mut Context)),
+    ToPlan(fn(Tasks, &mut Context) -> Plan),
+    Routine(fn(&mut Routine, &mut Context)),
+}
+
+const fn required(name: &'static str, run: Run) -> Pass {
+    Pass { name, is_optional: false, applies: |_| true, run }
+}
+
+const fn optional(name: &'static str, run: Run) -> Pass {
+    Pass { is_optional: true, ..required(name, run) }
+}
+
+impl Pass {
+    const fn only_if(self, applies: fn(&Options) -> bool) -> Self {
+        Self { applies, ..self }
+    }
+
+    /// Runs the pass in a `tracing` span. Debug builds verify its result.
+    pub fn apply(&self, ir: Ir, context: &mut Context) -> Ir {
+        let _span = tracing::debug_span!("pass", name = self.name).entered();
+        let ir = match (self.run, ir) {
+            (Run::Program(run), Ir::Graph(graph)) => Ir::Graph(run(&graph, context.options)),
+            (Run::Function(run), Ir::Graph(graph)) => {
+                Ir::Graph(map_functions(&graph, &|function| run(function, context.options)))
+            }
+            (Run::ToTasks(run), Ir::Graph(graph)) => Ir::Tasks(run(graph, context)),
+            (Run::Region(run), Ir::Tasks(mut tasks)) => {
+                tasks.for_each_region(|region| run(region, context));
+                Ir::Tasks(tasks)
+            }
+            (Run::ToPlan(run), Ir::Tasks(tasks)) => Ir::Plan(run(tasks, context)),
+            (Run::Routine(run), Ir::Plan(mut plan)) => {
+                plan.routines.iter_mut().for_each(|routine| run(routine, context));
+                Ir::Plan(plan)
+            }
+            _ => panic!("the pass `{}` works on another representation", self.name),
+        };
+        if cfg!(debug_assertions)
+            && let Err(broken) = ir.verify()
+        {
+            panic!("after the pass `{}`: {broken}", self.name);
+        }
+        ir
+    }
+}
+
+/// Compiles `graph` with all passes. Each of `donated` is a result and the parameter whose buffer it takes.
+pub fn plan(graph: &Graph, donated: &[(usize, usize)], options: &Options) -> Plan {
+    run(PASSES, graph, donated, options, &mut |_, _| {})
+}
+
+/// The same with some of the passes, which must include the required ones. `observe` sees the result of each.
+pub fn run<'p>(
+    passes: impl IntoIterator<Item = &'p Pass>,
+    graph: &Graph,
+    donated: &[(usize, usize)],
+    options: &Options,
+    observe: &mut dyn FnMut(&Pass, &Ir),
+) -> Plan {
+    let (mut ir, mut context) = (Ir::Graph(graph.clone()), Context { options, donated, remarks: Vec::new() });
+    for pass in passes.into_iter().filter(|pass| (pass.applies)(options)) {
+        ir = pass.apply(ir, &mut context);
+        observe(pass, &ir);
+    }
+    let Ir::Plan(plan) = ir else { panic!("a required pass was left out") };
+    Plan { remarks: context.remarks, ..plan }
+}
+
+impl Options {
+    fn constants(&self) -> Constants {
+        if self.fold_constants { Constants::Fold } else { Constants::Opaque }
+    }
+
+    /// Simplifies what a pass has `changed`, if anything.
+    fn tidy(&self, changed: Option<Graph>, original: &Graph) -> Graph {
+        changed.map_or_else(|| original.clone(), |graph| simplify(&graph, self.constants()))
+    }
+}
+
+impl Ir {
+    pub fn verify(&self) -> Result<(), String> {
+        match self {
+            Self::Graph(graph) => xlac_ir::graph::verify(graph),
+            Self::Tasks(tasks) => tasks::verify(tasks),
+            Self::Plan(plan) => plan::verify(plan),
+        }
+    }
+}
+
+impl fmt::Display for Ir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Graph(graph) => graph.fmt(f),
+            Self::Tasks(tasks) => tasks.fmt(f),
+            Self::Plan(plan) => plan.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What passes build graphs with: copying a graph while replacing some of its nodes, and dropping dead code.
+
+mod dce;
+
+use std::sync::Arc;
+
+pub use dce::dce;
+use rustc_hash::FxHashMap;
+use xlac_ir::TensorType;
+use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
+use xlac_ir::scalar::{ScalarFn, ScalarInst};
+
+/// Replays the nodes of `graph` on `arguments`, and gives what its results became.
+pub fn replay(graph: &Graph, arguments: &[Value], mut step: impl FnMut(&Node, &[Value]) -> Values) -> Values {
+    let mut copies = vec![Value(u32::MAX); graph.value_count()];
+    for node in graph.nodes() {
+        let operands: Values = node.operands.iter().map(|operand| copies[operand.index()]).collect();
+        let results = match node.op {
+            Op::Parameter(number) => [arguments[number as usize]][..].into(),
+            _ => step(node, &operands),
+        };
+        for (old, new) in node.results.iter().zip(results) {
+            copies[old.index()] = new;
+        }
+    }
+    graph.results.iter().map(|result| copies[result.index()]).collect()
+}
+
+/// An empty graph with parameters of these types.
+pub fn with_parameters(types: Vec<TensorType>) -> (Graph, Vec<Value>) {
+    let mut graph = Graph::default();
+    let parameters = types.into_iter().map(|ty| graph.parameter(ty)).collect();
+    (graph, parameters)
+}
+
+pub fn copy_node(into: &mut Graph, from: &Graph, node: &Node, operands: &[Value]) -> Values {
+    into.origin = Some(node.origin);
+    into.add(node.op.clone(), operands, from.types(&node.results))
+}
+
+/// Copies `graph`. Where `rule` gives values, which it builds in the new graph, they stand for the node's results.
+pub fn rebuild(graph: &Graph, mut rule: impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Values>) -> Graph {
+    let (mut out, parameters) = with_parameters(graph.types(graph.parameters()));
+    let results = replay(graph, &parameters, |node, operands| {
+        out.origin = Some(node.origin);
+        rule(&mut out, node, operands).unwrap_or_else(|| copy_node(&mut out, graph, node, operands))
+    });
+    out.results = results.into_vec();
+    out
+}
+
+/// The operation with `pass` applied to its loop or branches. Callees are left to [`map_functions`].
+pub fn map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Graph) -> Option<Op> {
+    match op {
+        Op::While(inner) => {
+            Some(Op::While(Arc::new(Loop { condition: pass(&inner.condition), body: pass(&inner.body) })))
+        }
+        Op::Case(branches) => Some(Op::Case(branches.iter().map(|branch| Arc::new(pass(branch))).collect())),
+        _ => None,
+    }
+}
+
+/// Like [`rebuild`], with `pass` applied to each loop and branch.
+pub fn rebuild_nested(
+    graph: &Graph,
+    pass: impl Fn(&Graph) -> Graph,
+    mut rule: impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Values>,
+) -> Graph {
+    rebuild(graph, |out, node, operands| match map_regions(&node.op, &pass) {
+        Some(op) => Some(out.add(op, operands, graph.types(&node.results))),
+        None => rule(out, node, operands),
+    })
+}
+
+/// Applies `pass` to `graph`, and once to each function that it calls, directly or not.
+pub fn map_functions(graph: &Graph, pass: &dyn Fn(&Graph) -> Graph) -> Graph {
+    fn map_callees(
+        graph: &Graph,
+        pass: &dyn Fn(&Graph) -> Graph,
+        done: &mut FxHashMap<*const Graph, Arc<Graph>>,
+    ) -> Graph {
+        rebuild(graph, |out, node, operands| {
+            let op = match &node.op {
+                Op::Call(callee) => {
+                    if !done.contains_key(&Arc::as_ptr(callee)) {
+                        let mapped = pass(&map_callees(callee, pass, done));
+                        done.insert(Arc::as_ptr(callee), Arc::new(mapped));
+                    }
+                    Op::Call(done[&Arc::as_ptr(callee)].clone())
+                }
+                op => map_regions(op, |region| map_callees(region, pass, done))?,
+            };
+            Some(out.add(op, operands, graph.types(&node.results)))
+        })
+    }
+    if has_calls(graph) { pass(&map_callees(graph, pass, &mut FxHashMap::default())) } else { pass(graph) }
+}
+
+fn has_calls(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| matches!(node.op, Op::Call(_)) || node.op.subgraphs().into_iter().any(has_calls))
+}
+
+/// Appends `value`, which is of the `outer` graph, to a loop's `operands`, and gives it as the loop's body sees it.
+pub fn pass_invariant(outer: &Graph, value: Value, operands: &mut Vec<Value>, inner: &mut Loop) -> Value {
+    operands.push(value);
+    inner.condition.parameter(outer.ty(value).clone());
+    inner.body.parameter(outer.ty(value).clone())
+}
+
+/// The loop with `step` building its body anew, node by node.
+pub fn rebuild_body(
+    condition: &Graph,
+    body: &Graph,
+    mut step: impl FnMut(&mut Loop, &Node, &[Value]) -> Values,
+) -> Loop {
+    let (empty, parameters) = with_parameters(body.types(body.parameters()));
+    let mut new = Loop { condition: condition.clone(), body: empty };
+    new.body.results = replay(body, &parameters, |node, operands| step(&mut new, node, operands)).into_vec();
+    new
+}
+
+pub fn one(value: Value) -> Values {
+    [value][..].into()
+}
+
+/// Applies a function of scalars to tensors of one shape.
+pub fn apply_elementwise(graph: &mut Graph, function: &ScalarFn, arguments: &[Value]) -> Values {
+    let dims = graph.ty(arguments[0]).dims.clone();
+    let results = function.apply(arguments, |inst, operands| match *inst {
+        ScalarInst::Constant(value) => graph.splat(value, &dims),
+        ScalarInst::Map { op, dtype, .. } => graph.push(Op::Map(op), operands, TensorType::new(dtype, &dims)),
+    });
+    results.into_iter().collect()
+}

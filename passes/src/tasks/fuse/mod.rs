@@ -1,0 +1,78 @@
+//! Producer fusion: a nest for each value that gets a buffer, holding all that is recomputed for it.
+
+mod cost;
+mod materialize;
+mod nest;
+
+use std::rc::Rc;
+
+use materialize::{MOST_GUARDED_PARTS, Materialization, Role, role};
+use nest::NestWriter;
+use rustc_hash::FxHashMap;
+use xlac_ir::Target;
+use xlac_ir::graph::{Graph, Node, NodeId, Op, Value};
+
+use super::lower::Lowerer;
+use super::normalize::UNROLLED_AXIS;
+use super::{Region, Task, Work};
+use crate::analysis::library;
+use crate::analysis::storage::storage;
+use crate::remarks::Remark;
+
+const LONG_RUN_BYTES: i64 = 256;
+
+pub fn fuse(region: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
+    let graph = &region.graph;
+    let mut opaque = opaque_tasks(graph, std::mem::take(&mut region.tasks), target);
+    let Materialization { stored, loaded, rounded } = Materialization::choose(graph, target, &opaque, remarks);
+    let (rounded, is_loaded) = (Rc::<[bool]>::from(rounded), |value: Value| loaded[value.index()]);
+    for (id, node) in graph.nodes().iter().enumerate() {
+        let start = || NestWriter::new(node, Lowerer::new(graph, rounded.clone(), &is_loaded, usize::MAX));
+        let lowered = match (role(graph, node, target), &node.op) {
+            (Role::Source, _) => continue,
+            (Role::Opaque, _) => Ok(Vec::from_iter(opaque.remove(&NodeId::new(id)))),
+            _ if !stored[node.results[0].index()] || graph.ty(node.results[0]).elements() == 0 => continue,
+            (Role::Anchor, _) => start().anchor().map(|task| vec![task]),
+            (_, Op::Concatenate(dim)) if is_written_in_parts(graph, node, *dim, target) => {
+                let count = node.operands.len();
+                let together = if are_interleaved(graph, node, *dim) { count } else { 1 };
+                (0..count).step_by(together).map(|first| start().parts(*dim, first..first + together)).collect()
+            }
+            _ => start().map().map(|task| vec![task]),
+        };
+        region.tasks.extend(lowered.expect("only the bodies of loops fail to lower"));
+    }
+}
+
+/// The task of each node that works on whole buffers. Those of `control_flow` are in the order of their nodes.
+fn opaque_tasks(graph: &Graph, control_flow: Vec<Task>, target: &Target) -> FxHashMap<NodeId, Task> {
+    let mut control_flow = control_flow.into_iter();
+    let task = |(id, node): (usize, &Node)| {
+        let id = NodeId::new(id);
+        if !node.op.subgraphs().is_empty() {
+            return (id, control_flow.next().expect("`regions` gave each of them a task"));
+        }
+        let inputs = match library::operands(graph, node, target) {
+            Some(operands) => operands.iter().map(|operand| storage(graph, operand.source)).collect(),
+            None => node.operands.iter().map(|&operand| storage(graph, operand)).collect(),
+        };
+        (id, Task::of_node(graph, id, inputs, Work::Node(id)))
+    };
+    graph.nodes().iter().enumerate().filter(|(_, node)| role(graph, node, target) == Role::Opaque).map(task).collect()
+}
+
+/// Guarding every load costs less than more launches only when there is little to move.
+fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) -> bool {
+    let ty = graph.ty(node.results[0]);
+    let is_unrolled = ty.dims[dim] <= UNROLLED_AXIS;
+    let repeats = if are_interleaved(graph, node, dim) { node.operands.len() as i64 } else { 1 };
+    node.operands.len() > MOST_GUARDED_PARTS
+        || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
+}
+
+/// Whether parts of one shape take turns in memory so often that each, if written alone, would leave lines half done.
+fn are_interleaved(graph: &Graph, node: &Node, dim: usize) -> bool {
+    let first = graph.ty(node.operands[0]);
+    let run_bytes = first.dims[dim..].iter().product::<i64>() * first.dtype.bytes();
+    run_bytes < LONG_RUN_BYTES && node.operands.iter().all(|&part| graph.ty(part) == first)
+}

@@ -1,0 +1,178 @@
+//! Gives each kind of stored node its axes and its stores.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
+use xlac_ir::index::{Coords, Expr, Guard, linearize};
+use xlac_ir::kernel::{self, Form, Nest, Span, Store};
+use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
+
+use crate::analysis::storage::storage;
+use crate::tasks::lower::{Frame, Lowered, Lowerer, accumulator};
+use crate::tasks::{Task, Writes, buffer_of};
+
+/// Writes the nest of one stored node.
+pub struct NestWriter<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    lowerer: Lowerer<'a>,
+    extents: Vec<i64>,
+}
+
+const TOP: Frame = Lowerer::TOP;
+
+impl<'a> NestWriter<'a> {
+    pub fn new(node: &'a Node, lowerer: Lowerer<'a>) -> Self {
+        Self { graph: lowerer.graph(TOP), node, lowerer, extents: Vec::new() }
+    }
+
+    /// A new axis for each extent above 1.
+    fn axes(&mut self, extents: impl IntoIterator<Item = i64>) -> Coords {
+        let axis = |extent| {
+            let axis = Expr::axis(self.extents.len() as u32, extent);
+            self.extents.extend((extent > 1).then_some(extent));
+            axis
+        };
+        extents.into_iter().map(axis).collect()
+    }
+
+    /// Axes for the dimensions of `value`, those in `inner` last. Also gives the number of outer axes.
+    fn rows(&mut self, value: Value, inner: &[usize]) -> (Coords, usize) {
+        let dims = self.graph.dims(value);
+        let mut coords = self.axes((0..dims.len()).filter(|dim| !inner.contains(dim)).map(|dim| dims[dim]));
+        let outer = self.extents.len();
+        for (&dim, axis) in inner.iter().zip(self.axes(inner.iter().map(|&dim| dims[dim]))) {
+            coords.insert(dim, axis);
+        }
+        (coords, outer)
+    }
+
+    fn finish(self, form: Form, outer: usize, stores: Vec<Store>, writes: Writes) -> Task {
+        let mut origins: Vec<_> = self.lowerer.visited.iter().map(|&id| self.graph.node(id).origin).collect();
+        origins.push(self.node.origin);
+        let form = if outer == self.extents.len() { Form::Map } else { form };
+        let targets = self.node.operands.iter().map(|&target| storage(self.graph, target));
+        let updates = match self.node.op {
+            Op::Scatter(_) => self.node.results.iter().copied().zip(targets).collect(),
+            _ => Vec::new(),
+        };
+        let nest = Nest { extents: self.extents, outer, form, nodes: self.lowerer.builder.finish(), stores };
+        Task::of_nest(nest, updates, origins, writes)
+    }
+
+    fn store(&mut self, result: Value, coords: &[Expr], element: kernel::NodeId) -> Store {
+        let element = self.lowerer.builder.convert(element, self.graph.dtype(result));
+        Store::new(buffer_of(result), linearize(coords, self.graph.dims(result)), element)
+    }
+
+    pub fn map(mut self) -> Lowered<Task> {
+        let results = &self.node.results;
+        let (coords, outer) = self.rows(results[0], &[]);
+        let (point, mut stores) = (self.lowerer.point(coords.clone()), Vec::new());
+        for &result in results {
+            let element = self.lowerer.compute(TOP, result, point)?;
+            stores.push(self.store(result, &coords, element));
+        }
+        Ok(self.finish(Form::Map, outer, stores, Writes::Pointwise))
+    }
+
+    /// Some parts of a concatenation, which have one shape.
+    pub fn parts(mut self, dim: usize, numbers: Range<usize>) -> Lowered<Task> {
+        let (graph, parts) = (self.graph, &self.node.operands);
+        let (mut coords, outer) = self.rows(parts[numbers.start], &[]);
+        let (point, mut stores) = (self.lowerer.point(coords.clone()), Vec::new());
+        let before: i64 = parts[..numbers.start].iter().map(|&part| graph.dims(part)[dim]).sum();
+        coords[dim] = coords[dim].clone() + before;
+        for &part in &parts[numbers] {
+            let element = self.lowerer.value(TOP, part, point)?;
+            stores.push(self.store(self.node.results[0], &coords, element));
+            coords[dim] = coords[dim].clone() + graph.dims(part)[dim];
+        }
+        Ok(self.finish(Form::Map, outer, stores, Writes::Part))
+    }
+
+    pub fn anchor(mut self) -> Lowered<Task> {
+        let (node, count) = (self.node, self.node.results.len());
+        let inner = match &node.op {
+            Op::Dot(dot) => return self.matmul(dot),
+            Op::Scatter(_) => return self.scatter(),
+            Op::Reduce { dims, .. } => &dims[..],
+            Op::Scan { dim, .. } | Op::Sort { dim, .. } => std::slice::from_ref(dim),
+            _ => unreachable!("the operation is not an anchor"),
+        };
+        let (mut coords, outer) = self.rows(node.operands[0], inner);
+        let (point, scalar) = (self.lowerer.point(coords.clone()), self.lowerer.point(Vec::new()));
+        let mut guard = Guard::default();
+        let (form, op, dtypes) = match &node.op {
+            Op::Reduce { combiner, .. } | Op::Scan { combiner, .. } => {
+                let combiner = accumulator(combiner);
+                let dtypes = combiner.parameters.clone();
+                let inputs = self.lowerer.combiner_arguments(TOP, &combiner, &node.operands[..count], point)?;
+                let inits = self.lowerer.combiner_arguments(TOP, &combiner, &node.operands[count..], scalar)?;
+                if let Op::Scan { reverse, .. } = node.op {
+                    (Form::Scan, kernel::Op::Scan { reverse, combiner, inputs, inits }, dtypes)
+                } else {
+                    inner.iter().rev().for_each(|&dim| drop(coords.remove(dim)));
+                    (Form::Reduce, kernel::Op::Reduce { span: Span::Row, combiner, inputs, inits }, dtypes)
+                }
+            }
+            Op::Sort { dim, order, keep } => {
+                guard = Guard::within(&coords[*dim], *keep);
+                let inputs = node
+                    .operands
+                    .iter()
+                    .map(|&operand| self.lowerer.exact(TOP, operand, point))
+                    .collect::<Lowered<_>>()?;
+                let dtypes = node.operands.iter().map(|&operand| self.graph.dtype(operand)).collect();
+                (Form::Sort, kernel::Op::Sort { order: order.clone(), keep: *keep, inputs }, dtypes)
+            }
+            _ => unreachable!("the operation is not an anchor"),
+        };
+        let whole = self.lowerer.builder.push(op, dtypes[0]);
+        let mut stores = Vec::new();
+        for ((number, &result), dtype) in (0..).zip(&node.results).zip(dtypes) {
+            let element = self.lowerer.builder.push(kernel::Op::Result(whole, number), dtype);
+            stores.push(Store { guard: guard.clone(), ..self.store(result, &coords, element) });
+        }
+        Ok(self.finish(form, outer, stores, if form == Form::Reduce { Writes::Pointwise } else { Writes::Opaque }))
+    }
+
+    fn matmul(mut self, dot: &Dot) -> Lowered<Task> {
+        let (graph, operands, result) = (self.graph, &self.node.operands, self.node.results[0]);
+        let (coords, outer) = self.rows(result, &[]);
+        let k = self.axes(dot.contracting.iter().map(|pair| graph.dims(operands[0])[pair.0]));
+        let dtype = graph.dtype(result).arithmetic();
+        let (batch, mut free) = coords.split_at(dot.batch.len());
+        let mut factors = Vec::new();
+        for (side, &operand) in operands.iter().enumerate() {
+            let mut there = vec![Expr::default(); graph.ty(operand).rank()];
+            let paired = dot.batch.iter().zip(batch).chain(dot.contracting.iter().zip(&k));
+            paired.for_each(|(pair, axis)| there[[pair.0, pair.1][side]] = axis.clone());
+            for dim in dot.free_dims(side, there.len()) {
+                (there[dim], free) = (free[0].clone(), &free[1..]);
+            }
+            let point = self.lowerer.point(there);
+            let element = self.lowerer.exact(TOP, operand, point)?;
+            factors.push(self.lowerer.builder.convert(element, dtype));
+        }
+        let builder = &mut self.lowerer.builder;
+        let (inputs, inits) =
+            (vec![builder.map(ScalarOp::Mul, &factors, dtype)], vec![builder.constant(Scalar::zero(dtype))]);
+        let combiner = Arc::new(ScalarFn::binary(ScalarOp::Add, dtype));
+        let sum = builder.push(kernel::Op::Reduce { span: Span::Row, combiner, inputs, inits }, dtype);
+        let sum = builder.push(kernel::Op::Result(sum, 0), dtype);
+        let store = self.store(result, &coords, sum);
+        Ok(self.finish(Form::Contraction { exact: dot.exact }, outer, vec![store], Writes::Pointwise))
+    }
+
+    fn scatter(mut self) -> Lowered<Task> {
+        let node = self.node;
+        let (coords, outer) = self.rows(node.operands[node.results.len()], &[]);
+        let point = self.lowerer.point(coords);
+        let store = self.lowerer.scatter(TOP, node, node.results.iter().copied().map(buffer_of).collect(), point)?;
+        let overwrites = matches!(&node.op, Op::Scatter(scatter) if scatter.unique && scatter.combiner.is_none());
+        let writes = if overwrites && node.results.len() == 1 { Writes::Pointwise } else { Writes::Opaque };
+        Ok(self.finish(Form::Map, outer, vec![store], writes))
+    }
+}

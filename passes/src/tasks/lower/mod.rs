@@ -1,0 +1,401 @@
+//! Lowers graph values to the nodes of a nest: views become index arithmetic, and stored values become loads.
+
+pub mod loops;
+pub mod precision;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use loops::Registers;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use xlac_ir::graph::{Graph, Node, Op, Value};
+use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, delinearize, is_oversized, linearize};
+use xlac_ir::kernel::{self, BufferId, NestBuilder, NodeId, Store, Write};
+use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
+use xlac_ir::{DType, Dims};
+
+use super::buffer_of;
+use crate::analysis::operands::{ScatterOperands, ViewOperands};
+use crate::remarks::NotInRegisters;
+
+/// Lowering fails only inside loops, for the reason given.
+pub type Lowered<T> = Result<T, NotInRegisters>;
+
+/// One graph being lowered. The first is the program's own; the others are loop bodies and branches within it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame(pub usize);
+
+/// An element of a tensor in terms of the nest's axes, with the condition under which it is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Point(usize);
+
+/// Where a value of a nested graph comes from, if not from its own node.
+#[derive(Clone)]
+pub enum Binding {
+    Outer(Frame, Value),
+    Registers(Rc<Registers>),
+    /// The same result of each branch, and the index that chooses among them.
+    Branches(Value, Vec<(Frame, Value)>),
+}
+
+pub struct Lowerer<'a> {
+    pub builder: NestBuilder,
+    /// The rows that run a loop side by side.
+    pub rows: i64,
+    pub loops: u32,
+    /// The graph's nodes that were lowered, in the first frame.
+    pub visited: Vec<xlac_ir::graph::NodeId>,
+    pub bindings: FxHashMap<(Frame, Value), Binding>,
+    frames: Vec<(&'a Graph, Rc<[bool]>)>,
+    is_loaded: &'a dyn Fn(Value) -> bool,
+    points: Vec<Rc<IndexMap>>,
+    point_ids: FxHashMap<Rc<IndexMap>, Point>,
+    known: FxHashMap<(Frame, Value, Point), NodeId>,
+    budget: usize,
+}
+
+impl<'a> Lowerer<'a> {
+    pub const TOP: Frame = Frame(0);
+
+    /// Gives up after evaluating `budget` elements.
+    pub fn new(graph: &'a Graph, rounded: Rc<[bool]>, is_loaded: &'a dyn Fn(Value) -> bool, budget: usize) -> Self {
+        Self {
+            builder: NestBuilder::default(),
+            rows: 1,
+            loops: 0,
+            visited: Vec::new(),
+            bindings: FxHashMap::default(),
+            frames: vec![(graph, rounded)],
+            is_loaded,
+            points: Vec::new(),
+            point_ids: FxHashMap::default(),
+            known: FxHashMap::default(),
+            budget,
+        }
+    }
+
+    pub fn graph(&self, frame: Frame) -> &'a Graph {
+        self.frames[frame.0].0
+    }
+
+    pub fn enter(&mut self, graph: &'a Graph, parameters: impl IntoIterator<Item = Binding>) -> Frame {
+        let frame = Frame(self.frames.len());
+        self.frames.push((graph, precision::rounded(graph, &vec![false; graph.value_count()]).into()));
+        self.bindings.extend(graph.parameters().iter().map(|&parameter| (frame, parameter)).zip(parameters));
+        frame
+    }
+
+    pub fn point(&mut self, coords: Coords) -> Point {
+        self.guarded_point(IndexMap::new(coords))
+    }
+
+    fn guarded_point(&mut self, place: IndexMap) -> Point {
+        *self.point_ids.entry(Rc::new(place)).or_insert_with_key(|place| {
+            self.points.push(place.clone());
+            Point(self.points.len() - 1)
+        })
+    }
+
+    /// The element in its own type.
+    pub fn exact(&mut self, frame: Frame, value: Value, point: Point) -> Lowered<NodeId> {
+        let element = self.value(frame, value, point)?;
+        Ok(self.builder.convert(element, self.graph(frame).dtype(value)))
+    }
+
+    /// The element, in its own type or in f32.
+    pub fn value(&mut self, frame: Frame, value: Value, point: Point) -> Lowered<NodeId> {
+        if let Some(&known) = self.known.get(&(frame, value, point)) {
+            return Ok(known);
+        }
+        self.budget = self.budget.checked_sub(1).ok_or(NotInRegisters::BodyTooLarge)?;
+        let (graph, place) = (self.graph(frame), self.points[point.0].clone());
+        let element = match self.bindings.get(&(frame, value)).cloned() {
+            Some(Binding::Outer(frame, value)) => self.exact(frame, value, point)?,
+            Some(Binding::Registers(registers)) => {
+                registers.read(&mut self.builder, &linearize(&place.coords, graph.dims(value)))?
+            }
+            Some(Binding::Branches(index, results)) => self.choose_branch(frame, index, &results, point)?,
+            None if frame == Self::TOP && (self.is_loaded)(value) => {
+                let offset = linearize(&place.coords, graph.dims(value));
+                let guard = if can_hoist(&offset, &place.guard, graph.ty(value).elements()) {
+                    Guard::default()
+                } else {
+                    place.guard.clone()
+                };
+                let load = kernel::Op::Load { buffer: buffer_of(value), offset, guard };
+                self.builder.push(load, graph.dtype(value))
+            }
+            None => self.compute(frame, value, point)?,
+        };
+        self.known.insert((frame, value, point), element);
+        Ok(element)
+    }
+
+    /// Evaluates the value's own operation, even if the value is stored.
+    pub fn compute(&mut self, frame: Frame, value: Value, point: Point) -> Lowered<NodeId> {
+        let (graph, place) = (self.graph(frame), self.points[point.0].clone());
+        let (node, dtype) = (graph.definition(value), graph.dtype(value));
+        if frame == Self::TOP {
+            self.visited.push(graph.producer(value));
+        }
+        let element = match &node.op {
+            Op::Splat(scalar) => self.builder.constant(*scalar),
+            Op::Iota(dim) => {
+                let coordinate = &place.coords[*dim];
+                let wide = if coordinate.fits_32_bits() { DType::I32 } else { DType::I64 };
+                let index = self.builder.push(kernel::Op::Index(coordinate.clone()), wide);
+                self.builder.convert(index, dtype)
+            }
+            Op::Map(op) => {
+                let mut operands = SmallVec::<[NodeId; 3]>::new();
+                for &operand in &node.operands {
+                    operands.push(self.value(frame, operand, point)?);
+                }
+                self.map(*op, &operands, dtype)
+            }
+            Op::View(map) => self.view(frame, map, &node.operands, point)?,
+            Op::Concatenate(dim) => self.concatenate(frame, *dim, &node.operands, &place)?,
+            Op::Reduce { dims, combiner } => {
+                self.unroll_reduction(frame, node, dims, combiner, &place)?[graph.result_number(value)]
+            }
+            // Only in a loop that keeps its state in registers, where there is no memory to save by ordering.
+            Op::Barrier => self.exact(frame, node.operands[graph.result_number(value)], point)?,
+            Op::While(_) | Op::Case(_) => {
+                self.bind_control_flow(frame, node)?;
+                self.value(frame, value, point)?
+            }
+            _ => return Err(NotInRegisters::NeedsBuffers),
+        };
+        let keeps_excess = dtype.bits() == 16 && !self.frames[frame.0].1[value.index()];
+        Ok(if keeps_excess { element } else { self.builder.convert(element, dtype) })
+    }
+
+    pub fn widen(&mut self, element: NodeId) -> NodeId {
+        self.builder.convert(element, self.builder.node(element).dtype.arithmetic())
+    }
+
+    fn map(&mut self, op: ScalarOp, operands: &[NodeId], dtype: DType) -> NodeId {
+        match op {
+            ScalarOp::Convert | ScalarOp::Bitcast => self.builder.map(op, operands, dtype),
+            ScalarOp::Select => self.select(operands[0], operands[1], operands[2]),
+            ScalarOp::ReducePrecision { exponent_bits, mantissa_bits } if dtype != dtype.arithmetic() => {
+                // Asking for all of the type's own exponent must not flush its subnormals.
+                let keeps_range =
+                    dtype.float_format().is_some_and(|format| u32::from(exponent_bits) >= format.exponent_bits);
+                let op = ScalarOp::ReducePrecision {
+                    exponent_bits: if keeps_range { 8 } else { exponent_bits },
+                    mantissa_bits,
+                };
+                self.map(op, operands, dtype.arithmetic())
+            }
+            _ => {
+                let wide: SmallVec<[_; 3]> = operands.iter().map(|&operand| self.widen(operand)).collect();
+                self.builder.map(op, &wide, dtype.arithmetic())
+            }
+        }
+    }
+
+    fn select(&mut self, condition: NodeId, mut a: NodeId, mut b: NodeId) -> NodeId {
+        if self.builder.node(a).dtype != self.builder.node(b).dtype {
+            (a, b) = (self.widen(a), self.widen(b));
+        }
+        self.builder.map(ScalarOp::Select, &[condition, a, b], self.builder.node(a).dtype)
+    }
+
+    /// `inside` where `guard` holds, and `outside` elsewhere.
+    fn either(&mut self, guard: Guard, inside: NodeId, outside: NodeId) -> NodeId {
+        let holds = self.builder.push(kernel::Op::Holds(guard), DType::Bool);
+        self.select(holds, inside, outside)
+    }
+
+    fn view(&mut self, frame: Frame, map: &IndexMap, operands: &[Value], point: Point) -> Lowered<NodeId> {
+        let ViewOperands { source, symbols, otherwise } = ViewOperands::of(map, operands);
+        let IndexMap { coords, guard } = self.follow(frame, map, symbols, point)?;
+        if frame != Self::TOP && is_oversized(&coords) {
+            return Err(NotInRegisters::IndexTooComplex);
+        }
+        let wanted = self.points[point.0].guard.clone().and(&guard);
+        if let Some(fill) = otherwise.filter(|_| wanted.is_never()) {
+            return self.value(frame, fill, point);
+        }
+        let there = self.guarded_point(IndexMap { coords, guard: wanted });
+        let inside = self.value(frame, source, there)?;
+        let Some(fill) = otherwise.filter(|_| !guard.is_always()) else { return Ok(inside) };
+        let outside = self.value(frame, fill, point)?;
+        Ok(self.either(guard, inside, outside))
+    }
+
+    /// Applies `map` at `point`, reading and clamping its symbols.
+    fn follow(&mut self, frame: Frame, map: &IndexMap, symbols: &[Value], point: Point) -> Lowered<IndexMap> {
+        let indices = symbols.iter().map(|&symbol| self.value(frame, symbol, point)).collect::<Lowered<Vec<_>>>()?;
+        let place = self.points[point.0].clone();
+        Ok(map.substitute(&mut |variable| {
+            Some(match variable {
+                Variable::Axis { id, .. } => place.coords[id as usize].clone(),
+                Variable::Symbol { id, min, max } => self.symbol(indices[id as usize], min, max),
+            })
+        }))
+    }
+
+    fn symbol(&mut self, mut index: NodeId, min: i64, max: i64) -> Expr {
+        let dtype = self.builder.node(index).dtype;
+        let (least, greatest) = dtype.integer_range();
+        let (min, max) = (least.clamp(min.into(), max.into()), greatest.clamp(min.into(), max.into()));
+        // The limits are compared in the index's own type, where it can express them.
+        for (op, limit, binds) in [(ScalarOp::Max, min, min > least), (ScalarOp::Min, max, max < greatest)] {
+            if binds {
+                let limit = self.builder.constant(Scalar::from_int(dtype, limit));
+                index = self.builder.map(op, &[index, limit], dtype);
+            }
+        }
+        let narrow = i32::try_from(min).is_ok() && i32::try_from(max).is_ok();
+        let index = self.builder.convert(index, if narrow { DType::I32 } else { DType::I64 });
+        match self.builder.as_constant(index) {
+            Some(known) => Expr::from(known.to_int().clamp(min, max) as i64),
+            None => Expr::symbol(index.0, min as i64, max as i64),
+        }
+    }
+
+    fn concatenate(&mut self, frame: Frame, dim: usize, parts: &[Value], place: &IndexMap) -> Lowered<NodeId> {
+        let (mut start, mut element) = (0, None);
+        for &part in parts {
+            let extent = self.graph(frame).dims(part)[dim];
+            let mut within = place.clone();
+            within.coords[dim] = place.coords[dim].clone() - start;
+            within.guard = within.guard.and(&Guard::within(&within.coords[dim], extent));
+            start += extent;
+            if !within.guard.is_never() {
+                let reached = Guard::default().and_at_least_zero(within.coords[dim].clone());
+                let there = self.guarded_point(within);
+                let found = self.value(frame, part, there)?;
+                element = Some(element.map_or(found, |earlier| self.either(reached, found, earlier)));
+            }
+        }
+        let dtype = self.graph(frame).dtype(parts[0]);
+        Ok(element.unwrap_or_else(|| self.builder.constant(Scalar::zero(dtype))))
+    }
+
+    /// The inputs or initial values of a reduction or scan at `point`, in the types that `combiner` takes.
+    pub fn combiner_arguments(
+        &mut self,
+        frame: Frame,
+        combiner: &ScalarFn,
+        values: &[Value],
+        point: Point,
+    ) -> Lowered<Vec<NodeId>> {
+        let mut arguments = Vec::new();
+        for (&value, &dtype) in values.iter().zip(&combiner.parameters) {
+            let element = self.value(frame, value, point)?;
+            arguments.push(self.builder.convert(element, dtype));
+        }
+        Ok(arguments)
+    }
+
+    fn unroll_reduction(
+        &mut self,
+        frame: Frame,
+        node: &Node,
+        dims: &[usize],
+        combiner: &Arc<ScalarFn>,
+        place: &IndexMap,
+    ) -> Lowered<Vec<NodeId>> {
+        let (inputs, inits) = node.operands.split_at(node.results.len());
+        let extents: Dims = dims.iter().map(|&dim| self.graph(frame).dims(inputs[0])[dim]).collect();
+        let (combiner, scalar) = (accumulator(combiner), self.point(Vec::new()));
+        let mut totals = self.combiner_arguments(frame, &combiner, inits, scalar)?;
+        for position in 0..extents.iter().product::<i64>() {
+            let mut there = place.clone();
+            for (&dim, coordinate) in dims.iter().zip(delinearize(&position.into(), &extents)) {
+                there.coords.insert(dim, coordinate);
+            }
+            let there = self.guarded_point(there);
+            let terms = self.combiner_arguments(frame, &combiner, inputs, there)?;
+            let dtype = self.builder.node(terms[0]).dtype;
+            let is_product = self.graph(frame).definition(inputs[0]).op == Op::Map(ScalarOp::Mul) && dtype.is_float();
+            totals = match self.builder.node(terms[0]).op.clone() {
+                kernel::Op::Map(ScalarOp::Mul, factors)
+                    if is_product && combiner.as_binary() == Some(ScalarOp::Add) =>
+                {
+                    vec![self.builder.map(ScalarOp::Fma, &[factors[0], factors[1], totals[0]], dtype)]
+                }
+                _ => self.call(&combiner, &[totals, terms].concat()),
+            };
+        }
+        Ok(totals)
+    }
+
+    fn call(&mut self, function: &ScalarFn, arguments: &[NodeId]) -> Vec<NodeId> {
+        let results = function.apply(arguments, |inst, operands| match *inst {
+            ScalarInst::Constant(value) => self.builder.constant(value),
+            ScalarInst::Map { op, dtype, .. } => {
+                let result = self.map(op, operands, dtype);
+                self.builder.convert(result, dtype)
+            }
+        });
+        results.into_vec()
+    }
+
+    fn choose_branch(
+        &mut self,
+        frame: Frame,
+        index: Value,
+        results: &[(Frame, Value)],
+        point: Point,
+    ) -> Lowered<NodeId> {
+        let scalar = self.point(Vec::new());
+        let index = self.value(frame, index, scalar)?;
+        let mut chosen = None;
+        for (number, &(branch, result)) in results.iter().enumerate().rev() {
+            let number = self.builder.constant(Scalar::from_int(self.builder.node(index).dtype, number as i128));
+            let taken = self.builder.map(ScalarOp::Compare(Comparison::Eq), &[index, number], DType::Bool);
+            let element = self.exact(branch, result, point)?;
+            chosen = Some(chosen.map_or(element, |later| self.select(taken, element, later)));
+        }
+        Ok(chosen.expect("a case has a branch"))
+    }
+
+    /// The store of the update at `point` of a scatter.
+    pub fn scatter(
+        &mut self,
+        frame: Frame,
+        node: &Node,
+        buffers: SmallVec<[BufferId; 1]>,
+        point: Point,
+    ) -> Lowered<Store> {
+        let Op::Scatter(scatter) = &node.op else { return Err(NotInRegisters::NeedsBuffers) };
+        let ScatterOperands { targets, updates, mask, symbols } = ScatterOperands::of(buffers.len(), &node.operands);
+        let IndexMap { coords, guard } = self.follow(frame, &scatter.map, symbols, point)?;
+        let mask = self.value(frame, mask, point)?;
+        Ok(Store {
+            buffers,
+            values: updates.iter().map(|&update| self.exact(frame, update, point)).collect::<Lowered<_>>()?,
+            offset: linearize(&coords, self.graph(frame).dims(targets[0])),
+            guard,
+            mask: Some(mask).filter(|&mask| self.builder.as_constant(mask) != Some(Scalar::bool(true))),
+            write: scatter
+                .combiner
+                .clone()
+                .map_or(Write::Replace, |combiner| Write::Combine { combiner, unique: scatter.unique }),
+        })
+    }
+}
+
+/// Whether a load is safe without its guard, and would then vary along fewer axes.
+fn can_hoist(offset: &Expr, guard: &Guard, elements: i64) -> bool {
+    let mut narrower = false;
+    for constraint in guard.constraints() {
+        constraint.for_each_variable(|variable| {
+            narrower |= matches!(variable, Variable::Axis { id, .. } if !offset.uses_axis(id))
+        });
+    }
+    narrower && Guard::within(offset, elements).is_always()
+}
+
+/// A simple combiner of narrow floats works in f32.
+pub fn accumulator(combiner: &Arc<ScalarFn>) -> Arc<ScalarFn> {
+    match combiner.as_binary() {
+        Some(op) => Arc::new(ScalarFn::binary(op, combiner.parameters[0].arithmetic())),
+        None => combiner.clone(),
+    }
+}

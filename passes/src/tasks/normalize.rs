@@ -1,0 +1,182 @@
+//! Gives a nest the axes that make its offsets simplest: split where they divide, joined where they run on, and
+//! unrolled where that shares work.
+
+use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of};
+use xlac_ir::kernel::{AxisSet, Form, Nest, NestBuilder, Op, Span, Store, Write};
+use xlac_ir::scalar::ScalarOp;
+
+use super::{Region, Task, Work};
+
+pub const UNROLLED_AXIS: i64 = 4;
+const LARGEST_UNROLLED: usize = 800;
+const MOST_AXES: usize = 12;
+
+pub fn normalize_axes(region: &mut Region) {
+    let rewrite = |mut task: Task| {
+        let Work::Nests(nests) = &mut task.work else { return task };
+        Task::of_nest(normalize(nests.remove(0)), task.footprint.updates, task.origins, task.writes)
+    };
+    region.tasks = std::mem::take(&mut region.tasks).into_iter().map(rewrite).collect();
+}
+
+fn normalize(nest: Nest) -> Nest {
+    let mut nest = with_axes(&nest, nest.extents.clone(), nest.outer, &[axes_of(&nest.extents)]);
+    while let Some(next) = split(&nest) {
+        nest = next;
+    }
+    while let Some(next) = unroll(&nest).or_else(|| join(&nest)) {
+        nest = next;
+    }
+    share_loads(nest)
+}
+
+/// The axes that `offset` numbers without gaps or repeats from 0, if it does that.
+pub fn dense_axes(offset: &Expr) -> Option<AxisSet> {
+    let mut terms: Vec<_> = offset.terms().iter().collect();
+    terms.sort_by_key(|term| term.1);
+    let (mut axes, mut count) = (0, 1);
+    for (atom, stride) in terms {
+        let Atom::Variable(Variable::Axis { id, extent }) = *atom else { return None };
+        (axes, count) = (axes | 1 << id, (*stride == count).then(|| count * extent)?);
+    }
+    (offset.constant_term() == 0).then_some(axes)
+}
+
+/// Whether `offset` gives each point of `nest` an element of its own.
+pub fn is_dense(nest: &Nest, offset: &Expr) -> bool {
+    dense_axes(offset) == Some(nest.outer_axes() | nest.inner_axes())
+}
+
+fn exprs(nest: &Nest) -> impl Iterator<Item = &Expr> {
+    nest.nodes.iter().flat_map(|node| node.op.exprs()).chain(nest.stores.iter().flat_map(Store::exprs))
+}
+
+/// The nest over new axes, once for each way given to read its old ones.
+fn with_axes(nest: &Nest, extents: Vec<i64>, outer: usize, readings: &[Coords]) -> Nest {
+    let (mut builder, mut stores) = (NestBuilder::default(), Vec::new());
+    for store in readings.iter().flat_map(|axes| builder.splice(nest, axes, &mut |buffer| buffer)) {
+        if !stores.contains(&store) {
+            stores.push(store);
+        }
+    }
+    let nodes = builder.finish();
+    // Folding can leave a matmul with a constant operand, or drop the only reduction.
+    let reduces = nodes.iter().any(|node| matches!(node.op, Op::Reduce { .. }));
+    let mut nest = Nest { extents, outer, form: nest.form, nodes, stores };
+    if matches!(nest.form, Form::Reduce | Form::Contraction { .. }) && !reduces {
+        (nest.form, nest.outer) = (Form::Map, nest.extents.len());
+    } else if matches!(nest.form, Form::Contraction { .. }) && !is_matmul(&nest) {
+        nest.form = Form::Reduce;
+    }
+    nest
+}
+
+/// Whether the sum is of two factors that each vary along the row, and along some outer axis that the other ignores.
+fn is_matmul(nest: &Nest) -> bool {
+    let dependence = nest.dependence();
+    nest.nodes.iter().any(|node| {
+        let Op::Reduce { inputs, .. } = &node.op else { return false };
+        let Op::Map(ScalarOp::Mul, factors) = &nest.node(inputs[0]).op else { return false };
+        let [left, right] = [0, 1].map(|side| dependence[factors[side].index()]);
+        [left & !right, right & !left].iter().all(|own| own & nest.outer_axes() != 0)
+            && left & right & nest.inner_axes() != 0
+    })
+}
+
+/// Replaces `count` axes from `first` by `extents`; `old` reads the replaced axes from the new ones.
+fn replace_axes(
+    nest: &Nest,
+    first: usize,
+    count: usize,
+    extents: &[i64],
+    old: impl Fn(&[Expr]) -> Vec<Coords>,
+) -> Nest {
+    let all = [&nest.extents[..first], extents, &nest.extents[first + count..]].concat();
+    let outer = if first < nest.outer { nest.outer + extents.len() - count } else { nest.outer };
+    let axes = axes_of(&all);
+    let (before, new, after) = (&axes[..first], &axes[first..first + extents.len()], &axes[first + extents.len()..]);
+    let readings: Vec<_> = old(new).iter().map(|replaced| [before, replaced, after].concat()).collect();
+    with_axes(nest, all, outer, &readings)
+}
+
+fn split(nest: &Nest) -> Option<Nest> {
+    let splittable = if matches!(nest.form, Form::Scan | Form::Sort) { nest.outer } else { nest.extents.len() };
+    let (axis, low) =
+        exprs(nest).find_map(|expr| digit_boundary(expr, splittable)).filter(|_| nest.extents.len() < MOST_AXES)?;
+    Some(replace_axes(nest, axis, 1, &[nest.extents[axis] / low, low], |new| {
+        vec![vec![new[0].clone() * low + new[1].clone()]]
+    }))
+}
+
+/// An axis, and a factor of its extent at which a division in `expr` cuts it.
+fn digit_boundary(expr: &Expr, splittable: usize) -> Option<(usize, i64)> {
+    expr.terms().iter().find_map(|(atom, _)| {
+        let (Atom::Div(inner, by) | Atom::Mod(inner, by)) = atom else { return None };
+        let cut = inner.terms().iter().find_map(|(atom, stride)| {
+            let Atom::Variable(Variable::Axis { id, extent }) = *atom else { return None };
+            let low = (by % stride == 0).then(|| by / stride.abs())?;
+            ((id as usize) < splittable && 1 < low && low < extent && extent % low == 0).then_some((id as usize, low))
+        });
+        cut.or_else(|| digit_boundary(inner, splittable))
+    })
+}
+
+fn join(nest: &Nest) -> Option<Nest> {
+    let dependence = nest.dependence();
+    let runs_on = |&high: &usize| {
+        let (extent, pair) = (nest.extents[high + 1], 3 << high);
+        let agrees = |expr: &Expr| match (expr.stride(high as u32), expr.stride(high as u32 + 1)) {
+            (Some(slow), Some(fast)) => slow == fast * extent,
+            _ => false,
+        };
+        high + 1 != nest.outer
+            && exprs(nest).all(agrees)
+            && dependence.iter().all(|axes| axes & pair == 0 || axes & pair == pair)
+    };
+    let high = (0..nest.extents.len().saturating_sub(1)).find(runs_on)?;
+    let low = nest.extents[high + 1];
+    Some(replace_axes(nest, high, 2, &[nest.extents[high] * low], |new| {
+        vec![vec![new[0].floor_div(low), new[0].modulo(low)]]
+    }))
+}
+
+/// Unrolls a short outer axis if that settles guards, or lets its points share what does not depend on it.
+fn unroll(nest: &Nest) -> Option<Nest> {
+    let across = nest.nodes.iter().any(|node| matches!(node.op, Op::Reduce { span: Span::Column, .. }));
+    if !matches!(nest.form, Form::Map | Form::Reduce)
+        || across
+        || nest.stores.iter().any(|store| store.write != Write::Replace)
+    {
+        return None;
+    }
+    let (dependence, all) = (nest.dependence(), nest.outer_axes() | nest.inner_axes());
+    let pays = |&axis: &usize| {
+        let gains = nest.nodes.iter().zip(&dependence).any(|(node, &axes)| match &node.op {
+            Op::Holds(_) => axes == 1 << axis,
+            Op::Map(..) | Op::Load { .. } => axes == all & !(1 << axis) && axes != 0,
+            _ => false,
+        });
+        nest.extents[axis] <= UNROLLED_AXIS
+            && nest.nodes.len() * nest.extents[axis] as usize <= LARGEST_UNROLLED
+            && gains
+    };
+    let axis = (0..nest.outer).rfind(pays)?;
+    Some(replace_axes(nest, axis, 1, &[], |_| (0..nest.extents[axis]).map(|place| vec![place.into()]).collect()))
+}
+
+/// Shares the load of an element that is loaded anyway with its guarded loads, and drops the nodes that nothing reads.
+fn share_loads(nest: Nest) -> Nest {
+    let (mut builder, axes) = (NestBuilder::default(), axes_of(&nest.extents));
+    for node in &nest.nodes {
+        // Symbols are numbered afresh in the copy.
+        if let Op::Load { buffer, offset, guard } = &node.op
+            && guard.is_always()
+            && !offset.has_symbols()
+        {
+            builder.share(*buffer, offset.clone());
+        }
+    }
+    let stores = builder.splice(&nest, &axes, &mut |buffer| buffer);
+    let shared = Nest { nodes: builder.finish(), stores, ..nest };
+    with_axes(&shared, shared.extents.clone(), shared.outer, &[axes])
+}

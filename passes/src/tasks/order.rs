@@ -1,0 +1,136 @@
+//! Orders tasks so that updates can be done in place, little memory is live and collectives overlap other work. Small
+//! tasks that are ready together share a launch.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use xlac_ir::Target;
+use xlac_ir::graph::{Collective, Graph, Op, Value};
+use xlac_ir::kernel::Form;
+
+use super::dag::Dag;
+use super::{Region, Task, Work};
+use crate::analysis::storage::owner;
+
+/// How many commands may run beside a collective. More would hold its buffers for longer.
+pub const BESIDE_A_COLLECTIVE: usize = 8;
+
+const MOST_SIDE_BY_SIDE: usize = 8;
+
+/// So that the pointers of a whole launch fit the 4 KiB that every vendor allows.
+const MOST_BUFFERS_OF_EACH: usize = 60;
+
+/// Only tasks this near in the program share a launch, so that equal layers still give equal kernels.
+const NEIGHBOURHOOD: usize = 12;
+
+pub fn order(region: &mut Region, target: &Target) {
+    let (graph, mut overwrites) = (&region.graph, region.overwrites());
+    // On a GPU, swapping a loop's counter is better than making it wait for its readers.
+    overwrites.retain(|&(new, _)| !(region.is_loop_body && target.has_threads() && graph.ty(new).elements() == 1));
+    let tasks = std::mem::take(&mut region.tasks);
+    let dag = dependences(graph, &tasks, &overwrites);
+    let rank = ranks(graph, &tasks, &dag);
+    let small: Vec<bool> = tasks.iter().map(|task| is_small(graph, task, target)).collect();
+    region.tasks = list_schedule(tasks, &dag, &rank, &small);
+}
+
+/// Besides the flow of values, the readers of a buffer go before the task that would overwrite it, where they can.
+fn dependences(graph: &Graph, tasks: &[Task], overwrites: &[(Value, Value)]) -> Dag {
+    let mut dag = Dag::new(tasks.iter().map(|task| &task.footprint));
+    let (mut readers, mut writers) = (FxHashMap::<Value, Vec<usize>>::default(), FxHashMap::default());
+    for (number, task) in tasks.iter().enumerate() {
+        task.footprint.inputs().for_each(|value| readers.entry(owner(graph, value)).or_default().push(number));
+        writers.extend(task.footprint.writes.iter().map(|&value| (value, number)));
+    }
+    for (new, old) in tasks.iter().flat_map(|task| &task.footprint.updates).chain(overwrites) {
+        if let (Some(&writer), Some(readers)) = (writers.get(new), readers.get(&owner(graph, *old))) {
+            readers.iter().rev().take(64).for_each(|&reader| dag.try_order(reader, writer));
+        }
+    }
+    dag
+}
+
+/// The priority of each task. Of those that are ready, the lowest runs first.
+fn ranks(graph: &Graph, tasks: &[Task], dag: &Dag) -> Vec<usize> {
+    let mut rank = dag.position.clone();
+    let mut by_position: Vec<_> = (0..tasks.len()).collect();
+    by_position.sort_by_key(|&number| std::cmp::Reverse(rank[number]));
+    for number in by_position {
+        // A task that needs nothing but the arguments waits until its result is wanted.
+        let first_use = dag.successors[number].iter().map(|&user| rank[user]).min();
+        if dag.predecessors[number].is_empty() && !tasks[number].footprint.has_effects {
+            rank[number] = first_use.unwrap_or(rank[number]);
+        }
+    }
+    // A task that only makes results runs as soon as it can, and so lets go of its inputs.
+    for number in (0..tasks.len()).filter(|&number| dag.successors[number].is_empty()) {
+        rank[number] = dag.predecessors[number].iter().map(|&before| rank[before]).max().unwrap_or(0);
+    }
+    overlap_collectives(graph, tasks, dag, &mut rank);
+    rank
+}
+
+pub fn moves_data(op: &Op) -> bool {
+    matches!(op, Op::Collective(collective) if **collective != Collective::DeviceNumber)
+}
+
+/// Puts distance between each collective and the tasks that need it.
+fn overlap_collectives(graph: &Graph, tasks: &[Task], dag: &Dag, rank: &mut [usize]) {
+    for (number, task) in tasks.iter().enumerate() {
+        if matches!(task.work, Work::Node(id) if moves_data(&graph.node(id).op)) {
+            rank[number] = rank[number].saturating_sub(BESIDE_A_COLLECTIVE);
+            let end = dag.predecessors[number].iter().map(|&before| rank[before]).fold(rank[number], usize::max)
+                + BESIDE_A_COLLECTIVE;
+            dag.successors[number].iter().for_each(|&user| rank[user] = rank[user].max(end));
+        }
+    }
+}
+
+/// Whether the task takes hardly longer than its launch.
+fn is_small(graph: &Graph, task: &Task, target: &Target) -> bool {
+    let Work::Nests(nests) = &task.work else { return false };
+    let points = nests[0].points(!0);
+    let touched = |value: &Value| graph.ty(*value).elements().min(points) * graph.dtype(*value).bytes();
+    let traffic: i64 = task.footprint.reads.iter().chain(&task.footprint.writes).map(touched).sum();
+    let in_one_launch = i64::from(target.launch_ns);
+    target.has_threads()
+        && matches!(nests[0].form, Form::Map | Form::Reduce)
+        && task.footprint.reads.len() + task.footprint.writes.len() <= MOST_BUFFERS_OF_EACH
+        && traffic <= 2 * in_one_launch * i64::from(target.bytes_per_ns)
+        && nests[0].operations() <= 2 * in_one_launch * i64::from(target.ops_per_ns)
+}
+
+fn list_schedule(tasks: Vec<Task>, dag: &Dag, rank: &[usize], small: &[bool]) -> Vec<Task> {
+    let mut waiting: Vec<_> = dag.predecessors.iter().map(BTreeSet::len).collect();
+    let mut ready: BTreeSet<_> =
+        (0..tasks.len()).filter(|&number| waiting[number] == 0).map(|number| (rank[number], number)).collect();
+    let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+    let mut ordered = Vec::new();
+    while let Some(first) = ready.pop_first() {
+        let near = ready
+            .range(..(first.0 + NEIGHBOURHOOD, 0))
+            .take(4 * NEIGHBOURHOOD)
+            .filter(|other| small[first.1] && small[other.1]);
+        let batch: Vec<_> = [first].into_iter().chain(near.copied()).take(MOST_SIDE_BY_SIDE).collect();
+        for entry in &batch {
+            ready.remove(entry);
+            for &next in &dag.successors[entry.1] {
+                waiting[next] -= 1;
+                if waiting[next] == 0 {
+                    ready.insert((rank[next], next));
+                }
+            }
+        }
+        ordered.extend(batch.iter().filter_map(|entry| tasks[entry.1].take()).reduce(side_by_side));
+    }
+    ordered
+}
+
+fn side_by_side(mut first: Task, second: Task) -> Task {
+    if let (Work::Nests(nests), Work::Nests(more)) = (&mut first.work, second.work) {
+        nests.extend(more);
+    }
+    first.footprint.extend(&second.footprint);
+    first.origins.extend(second.origins);
+    first
+}

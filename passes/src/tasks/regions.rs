@@ -1,0 +1,80 @@
+//! Builds the tree of regions: one for each function, loop body, loop condition and branch.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use xlac_ir::graph::{Graph, Loop, NodeId, Op};
+
+use super::{Region, Task, Tasks, Trips, Work};
+use crate::analysis::induction::{step, trip_count};
+use crate::analysis::storage::storage;
+use crate::rewrite::dce;
+
+/// Each of `donated` is a result of `graph` and the parameter whose buffer it takes.
+pub fn build(graph: Graph, donated: &[(usize, usize)]) -> Tasks {
+    let mut builder = Builder::default();
+    let main = Region { aliases: donated.to_vec(), ..builder.region(graph) };
+    builder.functions.push(main);
+    Tasks { functions: builder.functions }
+}
+
+#[derive(Default)]
+struct Builder {
+    functions: Vec<Region>,
+    numbers: FxHashMap<Arc<Graph>, usize>,
+}
+
+impl Builder {
+    fn region(&mut self, graph: Graph) -> Region {
+        let uses = graph.use_counts();
+        let task = |node: NodeId| {
+            let work = self.control_flow(&graph, node, &uses)?;
+            let inputs = graph.node(node).operands.iter().map(|&operand| storage(&graph, operand)).collect();
+            Some(Task::of_node(&graph, node, inputs, work))
+        };
+        let tasks = (0..graph.nodes().len()).map(NodeId::new).filter_map(task).collect();
+        Region { graph, tasks, aliases: Vec::new(), is_loop_body: false }
+    }
+
+    fn control_flow(&mut self, graph: &Graph, id: NodeId, uses: &[u32]) -> Option<Work> {
+        let node = graph.node(id);
+        Some(match &node.op {
+            Op::While(inner) => {
+                let count = trip_count(graph, inner, &node.operands);
+                let trips =
+                    count.map_or_else(|| Trips::While(Box::new(self.region(inner.condition.clone()))), Trips::Count);
+                let body = without_idle_counters(inner, |slot| count.is_none() || uses[node.results[slot].index()] > 0);
+                let aliases = (0..node.results.len()).map(|slot| (slot, slot)).collect();
+                let body = Box::new(Region { aliases, is_loop_body: true, ..self.region(body) });
+                Work::Loop { node: id, trips, body }
+            }
+            Op::Case(branches) => Work::Case {
+                node: id,
+                branches: branches.iter().map(|branch| self.region(Graph::clone(branch))).collect(),
+            },
+            Op::Call(callee) => Work::Call { node: id, function: self.function(callee) },
+            _ => return None,
+        })
+    }
+
+    fn function(&mut self, callee: &Arc<Graph>) -> usize {
+        self.numbers.get(callee).copied().unwrap_or_else(|| {
+            let region = self.region(Graph::clone(callee));
+            self.functions.push(region);
+            self.numbers.insert(callee.clone(), self.functions.len() - 1);
+            self.functions.len() - 1
+        })
+    }
+}
+
+/// The loop's body, without the increments of counters that neither it nor, by `is_read`, anything else reads.
+fn without_idle_counters(inner: &Loop, is_read: impl Fn(usize) -> bool) -> Graph {
+    let (mut body, uses) = (inner.body.clone(), inner.body.use_counts());
+    for slot in 0..body.results.len() {
+        let (old, new) = (body.parameters()[slot], body.results[slot]);
+        if !is_read(slot) && step(inner, slot).is_some() && uses[old.index()] == 1 && uses[new.index()] == 1 {
+            body.results[slot] = old;
+        }
+    }
+    dce(&body)
+}
