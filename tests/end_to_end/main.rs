@@ -6,6 +6,7 @@ mod collectives;
 mod deterministic;
 mod epilogues;
 mod failures;
+mod filetests;
 mod fixtures;
 mod generated;
 mod incremental;

@@ -1,0 +1,16 @@
+// Each element runs the whole loop by itself.
+func.func @main(%x: tensor<200xf32>) -> tensor<200xf32> {
+  %start = stablehlo.constant dense<0> : tensor<i32>
+  %0:2 = stablehlo.while(%i = %start, %state = %x) : tensor<i32>, tensor<200xf32>
+  cond {
+    %trips = stablehlo.constant dense<20> : tensor<i32>
+    %more = stablehlo.compare LT, %i, %trips : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.sine %state : tensor<200xf32>
+    %one = stablehlo.constant dense<1> : tensor<i32>
+    %j = stablehlo.add %i, %one : tensor<i32>
+    stablehlo.return %j, %next : tensor<i32>, tensor<200xf32>
+  }
+  return %0#1 : tensor<200xf32>
+}
