@@ -1,4 +1,4 @@
-//! Attention: matrix products, element-wise work on their results, and further products, with nothing stored between.
+//! Flash attention: matmuls, element-wise work on their results, and further matmuls, with nothing stored between.
 //!
 //! One operation serves the forward pass and every part of the backward pass. At each point of a batch, a row and a
 //! column it takes some dot products and derives *weights* from them; each output is, for each row, the sum along the
@@ -146,7 +146,7 @@ impl Attention {
         self.extents.len() - 1
     }
 
-    /// Multiplications and additions in the matrix products, if no tile is left out.
+    /// Multiplications and additions in the matmuls, if no tile is left out.
     pub fn operations(&self) -> i64 {
         let widths =
             self.products.iter().map(|[rows, _]| rows.width).chain(self.outputs.iter().map(|to| to.values.width));

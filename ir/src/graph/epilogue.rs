@@ -1,11 +1,11 @@
-//! The element-wise work that a vendor library does as it writes a product.
+//! The element-wise work that a vendor library does as it writes a matmul.
 
 use std::fmt;
 
 use super::{Graph, Value};
 use crate::scalar::ScalarOp;
 
-/// `activation(product + addend + bias)`. The addend is like the product, and the bias runs along its last dimension.
+/// `activation(matmul + addend + bias)`. The addend is like the matmul, and the bias runs along its last dimension.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epilogue {
     pub addend: bool,
@@ -26,17 +26,17 @@ impl Activation {
 }
 
 impl Epilogue {
-    /// Splits the operands that follow the product's own into the addend and the bias.
+    /// Splits the operands that follow the matmul's own into the addend and the bias.
     pub fn operands<T: Copy>(&self, operands: &[T]) -> (Option<T>, Option<T>) {
         (operands.first().copied().filter(|_| self.addend), operands.last().copied().filter(|_| self.bias))
     }
 
-    /// Its meaning, as plain operations in the product's arithmetic type.
-    pub fn spell_out(&self, graph: &mut Graph, product: Value, operands: &[Value]) -> Value {
+    /// Its meaning, as plain operations in the matmul's arithmetic type.
+    pub fn spell_out(&self, graph: &mut Graph, matmul: Value, operands: &[Value]) -> Value {
         use ScalarOp::{Add, Max, Mul, Tanh};
-        let (ty, (addend, bias)) = (graph.ty(product).clone(), self.operands(operands));
+        let (ty, (addend, bias)) = (graph.ty(matmul).clone(), self.operands(operands));
         let bias = bias.map(|bias| graph.broadcast(bias, &ty.dims, &[ty.rank() - 1]));
-        let mut x = graph.convert(product, ty.dtype.arithmetic());
+        let mut x = graph.convert(matmul, ty.dtype.arithmetic());
         for term in addend.into_iter().chain(bias) {
             let term = graph.convert(term, ty.dtype.arithmetic());
             x = graph.map(Add, &[x, term]);

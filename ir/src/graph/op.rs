@@ -84,11 +84,11 @@ pub struct Window {
 
 /// The inverse of a view: scatter and dynamic update slice.
 ///
-/// Operands: `n` targets, `n` updates, a `Bool` mask, and one integer tensor for each symbol of the map; `n` is the
-/// number of results. All but the targets have the updates' shape. An update lands where its mask and guard hold.
+/// Operands: `n` destinations, `n` updates, a `Bool` mask, and one integer tensor for each symbol of the map; `n` is the
+/// number of results. All but the destinations have the updates' shape. An update lands where its mask and guard hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scatter {
-    /// From an update's coordinates to the target's.
+    /// From an update's coordinates to the destination's.
     pub map: IndexMap,
     /// Takes the old elements and then the updates. Without one, an update replaces the old element.
     pub combiner: Option<Arc<ScalarFn>>,
@@ -204,11 +204,7 @@ impl Op {
 
     /// The operation without its epilogue, and that epilogue, which may be empty.
     pub fn split_epilogue(&self) -> (&Self, Epilogue) {
-        if let Self::WithEpilogue(product, epilogue) = self {
-            (product, *epilogue)
-        } else {
-            (self, Epilogue::default())
-        }
+        if let Self::WithEpilogue(matmul, epilogue) = self { (matmul, *epilogue) } else { (self, Epilogue::default()) }
     }
 
     pub fn has_effects(&self) -> bool {
@@ -232,7 +228,7 @@ impl Op {
             Self::Dot(_) => "dot",
             Self::Convolution(_) => "convolution",
             Self::ConvolutionGradient(..) => "convolution_gradient",
-            Self::WithEpilogue(product, _) => product.name(),
+            Self::WithEpilogue(matmul, _) => matmul.name(),
             Self::Attention(inner) => inner.label(),
             Self::Barrier => "barrier",
             Self::While(_) => "while",

@@ -68,7 +68,7 @@ fn attributes(op: &Op) -> String {
         Op::Dot(dot) => format!("batch={:?} contracting={:?}", dot.batch, dot.contracting),
         Op::Convolution(convolution) => format!("{:?} groups={}", convolution.window, convolution.groups),
         Op::ConvolutionGradient(forward, factor) => format!("of {factor:?} {:?}", forward.window),
-        Op::WithEpilogue(product, epilogue) => format!("{} {epilogue}", attributes(product)),
+        Op::WithEpilogue(matmul, epilogue) => format!("{} {epilogue}", attributes(matmul)),
         Op::Attention(inner) => format!("{:?}", inner.extents),
         Op::Collective(collective) => collective.to_string(),
         Op::Shard(annotation) => annotation.to_string(),

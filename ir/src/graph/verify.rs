@@ -84,10 +84,13 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             check_reduction(combiner, &x, &results, &input.dims)
         }
         (Op::Scatter(scatter), _, [result, ..]) if x.len() > 2 * results.len() => {
-            let (targets, rest) = x.split_at(results.len());
+            let (destinations, rest) = x.split_at(results.len());
             let (updates, mask) = (&rest[..results.len()], &rest[results.len()]);
-            require(targets == results && same_dims(targets, &result.dims), "the targets are not like the results")?;
-            let typed = dtypes(updates) == dtypes(targets) && mask.dtype == DType::Bool;
+            require(
+                destinations == results && same_dims(destinations, &result.dims),
+                "the destinations are not like the results",
+            )?;
+            let typed = dtypes(updates) == dtypes(destinations) && mask.dtype == DType::Bool;
             require(typed && same_dims(rest, &mask.dims), "the updates, mask or indices are wrong")?;
             scatter.combiner.iter().try_for_each(|combiner| check_combiner(combiner, &results))?;
             check_map(&scatter.map, &mask.dims, &rest[results.len() + 1..], &result.dims)
@@ -112,14 +115,14 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             require(forward.groups == 1, "it has groups")?;
             check_convolution(forward, input, kernel, output)
         }
-        (Op::WithEpilogue(product, epilogue), [lhs, rhs, rest @ ..], [result]) => {
+        (Op::WithEpilogue(matmul, epilogue), [lhs, rhs, rest @ ..], [result]) => {
             let bias = TensorType::new(result.dtype, &result.dims[result.rank().saturating_sub(1)..]);
             let expected = epilogue.addend.then_some(result).into_iter().chain(epilogue.bias.then_some(&bias));
             require(rest.iter().eq(expected), "the epilogue's operands do not suit the result")?;
-            match &**product {
+            match &**matmul {
                 Op::Dot(dot) => check_dot(dot, lhs, rhs, result),
                 Op::Convolution(convolution) => check_convolution(convolution, lhs, rhs, result),
-                _ => Err("only a product has an epilogue"),
+                _ => Err("only a dot or convolution has an epilogue"),
             }
         }
         (Op::Attention(inner), ..) => {
@@ -267,7 +270,7 @@ fn positions(window: &[Window], extents: &[i64]) -> Result<Dims, &'static str> {
     Ok(window.iter().zip(extents).map(|(along, &extent)| along.positions(extent)).collect())
 }
 
-fn check_product_types(lhs: &TensorType, rhs: &TensorType, result: &TensorType) -> Checked {
+fn check_matmul_types(lhs: &TensorType, rhs: &TensorType, result: &TensorType) -> Checked {
     require(
         lhs.dtype == rhs.dtype && lhs.dtype.is_float() == result.dtype.is_float(),
         "the element types do not go together",
@@ -278,7 +281,7 @@ fn check_dot(dot: &Dot, lhs: &TensorType, rhs: &TensorType, result: &TensorType)
     let matched = |&(left, right): &(usize, usize)| lhs.dims.get(left).is_some_and(|n| rhs.dims.get(right) == Some(n));
     require(dot.batch.iter().chain(&dot.contracting).all(matched), "paired dimensions differ")?;
     require(dot.result_dims(&lhs.dims, &rhs.dims) == result.dims, "the result's shape is wrong")?;
-    check_product_types(lhs, rhs, result)
+    check_matmul_types(lhs, rhs, result)
 }
 
 fn check_convolution(
@@ -300,7 +303,7 @@ fn check_convolution(
         [&[*batch], &positions(window, extents)?[..], &[*outputs]].concat() == result.dims[..],
         "the result's shape is wrong",
     )?;
-    check_product_types(input, kernel, result)
+    check_matmul_types(input, kernel, result)
 }
 
 fn check_call(callee: &Graph, arguments: &[TensorType], results: &[TensorType]) -> Checked {

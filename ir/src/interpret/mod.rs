@@ -67,11 +67,11 @@ pub fn evaluate(
         Op::ConvolutionGradient(forward, factor) => {
             vec![contract::convolution_gradient(forward, *factor, [&x[0], &x[1]], &types[0])]
         }
-        Op::WithEpilogue(product, epilogue) => {
+        Op::WithEpilogue(matmul, epilogue) => {
             let mut plain = Graph::default();
             let operands: Vec<_> = x.iter().map(|operand| plain.parameter(operand.ty.clone())).collect();
-            let product = plain.push(Op::clone(product), &operands[..2], types[0].clone());
-            plain.results = vec![epilogue.spell_out(&mut plain, product, &operands[2..])];
+            let matmul = plain.push(Op::clone(matmul), &operands[..2], types[0].clone());
+            plain.results = vec![epilogue.spell_out(&mut plain, matmul, &operands[2..])];
             run(&plain, &x, externals)?
         }
         Op::Attention(inner) => attention::attention(inner, &x, types),

@@ -53,11 +53,11 @@ pub fn scatter(scatter: &Scatter, x: &[Literal], types: &[TensorType]) -> Vec<Li
         let x = [&[convert(&x[0], DType::F64), convert(&x[1], DType::F64)], &x[2..]].concat();
         return vec![convert(&self::scatter(&wide, &x, &[x[0].ty.clone()])[0], dtype)];
     }
-    let (targets, rest) = x.split_at(types.len());
+    let (destinations, rest) = x.split_at(types.len());
     let (updates, rest) = rest.split_at(types.len());
     let (mask, symbols) = (&rest[0], &rest[1..]);
-    let copy = |target: &Literal| Buffer { ty: target.ty.clone(), data: target.data.to_vec() };
-    let mut results = Buffers(targets.iter().map(copy).collect());
+    let copy = |destination: &Literal| Buffer { ty: destination.ty.clone(), data: destination.data.to_vec() };
+    let mut results = Buffers(destinations.iter().map(copy).collect());
     for_each_point(&mask.ty.dims, |position, point| {
         let wanted = mask.get(position).is_true();
         let Some(place) = wanted.then(|| locate(&scatter.map, symbols, &types[0].dims, position, point)).flatten()
@@ -87,10 +87,10 @@ pub fn sort(dim: usize, order: &SortOrder, x: &[Literal], types: &[TensorType]) 
     let (from, to) = (&x[0].ty.dims, &types[0].dims);
     let (row, kept) = (offsets(from, &[dim]), offsets(to, &[dim]));
     let mut results = Buffers::zeros(types);
-    for (source, target) in offsets_across(from, &[dim]).into_iter().zip(offsets_across(to, &[dim])) {
+    for (source, destination) in offsets_across(from, &[dim]).into_iter().zip(offsets_across(to, &[dim])) {
         let positions: Vec<_> = row.iter().map(|offset| source + offset).collect();
         for (position, offset) in merge_sort(&positions, &goes_first).into_iter().zip(&kept) {
-            results.set(target + offset, &elements(x, position));
+            results.set(destination + offset, &elements(x, position));
         }
     }
     results.finish()

@@ -1,4 +1,4 @@
-//! The tile stage: what a kernel computes over named axes, with no threads, vectors or order.
+//! The kernel IR: what a kernel computes over named axes, with no threads, vectors or order.
 //!
 //! A kernel holds no names, locations, addresses or weights, so equal work gives equal kernels, which compile once.
 

@@ -44,7 +44,7 @@ impl<'a> ViewOperands<'a> {
 
 /// The operands of a scatter, by their parts.
 pub struct ScatterOperands<'a> {
-    pub targets: &'a [Value],
+    pub destinations: &'a [Value],
     pub updates: &'a [Value],
     pub mask: Value,
     pub symbols: &'a [Value],
@@ -52,7 +52,7 @@ pub struct ScatterOperands<'a> {
 
 impl<'a> ScatterOperands<'a> {
     pub fn of(count: usize, operands: &'a [Value]) -> Self {
-        let (targets, updates) = operands[..2 * count].split_at(count);
-        Self { targets, updates, mask: operands[2 * count], symbols: &operands[2 * count + 1..] }
+        let (destinations, updates) = operands[..2 * count].split_at(count);
+        Self { destinations, updates, mask: operands[2 * count], symbols: &operands[2 * count + 1..] }
     }
 }

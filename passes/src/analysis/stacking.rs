@@ -55,12 +55,13 @@ impl Counted<'_> {
         let body = &self.inner.body;
         let write = body.definition(body.results[slot]);
         let Op::Scatter(scatter) = &write.op else { return false };
-        let ScatterOperands { targets, updates, mask, symbols: &[index] } = ScatterOperands::of(1, &write.operands)
+        let ScatterOperands { destinations, updates, mask, symbols: &[index] } =
+            ScatterOperands::of(1, &write.operands)
         else {
             return false;
         };
         let Some(dim) = scatter.map.coords.iter().position(Expr::has_symbols) else { return false };
-        let (mut slice, last) = (body.ty(targets[0]).dims.clone(), self.trips - 1);
+        let (mut slice, last) = (body.ty(destinations[0]).dims.clone(), self.trips - 1);
         let slices = std::mem::replace(&mut slice[dim], 1);
         let mut coords = axes_of(&slice);
         coords[dim] = Expr::symbol(0, 0, last);

@@ -1,6 +1,6 @@
-//! Moves out of a counted loop the products that no iteration has to wait for.
+//! Moves out of a counted loop the matmuls that no iteration has to wait for.
 //!
-//! A recurrent layer multiplies each step's input by the same weights. One tall product before the loop does that for
+//! A recurrent layer multiplies each step's input by the same weights. One tall matmul before the loop does that for
 //! all steps, far more efficiently than a thin one in each, and leaves less on the loop's critical path.
 
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use crate::analysis::induction::{step, trip_count};
 use crate::analysis::operands::as_splat;
 use crate::rewrite::{copy_node, map_regions, one, pass_invariant, rebuild, rebuild_body};
 
-/// A product with more rows is efficient where it is.
+/// A matmul with more rows is efficient where it is.
 const MOST_ROWS: i64 = 256;
 
-/// A product with fewer weights is unrolled into the loop's own kernel.
+/// A matmul with fewer weights is unrolled into the loop's own kernel.
 const FEWEST_WEIGHTS: i64 = 1 << 12;
 
 /// What is kept for all iterations takes at most this many times the memory of the loop's operands.
 const MOST_GROWTH: i64 = 4;
 
-/// The graph with such products hoisted, which needs simplifying. `None` if it has none.
+/// The graph with such matmuls hoisted, which needs simplifying. `None` if it has none.
 pub fn hoist(graph: &Graph) -> Option<Graph> {
     if !graph.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_))) {
         return None;
@@ -43,13 +43,13 @@ pub fn hoist(graph: &Graph) -> Option<Graph> {
     changed.then_some(hoisted)
 }
 
-/// Adds the hoisted products to `out`, and appends them to the loop's `operands`.
+/// Adds the hoisted matmuls to `out`, and appends them to the loop's `operands`.
 fn hoist_from(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Option<Loop> {
     let trips = trip_count(out, inner, operands)?;
     let counters: Vec<_> =
         (0..operands.len()).filter_map(|slot| Counter::of(out, inner, operands, slot, trips)).collect();
     let budget = MOST_GROWTH * operands.iter().map(|&operand| out.ty(operand).bytes()).sum::<i64>() / trips.max(1);
-    let source = &Body::new(&inner.body, &counters, budget).with_products_split();
+    let source = &Body::new(&inner.body, &counters, budget).with_matmuls_split();
     let analysis = Body::new(source, &counters, budget);
     let counter = counters.first().filter(|_| source.nodes().iter().any(|node| analysis.is_hoisted(node)))?;
     let outside = analysis.compute_ahead(out, operands, &counters, trips);
@@ -147,8 +147,8 @@ impl<'a> Body<'a> {
         self.graph.ty(value).bytes() <= self.budget
     }
 
-    /// If `node` multiplies a few rows by invariant weights: the product, and the side that has the rows.
-    fn thin_product(&self, node: &'a Node) -> Option<(&'a Dot, usize)> {
+    /// If `node` multiplies a few rows by invariant weights: the matmul, and the side that has the rows.
+    fn thin_matmul(&self, node: &'a Node) -> Option<(&'a Dot, usize)> {
         let Op::Dot(dot) = &node.op else { return None };
         let side = (0..2).find(|side| self.are_invariant(&[node.operands[1 - side]]))?;
         let dims = self.graph.dims(node.operands[side]);
@@ -158,13 +158,13 @@ impl<'a> Body<'a> {
     }
 
     fn is_hoisted(&self, node: &'a Node) -> bool {
-        self.thin_product(node).is_some_and(|(_, side)| self.needs(node.operands[side]) == Needs::Counters)
+        self.thin_matmul(node).is_some_and(|(_, side)| self.needs(node.operands[side]) == Needs::Counters)
     }
 
-    /// Rewrites `[input, state] @ weights` as the sum of two products, of which the first can be hoisted.
-    fn with_products_split(&self) -> Graph {
+    /// Rewrites `[input, state] @ weights` as the sum of two matmuls, of which the first can be hoisted.
+    fn with_matmuls_split(&self) -> Graph {
         rebuild(self.graph, |out, node, operands| {
-            let (dot, side) = self.thin_product(node)?;
+            let (dot, side) = self.thin_matmul(node)?;
             let joined = self.graph.definition(node.operands[side]);
             let Op::Concatenate(dim) = joined.op else { return None };
             let pair = dot.contracting.iter().map(|&pair| <[usize; 2]>::from(pair)).find(|pair| pair[side] == dim)?;
@@ -235,7 +235,7 @@ impl<'a> Body<'a> {
         let mut types = self.graph.types(&node.results);
         types.iter_mut().for_each(|ty| ty.dims = stacked(&ty.dims));
         let op = match &node.op {
-            Op::Dot(dot) => return one(stacked_product(out, dot, &inputs, usize::from(varies(1)), &types[0])),
+            Op::Dot(dot) => return one(stacked_matmul(out, dot, &inputs, usize::from(varies(1)), &types[0])),
             Op::View(map) => {
                 let axes = axes_of(&types[0].dims);
                 let mut map = map.at(&axes[1..]);
@@ -252,14 +252,14 @@ impl<'a> Body<'a> {
     }
 }
 
-/// The product when its operand on `side` has a further first dimension, which comes first in the result `ty` too.
-fn stacked_product(out: &mut Graph, dot: &Dot, factors: &[Value], side: usize, ty: &TensorType) -> Value {
+/// The matmul when its operand on `side` has a further first dimension, which comes first in the result `ty` too.
+fn stacked_matmul(out: &mut Graph, dot: &Dot, factors: &[Value], side: usize, ty: &TensorType) -> Value {
     let shift = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (left + 1 - side, right + side)).collect();
     let dot = Dot { batch: shift(&dot.batch), contracting: shift(&dot.contracting), exact: dot.exact };
     let place = dot.batch.len() + side * dot.free_dims(0, out.ty(factors[0]).rank()).len();
     let dims = dot.result_dims(out.dims(factors[0]), out.dims(factors[1]));
-    let product = out.push(Op::Dot(Arc::new(dot)), factors, TensorType::new(ty.dtype, &dims));
+    let matmul = out.push(Op::Dot(Arc::new(dot)), factors, TensorType::new(ty.dtype, &dims));
     let mut order = Vec::from_iter(0..dims.len());
     order[..=place].rotate_right(1);
-    out.transpose(product, &order)
+    out.transpose(matmul, &order)
 }

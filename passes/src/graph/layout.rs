@@ -18,7 +18,7 @@ type Order = Vec<usize>;
 
 pub fn assign(graph: &Graph, constants: Constants) -> Graph {
     let (mut out, parameters) = Simplifier::new(graph.types(graph.parameters()), constants);
-    let transposed = transposed_products(graph);
+    let transposed = transposed_matmuls(graph);
     let results = replay(graph, &parameters, |node, operands| {
         out.graph.origin = Some(node.origin);
         let types = graph.types(&node.results);
@@ -31,7 +31,7 @@ pub fn assign(graph: &Graph, constants: Constants) -> Graph {
             Op::Dot(dot) if transposed[node.results[0].index()] => {
                 Some(exchange_operands(&mut out, dot, operands, &types[0]))
             }
-            op => map_regions(op, |region| assign(region, constants)).map(|op| out.share(op, operands, types.clone())),
+            op => map_regions(op, |region| assign(region, constants)).map(|op| out.cse(op, operands, types.clone())),
         };
         reordered.unwrap_or_else(|| out.add(node.op.clone(), operands, types))
     });
@@ -100,19 +100,19 @@ fn compute_in_order(out: &mut Simplifier, op: Op, operands: &[Value], types: &[T
 }
 
 /// Marks each dot whose only user views it with a dimension of the left operand fastest.
-fn transposed_products(graph: &Graph) -> Vec<bool> {
+fn transposed_matmuls(graph: &Graph) -> Vec<bool> {
     let (uses, mut transposed) = (graph.use_counts(), vec![false; graph.value_count()]);
     for node in graph.nodes() {
         let (Op::View(map), &[source]) = (&node.op, &node.operands[..]) else { continue };
-        let product = graph.definition(source);
-        // A convolution's product is viewed with its channels last, and then again as the program had them.
-        if let Op::View(_) = product.op {
-            transposed[product.operands[0].index()] = false;
+        let matmul = graph.definition(source);
+        // A convolution's matmul is viewed with its channels last, and then again as the program had them.
+        if let Op::View(_) = matmul.op {
+            transposed[matmul.operands[0].index()] = false;
         }
         if let (Op::Dot(dot), Some(last)) =
-            (&product.op, graph.dims(node.results[0]).iter().rposition(|&extent| extent > 1))
+            (&matmul.op, graph.dims(node.results[0]).iter().rposition(|&extent| extent > 1))
         {
-            let rows = dot.free_dims(0, graph.ty(product.operands[0]).rank()).len();
+            let rows = dot.free_dims(0, graph.ty(matmul.operands[0]).rank()).len();
             let along_rows =
                 map.coords[dot.batch.len()..][..rows].iter().any(|coordinate| coordinate.uses_axis(last as u32));
             let along_columns =
@@ -123,7 +123,7 @@ fn transposed_products(graph: &Graph) -> Vec<bool> {
     transposed
 }
 
-/// Computes a product transposed, as the product of its operands the other way round.
+/// Computes a matmul transposed, as the matmul of its operands the other way round.
 fn exchange_operands(out: &mut Simplifier, dot: &Dot, operands: &[Value], ty: &TensorType) -> Values {
     let exchange = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (right, left)).collect();
     let exchanged = Dot { batch: exchange(&dot.batch), contracting: exchange(&dot.contracting), exact: dot.exact };

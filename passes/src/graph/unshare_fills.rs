@@ -1,4 +1,4 @@
-//! Gives each in-place update its own copy of a constant target: filling a buffer is cheaper than copying one.
+//! Gives each in-place update its own copy of a constant destination: filling a buffer is cheaper than copying one.
 
 use xlac_ir::graph::{Graph, Op, Values};
 

@@ -37,7 +37,7 @@ fn is_library_float(dtype: DType) -> bool {
     dtype.is_float() && dtype.bits() >= 16
 }
 
-/// If a library computes `node` of a prepared graph: where it reads each operand.
+/// If a library computes `node` of a graph with canonical GEMMs: where it reads each operand.
 pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strided>> {
     let dense = |&operand: &_| Strided { source: storage(graph, operand), ..Strided::dense(graph, operand) };
     match node.op.split_epilogue().0 {
@@ -52,7 +52,7 @@ pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strid
     }
 }
 
-/// The strides of a prepared operand, if a library can read it in place, and as fast as a dense copy.
+/// The strides of a canonical operand, if a library can read it in place, and as fast as a dense copy.
 pub fn matrix(graph: &Graph, operand: Value) -> Option<Strided> {
     let (found, ty) = (Strided::of(graph, operand)?, graph.ty(operand));
     let [batch_stride, row_stride, column_stride] = found.strides[..] else { return None };

@@ -1,4 +1,4 @@
-//! The products that stay generated kernels, because a library would need an operand written out first.
+//! The matmuls that stay generated kernels, because a library would need an operand written out first.
 
 use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::{DType, Target};
@@ -19,13 +19,13 @@ const FEW_ROWS: i64 = 64;
 /// With more rows than this, the expanded operand is small beside the other, and a library's higher rate is worth more.
 const MANY_ROWS: i64 = 4096;
 
-/// The shared memory that the tiles of a product at full rate take.
+/// The shared memory that the tiles of a matmul at full rate take.
 const FULL_RATE_BYTES: u32 = 200 << 10;
 
 /// Rows of whole multiples of this many elements are aligned in any type.
 const ALIGNED_ELEMENTS: i64 = 16;
 
-/// For a prepared dot: the operand that its kernel computes on the way to the matrix units, if it should.
+/// For a canonical dot: the operand that its kernel computes on the way to the matrix units, if it should.
 ///
 /// That is one which is expanded from bytes, as quantised weights are, or which few rows use.
 pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<usize> {

@@ -205,8 +205,8 @@ impl Finder<'_> {
     /// The row's and the column's vector, if the element of a dot at `coords` is their product.
     fn product(&mut self, frame: &Frame, dot: &Dot, result: Value, coords: &[Expr]) -> Option<[Side; 2]> {
         let operands = self.graph.definition(result).operands.clone();
-        let mut depths = dot.contracting.iter().filter(|pair| self.graph.dims(operands[0])[pair.0] > 1);
-        let (&depth, None) = (depths.next()?, depths.next()) else { return None };
+        let mut contracted = dot.contracting.iter().filter(|pair| self.graph.dims(operands[0])[pair.0] > 1);
+        let (&pair, None) = (contracted.next()?, contracted.next()) else { return None };
         let mut free = coords[dot.batch.len()..].iter().cloned();
         let places = [0, 1].map(|side| {
             let mut place = vec![Expr::default(); self.graph.ty(operands[side]).rank()];
@@ -218,7 +218,7 @@ impl Finder<'_> {
         let rows = [0, 1].into_iter().find(|&side| !uses(side, frame.column()) && !uses(1 - side, frame.row()))?;
         let dtype = self.vector_type(dot, &operands).filter(|_| self.graph.dtype(result).arithmetic() == DType::F32)?;
         let [left, right] = [rows, 1 - rows]
-            .map(|side| self.side(frame, operands[side], places[side].clone(), [depth.0, depth.1][side], dtype));
+            .map(|side| self.side(frame, operands[side], places[side].clone(), [pair.0, pair.1][side], dtype));
         Some([left?, right?])
     }
 
@@ -261,23 +261,21 @@ impl Finder<'_> {
         dim: usize,
         dtype: DType,
     ) -> Option<Side> {
-        let (width, depth) = (self.graph.dims(operand)[dim], frame.extents.len() as u32);
+        let (width, k) = (self.graph.dims(operand)[dim], frame.extents.len() as u32);
         if width % CHUNK != 0 || width > WIDEST {
             return None;
         }
-        coords[dim] = Expr::axis(depth, width);
+        coords[dim] = Expr::axis(k, width);
         let consecutive = |graph: &Graph, value: Value, coords: &[Expr]| {
-            let offset = linearize(coords, graph.dims(value)) - Expr::axis(depth, width);
-            (!offset.uses_axis(depth) && offset.divisor() % CHUNK == 0).then_some(offset)
+            let offset = linearize(coords, graph.dims(value)) - Expr::axis(k, width);
+            (!offset.uses_axis(k) && offset.divisor() % CHUNK == 0).then_some(offset)
         };
         let (source, within) = self.source(operand, Some(coords.clone()));
         if let Some(offset) = consecutive(&self.graph, source, &within) {
             return Some(Side { value: self.copy(source, within.len() - 1, dtype), offset, width });
         }
-        let whole = within
-            .iter()
-            .position(|at| at.as_axis() == Some(depth))
-            .filter(|&dim| self.graph.dims(source)[dim] == width);
+        let whole =
+            within.iter().position(|at| at.as_axis() == Some(k)).filter(|&dim| self.graph.dims(source)[dim] == width);
         let (value, mut coords, dim) = whole.map_or((operand, coords, dim), |dim| (source, within, dim));
         coords[dim..].rotate_left(1);
         let value = self.copy(value, dim, dtype);

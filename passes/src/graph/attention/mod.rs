@@ -1,11 +1,11 @@
-//! Finds attention by its structure: dots, element-wise work, a softmax, and more dots.
+//! Finds attention by its structure (dots, element-wise work, a softmax, and more dots), for flash attention kernels.
 //!
 //! Each use of the scores is read as terms over a batch, a row and a column, and is one of these:
 //!
 //! - A dot along the softmax's axis, of weights proportional to it. This is the forward pass, which is computed in one
 //!   sweep and gives the softmax's maxima and sums too.
 //! - A sum along that axis of such weights times another dot, as the softmax's derivative has. By exchanging the two
-//!   sums it becomes a short product with the result of the forward pass.
+//!   sums it becomes a short dot product with the result of the forward pass.
 //! - Any other dot of what comes from the exponentials. It recomputes them from the maxima: the backward pass.
 //!
 //! Either all uses of some scores are replaced or none is, so a program never sees two roundings of one score.
@@ -31,7 +31,7 @@ struct Finder<'a> {
     /// The program, with new nodes at its end.
     graph: Graph,
     target: &'a Target,
-    /// Whether products of default precision may drop digits of their operands.
+    /// Whether matmuls of default precision may round their operands to TF32.
     tf32: bool,
     lineages: &'a [Lineage],
     /// The dots that must be stored anyway.

@@ -1,4 +1,4 @@
-//! Puts a convolution in the form that a library is fast at, or else makes it a dot of patches.
+//! Puts a convolution in the form that a library is fast at, or else makes it an implicit GEMM: a dot of patches.
 
 use std::sync::Arc;
 
@@ -29,8 +29,8 @@ pub fn expand(
     target: &Target,
 ) -> Value {
     let pointwise = convolution.window.iter().all(|window| *window == Window::UNIT);
-    let is_a_product = convolution.groups == 1 && (pointwise || pixels(&ty.dims) == 1);
-    if is_a_product || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
+    let is_a_matmul = convolution.groups == 1 && (pointwise || pixels(&ty.dims) == 1);
+    if is_a_matmul || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
         return as_dot(graph, convolution, operands, ty, target);
     }
     as_kernel_gradient(graph, convolution, operands, ty)
@@ -76,10 +76,10 @@ fn as_dot(
 
     let pairs =
         (0..=spatial).map(|place| if channels_first { (2 + place, rank + place) } else { (rank + place, 2 + place) });
-    let product = Dot { batch: vec![(0, 0)], contracting: pairs.collect(), exact: convolution.exact };
+    let matmul = Dot { batch: vec![(0, 0)], contracting: pairs.collect(), exact: convolution.exact };
     let result = dot::expand(
         graph,
-        &product,
+        &matmul,
         if channels_first { [filters, patches] } else { [patches, filters] },
         ty.dtype,
         target,
@@ -110,7 +110,7 @@ fn as_forward(graph: &mut Graph, convolution: &Convolution, [input, kernel]: [Va
     library_call(graph, convolution, None, operands, ty)
 }
 
-/// Makes channels of the window's last dimension, which feeds tensor cores better than padding a picture's three.
+/// Makes channels of the window's last dimension, which feeds tensor cores better than padding an RGB image's three.
 fn fold_into_channels(graph: &mut Graph, convolution: &mut Convolution, [input, kernel]: [Value; 2]) -> [Value; 2] {
     let (rank, last) = (graph.ty(input).rank(), convolution.window.len() - 1);
     let mut window = vec![Window::UNIT; rank];

@@ -8,11 +8,11 @@ use xlac_ir::{DType, Target, TensorType};
 
 use crate::analysis::storage::fastest_dim;
 
-/// With no more rows or columns than this, a product is bound by reading its other operand.
+/// With no more rows or columns than this, a matmul is bound by reading its other operand.
 const THIN: i64 = 4;
 
-/// With this many terms in each of this many sums, a thin operand is worth laying out anew.
-const DEEP: i64 = 32;
+/// From this K and this many results on, the thin operand is worth transposing.
+const LONG_K: i64 = 32;
 
 /// Fewer multiplications than this do not repay tiles or a library call.
 const TINY: i64 = 1 << 13;
@@ -20,16 +20,16 @@ const TINY: i64 = 1 << 13;
 /// What a block should read of each row of a matrix.
 const STRIP_BYTES: i64 = 128;
 const LARGE_MATRIX_BYTES: i64 = 1 << 20;
-const MOST_PARTS: i64 = 8;
+const MOST_SPLITS: i64 = 8;
 
 pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, target: &Target) -> Value {
     let shapes = operands.map(|operand| graph.ty(operand).dims.clone());
     let free = [0, 1].map(|side| dot.free_dims(side, shapes[side].len()));
     let [rows, columns] = [0, 1].map(|side| free[side].iter().map(|&dim| shapes[side][dim]).product::<i64>());
-    let depth: i64 = dot.contracting.iter().map(|pair| shapes[0][pair.0]).product();
+    let k: i64 = dot.contracting.iter().map(|pair| shapes[0][pair.0]).product();
     let mut dims = dot.result_dims(&shapes[0], &shapes[1]);
     let tiny = if target.has_threads() { TINY } else { TINY / 8 };
-    if rows.min(columns).min(depth) > THIN && (rows * columns).saturating_mul(depth) >= tiny && dtype != DType::Bool {
+    if rows.min(columns).min(k) > THIN && (rows * columns).saturating_mul(k) >= tiny && dtype != DType::Bool {
         return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
     }
 
@@ -41,8 +41,8 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
     if let Some(dim) = lies_across(graph, 1 - matrix)
         && !runs_across
         && rows.min(columns) <= THIN
-        && depth >= DEEP
-        && rows.max(columns) >= DEEP
+        && k >= LONG_K
+        && rows.max(columns) >= LONG_K
     {
         operands[1 - matrix] = in_planes(graph, operands[1 - matrix], dim);
     }
@@ -61,16 +61,16 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
     let (times, plus) =
         if dtype == DType::Bool { (ScalarOp::And, ScalarOp::Or) } else { (ScalarOp::Mul, ScalarOp::Add) };
     let products = graph.map(times, &factors);
-    let parts = match dims[kept..] {
-        [depth] if runs_across && dot.batch.is_empty() => {
-            parts_of_sum(rows.max(columns) * graph.dtype(operands[matrix]).bytes(), depth, target)
+    let splits = match dims[kept..] {
+        [k] if runs_across && dot.batch.is_empty() => {
+            split_k(rows.max(columns) * graph.dtype(operands[matrix]).bytes(), k, target)
         }
         _ => 1,
     };
-    let sums = if parts == 1 {
+    let sums = if splits == 1 {
         graph.fold(plus, products, &(kept..dims.len()).collect::<Vec<_>>())
     } else {
-        let cut = graph.reshape(products, &[&dims[..kept], &[parts, depth / parts]].concat());
+        let cut = graph.reshape(products, &[&dims[..kept], &[splits, k / splits]].concat());
         let cut = graph.transpose(cut, &[kept].into_iter().chain(0..kept).chain([kept + 1]).collect::<Vec<_>>());
         let partial = graph.fold(plus, cut, &[kept + 1]);
         graph.fold(plus, partial, &[0])
@@ -94,13 +94,13 @@ fn in_planes(graph: &mut Graph, operand: Value, dim: usize) -> Value {
     graph.transpose(stacked, &order)
 }
 
-/// A matrix whose rows are short gives each of a GPU's blocks too narrow a strip to read at full speed. Its sums are
-/// then taken in parts, so few that whatever uses the result adds them up.
-fn parts_of_sum(row_bytes: i64, depth: i64, target: &Target) -> i64 {
+/// How many ways to split K. A matrix with short rows would give each of a GPU's blocks too narrow a strip to read at
+/// full speed. The splits are so few that whatever uses the result can add them up.
+fn split_k(row_bytes: i64, k: i64, target: &Target) -> i64 {
     let strips = row_bytes / STRIP_BYTES;
-    if !target.has_threads() || strips == 0 || row_bytes.saturating_mul(depth) < LARGE_MATRIX_BYTES {
+    if !target.has_threads() || strips == 0 || row_bytes.saturating_mul(k) < LARGE_MATRIX_BYTES {
         return 1;
     }
-    let most = (i64::from(target.cores) / strips).min(MOST_PARTS);
-    (1..=most).rfind(|parts| depth % parts == 0).unwrap_or(1)
+    let most = (i64::from(target.cores) / strips).min(MOST_SPLITS);
+    (1..=most).rfind(|splits| k % splits == 0).unwrap_or(1)
 }

@@ -62,14 +62,14 @@ pub fn as_dot(
 
     let pairs = (0..=spatial).map(|place| (2 * spatial + 1 + place, spatial + 1 + place));
     let pairs = pairs.map(|(patch, filter)| if channels_first { (filter, patch) } else { (patch, filter) });
-    let product = Dot {
+    let matmul = Dot {
         batch: (0..spatial).map(|dim| (dim, dim)).collect(),
         contracting: pairs.collect(),
         exact: convolution.exact,
     };
     let result = dot::expand(
         graph,
-        &product,
+        &matmul,
         if channels_first { [filters, patches] } else { [patches, filters] },
         ty.dtype,
         target,

@@ -1,4 +1,4 @@
-//! Turns a scatter inside out, so that each element of the target looks for its update. That form fuses.
+//! Rewrites a scatter as a gather, in which each element of the destination looks for its update. That form fuses.
 
 use xlac_ir::graph::{Graph, Scatter, Value};
 use xlac_ir::index::{Atom, Expr, Guard, IndexMap, Variable, axes_of};
@@ -7,17 +7,18 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use crate::analysis::operands::{ScatterOperands, as_splat, varies_along};
 use crate::rewrite::apply_elementwise;
 
-/// A target this small is as cheap to rewrite as to update, and can then live in registers.
-const SMALL_TARGET: i64 = 32;
+/// A destination this small is as cheap to rewrite as to update, and can then live in registers.
+const SMALL_DESTINATION: i64 = 32;
 
 pub fn as_select(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Option<Value> {
-    let ScatterOperands { targets: &[target], updates: &[updates], mask, symbols } = ScatterOperands::of(1, operands)
+    let ScatterOperands { destinations: &[destination], updates: &[updates], mask, symbols } =
+        ScatterOperands::of(1, operands)
     else {
         return None;
     };
-    let (ty, update_dims) = (graph.ty(target).clone(), graph.ty(updates).dims.clone());
-    let rewritten_anyway = as_splat(graph, target).is_some() || 2 * graph.ty(updates).elements() > ty.elements();
-    if !rewritten_anyway && ty.elements() > SMALL_TARGET {
+    let (ty, update_dims) = (graph.ty(destination).clone(), graph.ty(updates).dims.clone());
+    let rewritten_anyway = as_splat(graph, destination).is_some() || 2 * graph.ty(updates).elements() > ty.elements();
+    if !rewritten_anyway && ty.elements() > SMALL_DESTINATION {
         return None;
     }
     let inverse = invert(&scatter.map, &update_dims, &ty.dims)?;
@@ -33,23 +34,25 @@ pub fn as_select(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Op
     let symbols: Vec<_> = symbols.iter().map(|&symbol| graph.view(symbol, where_read.clone(), &ty.dims)).collect();
 
     if scatter.combiner.is_none() && as_splat(graph, mask).is_some_and(Scalar::is_true) {
-        return Some(graph.guarded_view(updates, inverse, &symbols, target));
+        return Some(graph.guarded_view(updates, inverse, &symbols, destination));
     }
     let mut fetch = |source| {
         let nothing = graph.splat(Scalar::zero(graph.dtype(source)), &ty.dims);
         graph.guarded_view(source, inverse.clone(), &symbols, nothing)
     };
     let (lands, update) = (fetch(mask), fetch(updates));
-    let new =
-        scatter.combiner.as_ref().map_or(update, |combiner| apply_elementwise(graph, combiner, &[target, update])[0]);
-    Some(graph.map(ScalarOp::Select, &[lands, new, target]))
+    let new = scatter
+        .combiner
+        .as_ref()
+        .map_or(update, |combiner| apply_elementwise(graph, combiner, &[destination, update])[0]);
+    Some(graph.map(ScalarOp::Select, &[lands, new, destination]))
 }
 
-/// From a target's element to the one update that may land there, if each update axis shifts one target dimension.
-fn invert(map: &IndexMap, update_dims: &[i64], target_dims: &[i64]) -> Option<IndexMap> {
+/// From a destination's element to the one update that may land there, if each update axis shifts one destination dimension.
+fn invert(map: &IndexMap, update_dims: &[i64], destination_dims: &[i64]) -> Option<IndexMap> {
     let mut coords: Vec<_> = update_dims.iter().map(|&extent| (extent == 1).then(Expr::default)).collect();
     let mut guard = Guard::default();
-    for (coordinate, here) in map.coords.iter().zip(axes_of(target_dims)) {
+    for (coordinate, here) in map.coords.iter().zip(axes_of(destination_dims)) {
         let mut axes =
             coordinate.terms().iter().filter(|term| !matches!(term.0, Atom::Variable(Variable::Symbol { .. })));
         guard = guard.and(&match (axes.next(), axes.next()) {

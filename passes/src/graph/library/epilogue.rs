@@ -1,4 +1,5 @@
-//! Hands a library the element-wise work that follows its product, where that saves a trip through memory.
+//! Epilogue fusion: a library does the element-wise work after its matmul or convolution, where that saves a trip through
+//! memory. Below, "matmul" stands for either.
 
 use std::sync::Arc;
 
@@ -17,10 +18,10 @@ use crate::rewrite::{copy_node, map_regions, replay, with_parameters};
 /// cuDNN's fused kernels take channels in multiples of this.
 const CHANNEL_MULTIPLE: i64 = 8;
 
-/// `tip = activation(product * scale + addend + bias)`. All have the product's layout, under whatever shape.
+/// `tip = activation(matmul * scale + addend + bias)`. All have the matmul's layout, under whatever shape.
 #[derive(Clone, Copy)]
 struct Chain {
-    product: Value,
+    matmul: Value,
     tip: Value,
     /// For each feature, as after a batch norm. No library takes it, so it goes into the weights.
     scale: Option<Value>,
@@ -35,7 +36,7 @@ impl Chain {
     }
 }
 
-/// `graph` is prepared and simplified. The result needs simplifying again.
+/// `graph` has canonical GEMMs, and is simplified. The result needs simplifying again.
 pub fn attach(graph: &Graph, target: &Target) -> Graph {
     let chosen = Finder::new(graph).choose(target);
     let (mut out, parameters) = with_parameters(graph.types(graph.parameters()));
@@ -58,7 +59,7 @@ pub fn attach(graph: &Graph, target: &Target) -> Graph {
 }
 
 fn build(out: &mut Graph, graph: &Graph, chain: &Chain, copy: impl Fn(Value) -> Value) -> Value {
-    let (node, ty) = (graph.definition(chain.product), graph.ty(chain.product));
+    let (node, ty) = (graph.definition(chain.matmul), graph.ty(chain.matmul));
     out.origin = Some(node.origin);
     let features = ty.dims[ty.rank() - 1];
     let first_row = |out: &mut Graph, value: Value| {
@@ -83,7 +84,7 @@ struct Finder<'a> {
     graph: &'a Graph,
     users: Vec<Vec<NodeId>>,
     results: Vec<bool>,
-    /// The values that an earlier product's chain reaches, which cost nothing to store.
+    /// The values that an earlier matmul's chain reaches, which cost nothing to store.
     reached: FxHashSet<Value>,
 }
 
@@ -97,21 +98,21 @@ impl<'a> Finder<'a> {
         Self { graph, users, results, reached: FxHashSet::default() }
     }
 
-    /// For each product, its longest chain that ends in a value which is stored anyway, by that value. Work that feeds
+    /// For each matmul, its longest chain that ends in a value which is stored anyway, by that value. Work that feeds
     /// a generated kernel is left to that kernel, where it is free.
     fn choose(mut self, target: &Target) -> FxHashMap<Value, Chain> {
         let graph = self.graph;
         let mut candidates = Vec::new();
         for node in graph.nodes().iter().filter(|node| takes_epilogue(graph, node, target)) {
-            let product = node.results[0];
-            let start = Chain { product, tip: product, scale: None, addend: None, bias: None, activation: None };
+            let matmul = node.results[0];
+            let start = Chain { matmul, tip: matmul, scale: None, addend: None, bias: None, activation: None };
             let chains: Vec<_> = std::iter::successors(Some(start), |chain| self.extend(*chain)).collect();
             self.reached.extend(chains.iter().map(|chain| chain.tip));
             candidates.push(chains);
         }
         let (mut needed, mut chosen) = (self.needed_in_memory(), FxHashMap::default());
         for chains in candidates.iter().rev() {
-            let is_convolution = matches!(graph.definition(chains[0].product).op, Op::Convolution(_));
+            let is_convolution = matches!(graph.definition(chains[0].matmul).op, Op::Convolution(_));
             let pays = |chain: &&Chain| {
                 // cuDNN has ready-made kernels only for epilogues with a bias.
                 let is_taken = chain.bias.is_some() || !is_convolution || chain.epilogue() == Epilogue::default();
@@ -140,12 +141,12 @@ impl<'a> Finder<'a> {
     }
 
     fn extend(&self, chain: Chain) -> Option<Chain> {
-        let (graph, product) = (self.graph, self.graph.definition(chain.product));
+        let (graph, matmul) = (self.graph, self.graph.definition(chain.matmul));
         if chain.activation.is_some() || self.results[chain.tip.index()] {
             return None;
         }
         // The library's tanh is an approximation, good for 16 bits.
-        let takes_gelu = matches!(product.op, Op::Dot(_)) && graph.dtype(chain.tip).bits() == 16;
+        let takes_gelu = matches!(matmul.op, Op::Dot(_)) && graph.dtype(chain.tip).bits() == 16;
         if let Some(tip) = takes_gelu.then(|| gelu::of(graph, &self.users, &self.results, chain.tip)).flatten() {
             return Some(Chain { tip, activation: Some(Activation::Gelu), ..chain });
         }
@@ -160,7 +161,7 @@ impl<'a> Finder<'a> {
         };
         match user.op {
             Op::Map(ScalarOp::Mul) if chain.scale.is_none() && chain.epilogue() == Epilogue::default() => {
-                (self.is_for_each_feature(other, &chain) && can_scale_weights(graph, product))
+                (self.is_for_each_feature(other, &chain) && can_scale_weights(graph, matmul))
                     .then_some(Chain { scale: Some(other), ..next })
             }
             Op::Map(ScalarOp::Add) if self.is_for_each_feature(other, &chain) => {
@@ -176,9 +177,9 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Whether `value` repeats one row, of the length of the product's.
+    /// Whether `value` repeats one row, of the length of the matmul's.
     fn is_for_each_feature(&self, value: Value, chain: &Chain) -> bool {
-        let (dims, features) = (self.graph.dims(value), self.graph.dims(chain.product).last());
+        let (dims, features) = (self.graph.dims(value), self.graph.dims(chain.matmul).last());
         let (_, position) = position(self.graph, value);
         let row_start = (0..dims.len()).find(|&dim| Some(&dims[dim..].iter().product()) == features);
         row_start.is_some_and(|start| (0..start).all(|dim| dims[dim] == 1 || !position.uses_axis(dim as u32)))
@@ -212,9 +213,9 @@ fn takes_epilogue(graph: &Graph, node: &Node, target: &Target) -> bool {
 }
 
 /// Scaling the weights moves a rounding, which default precision allows, in a type with the range to take it.
-fn can_scale_weights(graph: &Graph, product: &Node) -> bool {
-    let (weights, result) = (product.operands[1], graph.ty(product.results[0]));
-    let (exact, copied_anyway) = match &product.op {
+fn can_scale_weights(graph: &Graph, matmul: &Node) -> bool {
+    let (weights, result) = (matmul.operands[1], graph.ty(matmul.results[0]));
+    let (exact, copied_anyway) = match &matmul.op {
         Op::Dot(dot) => (dot.exact, false),
         Op::Convolution(windows) => (windows.exact, as_plain_view(graph, storage(graph, weights)).is_some()),
         _ => return false,

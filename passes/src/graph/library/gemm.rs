@@ -32,21 +32,21 @@ fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType
     let size = |side: usize, class: usize| {
         classes[side][class].iter().map(|&dim| graph.dims(operands[side])[dim]).product::<i64>()
     };
-    let (batch, free, depth) = (size(0, 0), [size(0, 1), size(1, 1)], size(0, 2));
+    let (batch, free, k) = (size(0, 0), [size(0, 1), size(1, 1)], size(0, 2));
     let free_is_fastest =
         [0, 1].map(|side| fastest_dim(graph, operands[side]).is_some_and(|dim| classes[side][1].contains(&dim)));
 
-    let large = (batch * free[0] * free[1]).saturating_mul(depth) >= WORTH_PADDING;
+    let large = (batch * free[0] * free[1]).saturating_mul(k) >= WORTH_PADDING;
     let multiple = ROW_ALIGNMENT / graph.dtype(operands[0]).bytes();
     let padded = |extent: i64, is_a_row: bool| {
         if large && is_a_row { (extent + multiple - 1) / multiple * multiple } else { extent }
     };
     let padded_free = [padded(free[0], free_is_fastest[0]), padded(free[1], true)];
-    let padded_depth = padded(depth, free_is_fastest.contains(&false));
+    let padded_k = padded(k, free_is_fastest.contains(&false));
 
     let matrices = [0, 1].map(|side| {
         let [batch_dims, free_dims, contracted] = &classes[side];
-        let mut parts = [(free_dims, free[side], padded_free[side]), (contracted, depth, padded_depth)];
+        let mut parts = [(free_dims, free[side], padded_free[side]), (contracted, k, padded_k)];
         if free_is_fastest[side] {
             parts.reverse();
         }
@@ -58,7 +58,7 @@ fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType
     let [left, right] = free_is_fastest.map(|transposed| if transposed { 1 } else { 2 });
     let dot = Dot { batch: vec![(0, 0)], contracting: vec![(left, right)], exact: dot.exact };
     let dims: Dims = [batch, padded_free[0], padded_free[1]].into_iter().collect();
-    let product = split_k::multiply(graph, &dot, matrices, &TensorType::new(ty.dtype, &dims), tf32);
-    let product = graph.slice(product, &[0; 3], &[1; 3], &[batch, free[0], free[1]]);
-    graph.reshape(product, &ty.dims)
+    let matmul = split_k::multiply(graph, &dot, matrices, &TensorType::new(ty.dtype, &dims), tf32);
+    let matmul = graph.slice(matmul, &[0; 3], &[1; 3], &[batch, free[0], free[1]]);
+    graph.reshape(matmul, &ty.dims)
 }

@@ -1,4 +1,4 @@
-//! Turns the weights that a loop multiplies by, once, into the layout that tensor cores read directly.
+//! Transposes the weights that a loop multiplies by, once, into the layout that tensor cores read directly.
 //!
 //! With TF32 they take only operands whose contracted dimension is the fastest. For any other, a library falls back to
 //! slower instructions in every iteration.
@@ -13,21 +13,21 @@ use crate::analysis::operands::as_plain_view;
 use crate::analysis::storage::fastest_dim;
 use crate::rewrite::{copy_node, map_regions, pass_invariant, rebuild, rebuild_body};
 
-/// Larger weights are read from memory in every iteration, whatever their layout, and a copy would be dear.
-const LARGEST_TURNED: i64 = 32 << 20;
+/// Larger weights are read from memory in every iteration, whatever their layout, and a copy would be costly.
+const LARGEST_TRANSPOSED: i64 = 32 << 20;
 
 pub fn transpose_weights(graph: &Graph) -> Graph {
     rebuild(graph, |out, node, operands| {
         let (mut op, mut operands) = (map_regions(&node.op, transpose_weights)?, operands.to_vec());
         if let Op::While(inner) = &op {
-            op = Op::While(Arc::new(turn(out, inner, &mut operands)));
+            op = Op::While(Arc::new(transpose_in(out, inner, &mut operands)));
         }
         Some(out.add(op, &operands, graph.types(&node.results)))
     })
 }
 
-/// Appends the turned weights, which it builds in `out`, to the loop's `operands`.
-fn turn(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Loop {
+/// Appends the transposed weights, which it builds in `out`, to the loop's `operands`.
+fn transpose_in(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Loop {
     let source = &inner.body;
     rebuild_body(&inner.condition, source, |new, node, inputs| {
         let mut inputs = Values::from(inputs);
@@ -39,16 +39,16 @@ fn turn(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Loop {
             let Op::Parameter(slot) = source.definition(stored).op else { continue };
             if slot as usize >= source.results.len() {
                 let outside = out.view(operands[slot as usize], coords, source.dims(weights));
-                let turned = out.transpose(outside, &order);
-                let turned = pass_invariant(out, turned, operands, new);
-                *input = new.body.broadcast(turned, source.dims(weights), &order);
+                let transposed = out.transpose(outside, &order);
+                let transposed = pass_invariant(out, transposed, operands, new);
+                *input = new.body.broadcast(transposed, source.dims(weights), &order);
             }
         }
         copy_node(&mut new.body, source, node, &inputs)
     })
 }
 
-/// If `node` is a TF32 product whose operand on `side` has a free dimension fastest: its dimensions with those last
+/// If `node` is a TF32 matmul whose operand on `side` has a free dimension fastest: its dimensions with those last
 /// that are contracted.
 fn better_order(body: &Graph, node: &Node, side: usize) -> Option<Vec<usize>> {
     let Op::Dot(dot) = &node.op else { return None };
@@ -57,5 +57,5 @@ fn better_order(body: &Graph, node: &Node, side: usize) -> Option<Vec<usize>> {
     let is_slow = fastest_dim(body, node.operands[side]).is_some_and(|dim| free.contains(&dim));
     let own = |pair: &(usize, usize)| [pair.0, pair.1][side];
     let order = dot.batch.iter().map(own).chain(free).chain(dot.contracting.iter().map(own));
-    (ty.dtype == DType::F32 && !dot.exact && is_slow && ty.bytes() <= LARGEST_TURNED).then(|| order.collect())
+    (ty.dtype == DType::F32 && !dot.exact && is_slow && ty.bytes() <= LARGEST_TRANSPOSED).then(|| order.collect())
 }

@@ -30,7 +30,7 @@ pub fn as_asked(rule: &Rule, first: usize, shardings: &[&Sharding]) -> Cuts {
 fn deal_in_turn<'a>(rule: &Rule, tensors: impl Iterator<Item = (usize, &'a Sharding)>) -> Cuts {
     let mut cuts = vec![Vec::new(); rule.factors.len()];
     for (tensor, sharding) in tensors {
-        for (factor, axes) in sharding.0.iter().enumerate().flat_map(|(dim, axes)| rule.deal(tensor, dim, axes)) {
+        for (factor, axes) in sharding.0.iter().enumerate().flat_map(|(dim, axes)| rule.distribute(tensor, dim, axes)) {
             offer(&mut cuts, factor, axes);
         }
     }

@@ -135,16 +135,16 @@ impl Blocks<'_> {
         self.graph.push(Op::View(local), operands, ty.clone())
     }
 
-    /// Where `is_partial`, the updates land on the combiner's identity, and the targets are left to the caller.
+    /// Where `is_partial`, the updates land on the combiner's identity, and the destinations are left to the caller.
     pub fn scatter(&mut self, scatter: &Scatter, operands: &[Value], types: &[TensorType], is_partial: bool) -> Values {
-        let ScatterOperands { targets, updates, mask, symbols } = ScatterOperands::of(types.len(), operands);
+        let ScatterOperands { destinations, updates, mask, symbols } = ScatterOperands::of(types.len(), operands);
         let (domain, mut symbols) = (self.graph.ty(mask).dims.clone(), symbols.to_vec());
         let map = self.map(&scatter.map, &domain, &types[0].dims, &mut symbols);
-        let targets = match scatter.combiner.as_deref().and_then(ScalarFn::identity).filter(|_| is_partial) {
+        let destinations = match scatter.combiner.as_deref().and_then(ScalarFn::identity).filter(|_| is_partial) {
             Some(identity) => vec![self.graph.splat(identity, &types[0].dims)],
-            None => targets.to_vec(),
+            None => destinations.to_vec(),
         };
-        let operands = [&targets, updates, &[mask], &symbols].concat();
+        let operands = [&destinations, updates, &[mask], &symbols].concat();
         self.graph.add(Op::Scatter(Arc::new(Scatter { map, ..scatter.clone() })), &operands, types.to_vec())
     }
 }

@@ -351,15 +351,15 @@ impl<'p> Writer<'_, 'p> {
 
     /// Combines the devices' parts of a node's results.
     fn complete(&mut self, node: &Node, parts: Vec<Value>, placement: Placement, goal: &Sharding) {
-        let (combiner, has_target) = (combiner(self.graph, node), matches!(node.op, Op::Scatter(_)));
-        if is_native_sum(&combiner) && (!has_target || terms::is_zero(self.graph, node.operands[0])) {
+        let (combiner, has_destination) = (combiner(self.graph, node), matches!(node.op, Op::Scatter(_)));
+        if is_native_sum(&combiner) && (!has_destination || terms::is_zero(self.graph, node.operands[0])) {
             self.remember(node.results[0], Term { placement: placement.clone(), block: parts[0] });
         }
         let completion = Completion::new(placement, goal);
         let mut blocks = completion.take(&mut self.out, parts, &combiner, self.partitioner.devices);
-        if has_target {
-            let target = self.fetch(node.operands[0], &completion.sharding, Resharded::ShardingsDiffer);
-            blocks = apply_elementwise(&mut self.out, &combiner, &[target, blocks[0]]).to_vec();
+        if has_destination {
+            let destination = self.fetch(node.operands[0], &completion.sharding, Resharded::ShardingsDiffer);
+            blocks = apply_elementwise(&mut self.out, &combiner, &[destination, blocks[0]]).to_vec();
         }
         self.define(&node.results, &vec![completion.sharding; blocks.len()], &blocks);
     }

@@ -203,7 +203,7 @@ impl Propagator {
         for (tensor, &variable) in variables.iter().enumerate() {
             let Variable { constraint, first_dim, .. } = &self.shardings.variables[variable];
             let spreading = constraint.sharding.0.iter().enumerate().filter(|(dim, _)| self.spreads[first_dim + dim]);
-            for (factor, axes) in spreading.flat_map(|(dim, axes)| rule.deal(tensor, dim, axes)) {
+            for (factor, axes) in spreading.flat_map(|(dim, axes)| rule.distribute(tensor, dim, axes)) {
                 if axes.starts_with(&cuts[factor]) {
                     cuts[factor] = axes.to_vec();
                 }

@@ -111,8 +111,8 @@ impl Step {
             Self::AllToAll { from, to, axes } => all_to_all(graph, value, *to, *from, &groups(axes)),
             Self::Permute { from, to } => {
                 let mut sources = vec![None; devices as usize];
-                for (source, target) in groups(from).concat().into_iter().zip(groups(to).concat()) {
-                    sources[target as usize] = Some(source);
+                for (source, destination) in groups(from).concat().into_iter().zip(groups(to).concat()) {
+                    sources[destination as usize] = Some(source);
                 }
                 exchange(graph, Collective::Permute(sources), value)
             }

@@ -146,19 +146,19 @@ impl Rule {
         self.along(shapes[1 - whole], |_| true);
     }
 
-    /// Deals the `axes` of one dimension of a tensor out to its factors, as far as they fit.
-    pub fn deal<'a>(&self, tensor: usize, dim: usize, mut axes: &'a [MeshAxis]) -> Vec<(usize, &'a [MeshAxis])> {
-        let mut dealt = Vec::new();
+    /// Distributes the `axes` of one dimension of a tensor over its factors, as far as they fit.
+    pub fn distribute<'a>(&self, tensor: usize, dim: usize, mut axes: &'a [MeshAxis]) -> Vec<(usize, &'a [MeshAxis])> {
+        let mut distributed = Vec::new();
         for &factor in &self.tensors[tensor][dim] {
             let size = self.factors[factor].size;
             let count = (1..=axes.len()).take_while(|&count| size % MeshAxis::blocks(&axes[..count]) == 0).count();
-            dealt.push((factor, &axes[..count]));
+            distributed.push((factor, &axes[..count]));
             if MeshAxis::blocks(&axes[..count]) != size {
                 break;
             }
             axes = &axes[count..];
         }
-        dealt
+        distributed
     }
 
     /// How many of `factors` show in a dimension that has them: a block is contiguous only if the slower factors are

@@ -45,8 +45,8 @@ fn collisions(combiner: Option<&ScalarFn>) -> Option<Collisions> {
 pub fn in_order(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Option<Value> {
     let collisions = collisions(scatter.combiner.as_deref())?;
     let parts = ScatterOperands::of(1, operands);
-    let (target, rows) = (parts.targets[0], Rows::of(graph, &scatter.map, &parts));
-    if rows.count() < 2 || graph.ty(parts.updates[0]).elements() == 0 || graph.ty(target).elements() == 0 {
+    let (destination, rows) = (parts.destinations[0], Rows::of(graph, &scatter.map, &parts));
+    if rows.count() < 2 || graph.ty(parts.updates[0]).elements() == 0 || graph.ty(destination).elements() == 0 {
         return None;
     }
     let places = rows.place_of_each(graph, &scatter.map, &parts);
@@ -58,21 +58,21 @@ pub fn in_order(graph: &mut Graph, scatter: &Scatter, operands: &[Value]) -> Opt
     let (starts, ends) = (rows.differs(graph, places, -1), rows.differs(graph, places, 1));
     let write = Write { rows: &rows, combiner: scatter.combiner.clone() };
     Some(match collisions {
-        Collisions::LastWins => write.at_once(graph, target, updates, places, ends),
-        Collisions::Fold(op) if graph.dtype(target).bits() >= 32 => {
+        Collisions::LastWins => write.at_once(graph, destination, updates, places, ends),
+        Collisions::Fold(op) if graph.dtype(destination).bits() >= 32 => {
             let totals = segmented_scan(graph, op, updates, starts);
-            write.at_once(graph, target, totals, places, ends)
+            write.at_once(graph, destination, totals, places, ends)
         }
         Collisions::Fold(op) => {
             // The old element joins its total before that is rounded to a narrow type.
             let totals = segmented_scan(graph, op, updates, starts);
-            let old = write.old_rows(graph, target, places);
+            let old = write.old_rows(graph, destination, places);
             let old = graph.convert(old, graph.dtype(totals));
             let new = graph.map(scatter.combiner.as_ref()?.as_arithmetic()?, &[old, totals]);
-            let new = graph.convert(new, graph.dtype(target));
-            Write { combiner: None, ..write }.at_once(graph, target, new, places, ends)
+            let new = graph.convert(new, graph.dtype(destination));
+            Write { combiner: None, ..write }.at_once(graph, destination, new, places, ends)
         }
-        Collisions::OneByOne => write.in_rounds(graph, target, updates, places, starts),
+        Collisions::OneByOne => write.in_rounds(graph, destination, updates, places, starts),
     })
 }
 
@@ -85,15 +85,15 @@ fn unsigned_for(most: i64, bits: u32) -> DType {
 /// The updates as rows, any two of which land on the same elements or on none in common.
 pub struct Rows {
     update_dims: Vec<i64>,
-    target_dims: Vec<i64>,
+    destination_dims: Vec<i64>,
     /// The dimensions along a row.
     along: Vec<Along>,
 }
 
-/// A dimension of the updates that is copied to one of the target's, at a fixed offset.
+/// A dimension of the updates that is copied to one of the destination's, at a fixed offset.
 struct Along {
     update_dim: usize,
-    target_dim: usize,
+    destination_dim: usize,
     offset: i64,
 }
 
@@ -101,14 +101,14 @@ impl Rows {
     pub fn of(graph: &Graph, map: &IndexMap, parts: &ScatterOperands) -> Self {
         let update_dims = graph.dims(parts.updates[0]).to_vec();
         let along = |(update_dim, axis): (usize, Expr)| {
-            let target_dim = map.coords.iter().position(|coordinate| coordinate.uses_axis(update_dim as u32))?;
-            let offset = (map.coords[target_dim].clone() - axis).as_constant()?;
+            let destination_dim = map.coords.iter().position(|coordinate| coordinate.uses_axis(update_dim as u32))?;
+            let offset = (map.coords[destination_dim].clone() - axis).as_constant()?;
             let uses = map.exprs().filter(|expr| expr.uses_axis(update_dim as u32)).count();
             let moves = parts.symbols.iter().chain([&parts.mask]).any(|&value| varies_along(graph, value, update_dim));
-            (uses == 1 && !moves).then_some(Along { update_dim, target_dim, offset })
+            (uses == 1 && !moves).then_some(Along { update_dim, destination_dim, offset })
         };
         let along = axes_of(&update_dims).into_iter().enumerate().filter_map(along).collect();
-        Self { update_dims, target_dims: graph.dims(parts.targets[0]).to_vec(), along }
+        Self { update_dims, destination_dims: graph.dims(parts.destinations[0]).to_vec(), along }
     }
 
     /// The dimensions of the updates that tell rows apart, and their extents.
@@ -117,10 +117,10 @@ impl Rows {
         self.update_dims.iter().copied().enumerate().filter(is_across).unzip()
     }
 
-    /// The dimensions of the target that tell places apart, and their extents.
-    fn across_target(&self) -> (Vec<usize>, Vec<i64>) {
-        let is_across = |(dim, _): &(usize, i64)| self.along.iter().all(|along| along.target_dim != *dim);
-        self.target_dims.iter().copied().enumerate().filter(is_across).unzip()
+    /// The dimensions of the destination that tell places apart, and their extents.
+    fn across_destination(&self) -> (Vec<usize>, Vec<i64>) {
+        let is_across = |(dim, _): &(usize, i64)| self.along.iter().all(|along| along.destination_dim != *dim);
+        self.destination_dims.iter().copied().enumerate().filter(is_across).unzip()
     }
 
     pub fn count(&self) -> i64 {
@@ -129,7 +129,7 @@ impl Rows {
 
     /// How many places a row can land on. A row that is dropped gets this as its place.
     pub fn places(&self) -> i64 {
-        self.across_target().1.iter().product()
+        self.across_destination().1.iter().product()
     }
 
     /// The shape of the rows in a list.
@@ -139,10 +139,12 @@ impl Rows {
 
     /// The number of the place where each row lands.
     fn place_of_each(&self, graph: &mut Graph, map: &IndexMap, parts: &ScatterOperands) -> Value {
-        let ((dims, extents), (target_dims, target_extents)) = (self.across_updates(), self.across_target());
+        let ((dims, extents), (destination_dims, destination_extents)) =
+            (self.across_updates(), self.across_destination());
         let first_of_row = spread(self.update_dims.len(), &dims, axes_of(&extents));
         let IndexMap { coords, guard } = map.at(&first_of_row);
-        let place = linearize(&Vec::from_iter(target_dims.iter().map(|&dim| coords[dim].clone())), &target_extents);
+        let place =
+            linearize(&Vec::from_iter(destination_dims.iter().map(|&dim| coords[dim].clone())), &destination_extents);
         let mut of_row = |&value: &Value| graph.view(value, first_of_row.clone(), &extents);
         let (symbols, mask) = (Vec::from_iter(parts.symbols.iter().map(&mut of_row)), of_row(&parts.mask));
 
@@ -207,34 +209,38 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// From an element of the list to the target's, with the row's place as its symbol.
+    /// From an element of the list to the destination's, with the row's place as its symbol.
     fn map(&self) -> IndexMap {
         let rows = self.rows;
-        let ((dims, extents), place) = (rows.across_target(), Expr::symbol(0, 0, rows.places() - 1));
-        let mut coords = spread(rows.target_dims.len(), &dims, delinearize(&place, &extents));
+        let ((dims, extents), place) = (rows.across_destination(), Expr::symbol(0, 0, rows.places() - 1));
+        let mut coords = spread(rows.destination_dims.len(), &dims, delinearize(&place, &extents));
         for (along, axis) in rows.along.iter().zip(axes_of(&rows.dims()).into_iter().skip(1)) {
-            coords[along.target_dim] = axis + along.offset;
+            coords[along.destination_dim] = axis + along.offset;
         }
         IndexMap::new(coords)
     }
 
-    /// What `target` holds at `places`, as a list.
-    fn old_rows(&self, graph: &mut Graph, target: Value, places: Value) -> Value {
+    /// What `destination` holds at `places`, as a list.
+    fn old_rows(&self, graph: &mut Graph, destination: Value, places: Value) -> Value {
         let listed = self.rows.dims();
         let places = graph.broadcast(places, &listed, &[0]);
-        graph.push(Op::View(self.map()), &[target, places], TensorType::new(graph.dtype(target), &listed))
+        graph.push(Op::View(self.map()), &[destination, places], TensorType::new(graph.dtype(destination), &listed))
     }
 
     /// The rows that are `chosen` have different places.
-    fn at_once(&self, graph: &mut Graph, target: Value, updates: Value, places: Value, chosen: Value) -> Value {
+    fn at_once(&self, graph: &mut Graph, destination: Value, updates: Value, places: Value, chosen: Value) -> Value {
         let listed = self.rows.dims();
         let [chosen, places] = [chosen, places].map(|list| graph.broadcast(list, &listed, &[0]));
         let scatter = Scatter { map: self.map(), combiner: self.combiner.clone(), unique: true };
-        graph.push(Op::Scatter(Arc::new(scatter)), &[target, updates, chosen, places], graph.ty(target).clone())
+        graph.push(
+            Op::Scatter(Arc::new(scatter)),
+            &[destination, updates, chosen, places],
+            graph.ty(destination).clone(),
+        )
     }
 
     /// Round `n` writes the `n`th row of each run.
-    fn in_rounds(&self, graph: &mut Graph, target: Value, updates: Value, places: Value, starts: Value) -> Value {
+    fn in_rounds(&self, graph: &mut Graph, destination: Value, updates: Value, places: Value, starts: Value) -> Value {
         let count = [self.rows.count()];
         let nowhere = graph.splat(Scalar::from_int(graph.dtype(places), self.rows.places().into()), &count);
         let lands = graph.map(ScalarOp::Compare(Comparison::Ne), &[places, nowhere]);
@@ -242,7 +248,7 @@ impl Write<'_> {
         let turns = segmented_scan(graph, ScalarOp::Add, ones, starts);
         let turns = graph.map(ScalarOp::Mul, &[turns, ones]);
         let (first, last) = (graph.splat(Scalar::from_int(DType::I64, 1), &[]), graph.fold(ScalarOp::Max, turns, &[0]));
-        let operands = [first, target, last, turns, updates, places];
+        let operands = [first, destination, last, turns, updates, places];
 
         let (mut condition, state) = with_parameters(graph.types(&operands));
         condition.results = vec![condition.map(ScalarOp::Compare(Comparison::Le), &[state[0], state[2]])];

@@ -38,7 +38,7 @@ pub fn widen_scatters(graph: &Graph, target: &Target) -> Graph {
 
 fn widen(graph: &mut Graph, scatter: &Scatter, operands: &[Value], target: &Target) -> Option<Value> {
     let parts = ScatterOperands::of(1, operands);
-    let (combiner, destination, updates) = (scatter.combiner.as_ref()?, parts.targets[0], parts.updates[0]);
+    let (combiner, destination, updates) = (scatter.combiner.as_ref()?, parts.destinations[0], parts.updates[0]);
     let dtype = graph.dtype(destination);
     let op = combiner.as_arithmetic()?;
     let wide = accumulator(op, dtype, &Rows::of(graph, &scatter.map, &parts), target).filter(|&wide| wide != dtype)?;

@@ -1,4 +1,4 @@
-//! Rules for loops and branches: constants move in, invariant work moves out, and settled control flow disappears.
+//! Rules for loops and branches: constants move in, invariant work moves out, and control flow with a known outcome disappears.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl Simplifier {
             Arc::new(self.region(branch, &operands[1..], &all, 0, &results))
         };
         let branches = branches.iter().map(simplified).collect();
-        self.share(Op::Case(branches), operands, types.to_vec())
+        self.cse(Op::Case(branches), operands, types.to_vec())
     }
 
     pub(super) fn simplify_loop(&mut self, inner: &Loop, operands: &[Value]) -> Values {
@@ -57,9 +57,9 @@ impl Simplifier {
             _ => {
                 let types = simpler.body.types(&simpler.body.results);
                 let origin = self.graph.origin;
-                let hoisted = self.hoist(&simpler, &mut arguments);
+                let hoisted = self.licm(&simpler, &mut arguments);
                 self.graph.origin = origin;
-                self.share(Op::While(Arc::new(hoisted)), &arguments, types)
+                self.cse(Op::While(Arc::new(hoisted)), &arguments, types)
             }
         };
         let mut results = Values::from(&operands[..body.results.len()]);
@@ -87,8 +87,9 @@ impl Simplifier {
         inside.finish(&results.iter().map(|&number| all[number]).collect::<Vec<_>>())
     }
 
-    /// Computes here what the body would compute alike in every iteration, and appends that to `arguments`.
-    fn hoist(&mut self, inner: &Loop, arguments: &mut Vec<Value>) -> Loop {
+    /// Loop-invariant code motion: computes here what the body would compute alike in every iteration, and
+    /// appends that to `arguments`.
+    fn licm(&mut self, inner: &Loop, arguments: &mut Vec<Value>) -> Loop {
         let source = &inner.body;
         let invariant = invariant_values(source);
         let mut outside: Vec<Option<Value>> = vec![None; source.value_count()];

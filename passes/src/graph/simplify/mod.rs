@@ -1,4 +1,5 @@
-//! Simplification in one forward sweep: each node is folded, rewritten or shared as it is added.
+//! Simplification in one forward sweep: constant folding, algebraic rules, common subexpression elimination (CSE) and
+//! loop-invariant code motion (LICM) happen to each node as it is added. DCE follows.
 //!
 //! No rule changes a result's bits, but for powers with small constant exponents.
 
@@ -56,7 +57,7 @@ impl Simplifier {
     }
 
     pub fn add(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Values {
-        self.rewrite(&op, operands, &types).unwrap_or_else(|| self.share(op, operands, types))
+        self.rewrite(&op, operands, &types).unwrap_or_else(|| self.cse(op, operands, types))
     }
 
     fn rewrite(&mut self, op: &Op, operands: &[Value], types: &[TensorType]) -> Option<Values> {
@@ -90,8 +91,8 @@ impl Simplifier {
         }
     }
 
-    /// Adds the node as it is, unless an equal one is there.
-    pub fn share(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Values {
+    /// CSE: adds the node as it is, unless an equal one is there.
+    pub fn cse(&mut self, op: Op, operands: &[Value], types: Vec<TensorType>) -> Values {
         if op.has_effects() {
             return self.graph.add(op, operands, types);
         }
@@ -108,7 +109,7 @@ impl Simplifier {
     }
 
     fn splat(&mut self, value: Scalar, dims: &[i64]) -> Value {
-        self.share(Op::Splat(value), &[], vec![TensorType::new(value.dtype(), dims)])[0]
+        self.cse(Op::Splat(value), &[], vec![TensorType::new(value.dtype(), dims)])[0]
     }
 
     /// An operation whose result has the type of its last operand.
@@ -135,7 +136,7 @@ impl Simplifier {
         results.into_iter().collect()
     }
 
-    /// Settles operations that have nothing to read or nothing to write.
+    /// Folds operations that have nothing to read or nothing to write.
     fn empty(&mut self, op: &Op, operands: &[Value], types: &[TensorType]) -> Option<Values> {
         let reads_nothing = operands.iter().any(|&operand| self.graph.ty(operand).elements() == 0);
         let writes_nothing = types.iter().all(|ty| ty.elements() == 0) && !op.has_effects();

@@ -126,9 +126,9 @@ impl Simplifier {
         operands: &[Value],
         types: &[TensorType],
     ) -> Option<Values> {
-        let ScatterOperands { targets, mask, symbols, .. } = ScatterOperands::of(types.len(), operands);
+        let ScatterOperands { destinations, mask, symbols, .. } = ScatterOperands::of(types.len(), operands);
         if scatter.map.guard.is_never() || as_splat(&self.graph, mask).is_some_and(|mask| !mask.is_true()) {
-            return Some(targets.into());
+            return Some(destinations.into());
         }
         let (map, staying) = self.settle_symbols(&scatter.map, symbols)?;
         let operands = [&operands[..operands.len() - symbols.len()], &staying].concat();

@@ -210,7 +210,7 @@ impl<'a> Chooser<'a> {
             node.results.iter().for_each(|result| self.stored[result.index()] = true);
             let mut operands = &node.operands[..];
             if let Op::Scatter(_) = node.op {
-                self.keep_off_targets(node);
+                self.keep_off_destinations(node);
                 operands = &operands[node.results.len()..];
             }
             let computed = library::computed_operand(graph, node, self.target);
@@ -312,15 +312,15 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// A scatter can work in place only if it does not read its target, so operands that do are computed before.
-    fn keep_off_targets(&mut self, node: &Node) {
+    /// A scatter can work in place only if it does not read its destination, so operands that do are computed before.
+    fn keep_off_destinations(&mut self, node: &Node) {
         let graph = self.graph;
-        let ScatterOperands { targets, .. } = ScatterOperands::of(node.results.len(), &node.operands);
-        let buffers: Vec<_> = targets.iter().map(|&target| storage(graph, target)).collect();
-        for &operand in &node.operands[targets.len()..] {
-            let reads_target = |cone: Cone| cone.leaves.iter().any(|leaf| buffers.contains(&leaf.0));
-            let is_smaller = graph.ty(operand).bytes() < graph.ty(targets[0]).bytes();
-            if is_smaller && self.cone(operand, false).is_none_or(reads_target) {
+        let ScatterOperands { destinations, .. } = ScatterOperands::of(node.results.len(), &node.operands);
+        let buffers: Vec<_> = destinations.iter().map(|&destination| storage(graph, destination)).collect();
+        for &operand in &node.operands[destinations.len()..] {
+            let reads_destination = |cone: Cone| cone.leaves.iter().any(|leaf| buffers.contains(&leaf.0));
+            let is_smaller = graph.ty(operand).bytes() < graph.ty(destinations[0]).bytes();
+            if is_smaller && self.cone(operand, false).is_none_or(reads_destination) {
                 // A stored view is still read through, unless it counts as work.
                 let buffer = storage(graph, operand);
                 self.stored[buffer.index()] = true;

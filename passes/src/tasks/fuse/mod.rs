@@ -70,7 +70,7 @@ fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) 
         || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
 }
 
-/// Whether parts of one shape take turns in memory so often that each, if written alone, would leave lines half done.
+/// Whether parts of one shape alternate in memory so often that each, if written alone, would fill cache lines only in part.
 fn are_interleaved(graph: &Graph, node: &Node, dim: usize) -> bool {
     let first = graph.ty(node.operands[0]);
     let run_bytes = first.dims[dim..].iter().product::<i64>() * first.dtype.bytes();

@@ -52,9 +52,9 @@ impl<'a> NestWriter<'a> {
         let mut origins: Vec<_> = self.lowerer.visited.iter().map(|&id| self.graph.node(id).origin).collect();
         origins.push(self.node.origin);
         let form = if outer == self.extents.len() { Form::Map } else { form };
-        let targets = self.node.operands.iter().map(|&target| storage(self.graph, target));
+        let destinations = self.node.operands.iter().map(|&destination| storage(self.graph, destination));
         let updates = match self.node.op {
-            Op::Scatter(_) => self.node.results.iter().copied().zip(targets).collect(),
+            Op::Scatter(_) => self.node.results.iter().copied().zip(destinations).collect(),
             _ => Vec::new(),
         };
         let nest = Nest { extents: self.extents, outer, form, nodes: self.lowerer.builder.finish(), stores };

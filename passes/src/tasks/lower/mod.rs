@@ -364,13 +364,14 @@ impl<'a> Lowerer<'a> {
         point: Point,
     ) -> Lowered<Store> {
         let Op::Scatter(scatter) = &node.op else { return Err(NotInRegisters::NeedsBuffers) };
-        let ScatterOperands { targets, updates, mask, symbols } = ScatterOperands::of(buffers.len(), &node.operands);
+        let ScatterOperands { destinations, updates, mask, symbols } =
+            ScatterOperands::of(buffers.len(), &node.operands);
         let IndexMap { coords, guard } = self.follow(frame, &scatter.map, symbols, point)?;
         let mask = self.value(frame, mask, point)?;
         Ok(Store {
             buffers,
             values: updates.iter().map(|&update| self.exact(frame, update, point)).collect::<Lowered<_>>()?,
-            offset: linearize(&coords, self.graph(frame).dims(targets[0])),
+            offset: linearize(&coords, self.graph(frame).dims(destinations[0])),
             guard,
             mask: Some(mask).filter(|&mask| self.builder.as_constant(mask) != Some(Scalar::bool(true))),
             write: scatter

@@ -45,7 +45,7 @@ pub enum Kind {
     /// By a member that has a point for each row.
     RowRead,
     Write,
-    /// Complete only once all rows are done: a column sum, or a scatter and its target.
+    /// Complete only once all rows are done: a column sum, or a scatter and its destination.
     LateWrite,
     /// Of one part of a concatenation. The parts do not overlap.
     PartWrite,
@@ -83,8 +83,8 @@ impl Group {
             [] => Kind::Write,
             _ => Kind::LateWrite,
         };
-        let targets = updates.iter().map(|&(_, value)| Access { value, offset: Expr::default(), kind });
-        let writes = nest.stores.iter().map(|store| access(store.buffers[0], &store.offset, kind)).chain(targets);
+        let destinations = updates.iter().map(|&(_, value)| Access { value, offset: Expr::default(), kind });
+        let writes = nest.stores.iter().map(|store| access(store.buffers[0], &store.offset, kind)).chain(destinations);
         let accesses = nest.loads().map(|(buffer, offset)| access(buffer, offset, Kind::Read)).chain(writes).collect();
         let members = vec![Member { task: number, axes: axes_of(&nest.extents), across_rows: false }];
         Self {
