@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from workloads import WORKLOADS, Case, half, integers, layer_norm, normal, workload
+from workloads import Case, half, integers, layer_norm, normal, suite
 
-WORKLOADS.clear()
+WORKLOADS, workload = suite()
 
 Array = Any
 

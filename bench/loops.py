@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import workloads
 from jax import lax
-from workloads import WORKLOADS, Case, normal, workload
+from workloads import Case, normal, suite
 
-WORKLOADS.clear()
+WORKLOADS, workload = suite()
 
 
 @workload("loop")

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from workloads import WORKLOADS, Case, attention_inputs, causal_attention, half, integers, normal, workload
+from workloads import Case, attention_inputs, causal_attention, half, integers, normal, suite
 
-WORKLOADS.clear()
+WORKLOADS, workload = suite()
 
 
 def scaled_scores(pattern: str, q: Any, k: Any) -> Any:
