@@ -19,5 +19,5 @@ mod workers;
 
 pub use log::log_from_env;
 pub use options::Options;
-pub use pipeline::{Compilation, Compiler, Listing, Progress, Stats};
+pub use pipeline::{Compilation, Compiler, Dump, Listing, Progress, Stats};
 pub use xlac_codegen::{Language, Machine};

@@ -1,7 +1,10 @@
 //! All that a compilation depends on besides its module.
 
+use std::collections::BTreeSet;
+
 use xlac_codegen::Machine;
 use xlac_ir::Target;
+use xlac_passes::pipeline::{PASSES, Pass};
 use xlac_runtime::format::{self, Platform};
 
 use xlac_frontend::Argument;
@@ -22,9 +25,11 @@ pub struct Options {
     pub shapes: Vec<Vec<Argument>>,
     /// The replicas and partitions, in place of those that the module names.
     pub devices: Option<format::Grid>,
+    /// Each has passed [`Options::parse_optional_pass`].
+    pub disabled_passes: BTreeSet<&'static str>,
     /// For tests: plans for a tiny device, on which small tensors get the fusions and schedules of large ones.
     pub miniature: bool,
-    /// Whether the plan says what each command should compute.
+    /// Whether each command of the plan keeps a reference graph, for `--verify`.
     pub(crate) references: bool,
 }
 
@@ -38,12 +43,13 @@ impl Options {
             tune: false,
             shapes: Vec::new(),
             devices: None,
+            disabled_passes: BTreeSet::new(),
             miniature: false,
             references: false,
         }
     }
 
-    /// Adds what `XLAC_DETERMINISTIC`, `XLAC_TUNE` and `XLAC_VIA` ask for.
+    /// Adds what `XLAC_DETERMINISTIC`, `XLAC_TUNE`, `XLAC_VIA` and `XLAC_DISABLE_PASS` ask for.
     pub fn with_env(mut self) -> Result<Self, String> {
         for (name, option) in [("XLAC_DETERMINISTIC", &mut self.deterministic), ("XLAC_TUNE", &mut self.tune)] {
             match &*std::env::var_os(name).unwrap_or_default().to_string_lossy() {
@@ -55,7 +61,23 @@ impl Options {
         if let Some(way) = std::env::var_os("XLAC_VIA").filter(|way| !way.is_empty()) {
             self.machine = self.machine.via(&way.to_string_lossy()).map_err(|why| format!("XLAC_VIA: {why}"))?;
         }
+        self.disabled_passes.extend(list_from_env("XLAC_DISABLE_PASS", Self::parse_optional_pass)?);
         Ok(self)
+    }
+
+    pub fn parse_optional_pass(name: &str) -> Result<&'static str, String> {
+        let optional = Vec::from_iter(PASSES.iter().filter(|pass| pass.is_optional).map(|pass| pass.name));
+        optional.iter().copied().find(|&known| known == name).ok_or_else(|| {
+            let cause = match PASSES.iter().any(|pass| pass.name == name) {
+                true => format!("the pass `{name}` is required"),
+                false => format!("there is no optional pass `{name}`"),
+            };
+            format!("{cause}; those that can be disabled are {}", optional.join(", "))
+        })
+    }
+
+    pub(crate) fn enabled_passes(&self) -> impl Iterator<Item = &'static Pass> {
+        PASSES.iter().filter(|pass| !self.disabled_passes.contains(pass.name))
     }
 
     /// Options for a device that describes itself as `target`.
@@ -105,4 +127,12 @@ impl Options {
         let Self { tf32, fold_constants, deterministic, references, .. } = *self;
         xlac_passes::Options { target: self.target(), tf32, fold_constants, deterministic, references }
     }
+}
+
+/// The comma-separated items of an environment variable.
+pub(crate) fn list_from_env<T>(variable: &str, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    let list = std::env::var_os(variable).unwrap_or_default();
+    let list = list.to_string_lossy();
+    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    items.map(parse).collect::<Result<_, _>>().map_err(|why| format!("{variable}: {why}"))
 }

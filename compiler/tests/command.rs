@@ -414,6 +414,56 @@ fn a_module_can_be_verified_and_a_pjx_cannot() {
 }
 
 #[test]
+fn dumps_appear_even_when_the_executable_is_cached() {
+    let folder = Folder::new();
+    folder.succeeds("model.mlir");
+    let plain = folder.read("model.pjx");
+    for line in ["model.mlir", "model.mlir --emit ir", "explain model.mlir", "run model.mlir --inputs in.npz"] {
+        let output = folder.command(&format!("{line} --dump-after fuse,lower")).output().unwrap();
+        let text = String::from_utf8(output.stderr).unwrap();
+        let headings = Vec::from_iter(text.lines().filter(|line| line.starts_with("// ----")));
+        assert_eq!(headings, ["// ---- main after fuse", "// ---- main after lower"]);
+    }
+    assert!(folder.read("model.pjx") == plain);
+}
+
+#[test]
+fn a_dump_folder_gets_each_module_and_keeps_earlier_dumps() {
+    let folder = Folder::new();
+    let named = format!("module @\"../up\" {{ {MODEL} }}");
+    folder.write("named.mlir", &named);
+    folder.write("bad.mlir", "func.func");
+    folder.succeeds("named.mlir --dump-dir dumps --dump-after all");
+    folder.fails("bad.mlir --dump-dir dumps");
+    assert_eq!(
+        (folder.read("dumps/0000/module.mlir"), folder.read("dumps/0001/module.mlir")),
+        (named.into(), "func.func".into())
+    );
+    let files =
+        fs::read_dir(folder.path("dumps/0000")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let files = Vec::from_iter(files);
+    for point in ["import", "simplify", "assign-buffers", "schedule", "emit"] {
+        assert!(
+            files.iter().any(|file| file.starts_with("___up.") && file.ends_with(&format!("-{point}.txt"))),
+            "{files:?}"
+        );
+    }
+}
+
+#[test]
+fn a_disabled_pass_changes_that_compilation_alone() {
+    let folder = Folder::new();
+    folder.write("model.mlir", include_str!("../../tests/programs/loops/small_state.mlir"));
+    let whole = folder.build("").0;
+    assert!(folder.build("--disable-pass register-loops,persistent-loops").0 > whole);
+    assert_eq!(folder.build(""), (whole, 0));
+    assert!(
+        folder.fails("model.mlir --disable-pass fuse").contains("is required; those that can be disabled are inline")
+    );
+    assert!(folder.fails("model.mlir --dump-after fusion").contains("the names are import, partition, inline"));
+}
+
+#[test]
 fn determinism_is_asked_for_by_a_flag_or_the_environment() {
     let folder = Folder::new();
     let build = |flags: &str, setting| {

@@ -101,14 +101,18 @@ fn build(
 
 #[cfg(feature = "compiler")]
 fn run_compiler(model: &Model, code: &[u8], grid: Grid) -> Result<runtime::Executable> {
-    use xlac_compiler::{Compiler, Options, cache::Cache};
+    use std::sync::LazyLock;
 
-    static COMPILER: std::sync::LazyLock<Compiler> = std::sync::LazyLock::new(|| Compiler::new(Cache::from_env()));
-    xlac_compiler::log_from_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
+    use xlac_compiler::{Compiler, Dump, Options, cache::Cache, log_from_env};
+
+    static COMPILER: LazyLock<Result<Compiler, String>> = LazyLock::new(|| {
+        log_from_env().and(Dump::from_env()).map(|dump| Compiler::new(Cache::from_env()).with_dump(dump))
+    });
+    let compiler = COMPILER.as_ref().map_err(|why| error!(InvalidArgument, "{why}"))?;
     let options = Options::for_device(&model.target).map_err(|why| error!(Unimplemented, "{why}"))?;
     let mut options = options.with_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
     options.devices = Some(grid);
-    let compilation = COMPILER.compile("module", Bytes::copy_from_slice(code), &options);
+    let compilation = compiler.compile("module", Bytes::copy_from_slice(code), &options);
     Ok(compilation.map_err(|diagnostics| error!(InvalidArgument, "{diagnostics}"))?.executable)
 }
 

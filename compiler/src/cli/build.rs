@@ -12,7 +12,7 @@ use xlac_runtime::{Client, ClientOptions, files};
 use super::{Result, failure, read, write_text};
 use crate::cache::Cache;
 use crate::progress_bar::ProgressBar;
-use crate::{Compilation, Compiler, Listing, Options, Stats};
+use crate::{Compilation, Compiler, Dump, Listing, Options, Stats};
 use xlac_frontend::Argument;
 
 #[derive(clap::Args)]
@@ -77,6 +77,15 @@ pub struct Flags {
     /// Write the kernel counts and the time of each stage as JSON
     #[arg(long, value_name = "FILE", value_parser = output_path())]
     stats: Option<PathBuf>,
+    /// Print the program after these passes, or after all [env: XLAC_DUMP_AFTER]
+    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = Dump::parse_point)]
+    dump_after: Vec<&'static str>,
+    /// Write each module and its dumps to a new folder in this one [default: XLAC_DUMP_DIR, else standard error]
+    #[arg(long, value_name = "DIR")]
+    dump_dir: Option<PathBuf>,
+    /// Skip these optional passes [env: XLAC_DISABLE_PASS]
+    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = Options::parse_optional_pass)]
+    disable_pass: Vec<&'static str>,
 }
 
 /// An alias, so that clap takes it for one value.
@@ -95,8 +104,11 @@ fn is_cpu(machine: &Machine) -> bool {
 }
 
 impl Flags {
-    pub fn compiler(&self) -> Compiler {
-        Compiler::new(Cache::from_env().filter(|_| !self.no_cache))
+    pub fn compiler(&self) -> Result<Compiler> {
+        let mut dump = Dump::from_env().map_err(failure)?;
+        dump.after.extend(&self.dump_after);
+        dump.folder = self.dump_dir.clone().or(dump.folder);
+        Ok(Compiler::new(Cache::from_env().filter(|_| !self.no_cache)).with_dump(dump))
     }
 
     pub fn options(&self) -> Result<Options> {
@@ -112,6 +124,7 @@ impl Flags {
         options.deterministic = self.deterministic;
         options.tune = self.tune;
         options.shapes.clone_from(&self.shapes);
+        options.disabled_passes.extend(&self.disable_pass);
         options = options.with_env().map_err(failure)?;
         if let Some(way) = &self.via {
             options.machine = options.machine.via(way).map_err(failure)?;
@@ -138,7 +151,7 @@ impl Flags {
 
 impl Args {
     pub fn build(&self, flags: &Flags) -> Result {
-        self.build_from(read(&self.model)?, &flags.compiler(), flags, &flags.options()?).map(drop)
+        self.build_from(read(&self.model)?, &flags.compiler()?, flags, &flags.options()?).map(drop)
     }
 
     /// Writes the `.pjx` or the listing. A listing has no statistics.

@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result {
-        let (compiler, mut options) = (self.flags.compiler(), self.flags.options()?);
+        let (compiler, mut options) = (self.flags.compiler()?, self.flags.options()?);
         // Every input is a constant, so with folding no kernel would be tested.
         (options.fold_constants, options.tf32) = (false, false);
         let platform = Some(options.device().platform());

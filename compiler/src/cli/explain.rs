@@ -31,7 +31,7 @@ impl Args {
         check_outputs(&[&self.model], &[&self.output]).map_err(failure)?;
         check_extension(&self.output, content, &[extension]).map_err(failure)?;
         let (source, options) = (read(&self.model)?, self.flags.options()?);
-        let planned = self.flags.compiler().plan(&self.model.to_string_lossy(), source.clone(), &options)?;
+        let planned = self.flags.compiler()?.plan(&self.model.to_string_lossy(), source.clone(), &options)?;
         let render = |planned| {
             let report = Report::new(planned, &source, &options.target());
             if self.html { report.html() } else { report.to_string() }

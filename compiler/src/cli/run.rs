@@ -27,7 +27,7 @@ pub struct Args {
     model: PathBuf,
     #[command(flatten)]
     run: RunArgs,
-    /// First compare with the reference interpreter, and name the first kernel that differs
+    /// First compare with the reference interpreter, and name the kernel and the pass that go wrong
     #[arg(long)]
     verify: bool,
     #[command(flatten)]
@@ -51,7 +51,7 @@ impl Args {
             self.refuse_to_verify()?;
             return Pjx::from_bytes(source).and_then(Executable::new).map_err(failure);
         }
-        let (compiler, mut options) = (self.flags.compiler(), self.flags.options()?);
+        let (compiler, mut options) = (self.flags.compiler()?, self.flags.options()?);
         let mut compilation = self.flags.compile(&compiler, &self.model, source.clone(), &options);
         // A shape-polymorphic module compiles only once it has shapes, and the inputs give those.
         if compilation.is_err() && options.shapes.is_empty() && !inputs.is_empty() {

@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_millis(25);
 
 /// Runs until the process is stopped. After an error, the last good output stays.
 pub fn watch(build: &Args, flags: &Flags) -> Result {
-    let (compiler, options) = (flags.compiler(), flags.options()?);
+    let (compiler, options) = (flags.compiler()?, flags.options()?);
     let version = || build.model.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
     if version().is_none() {
         read(&build.model)?;

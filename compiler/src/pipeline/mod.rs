@@ -1,5 +1,6 @@
 //! The one pipeline behind ahead-of-time and just-in-time compilation: the stages, with the caches around them.
 
+mod dump;
 mod emit;
 mod queries;
 mod skeleton;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+pub use dump::Dump;
 pub use emit::Listing;
 use queries::{Session, Source};
 use rayon::prelude::*;
@@ -32,6 +34,7 @@ const IDLE_SESSIONS: usize = 4;
 /// Compiles modules, and remembers their plans and kernels for the next one. It may be shared between threads.
 pub struct Compiler {
     cache: Option<Cache>,
+    dump: Dump,
     /// A compilation takes the one that was used last. Compilations that overlap share only the disk cache.
     idle: Mutex<Vec<Session>>,
 }
@@ -64,7 +67,11 @@ impl Stats {
 
 impl Compiler {
     pub fn new(cache: Option<Cache>) -> Self {
-        Self { cache, idle: Mutex::default() }
+        Self { cache, dump: Dump::default(), idle: Mutex::default() }
+    }
+
+    pub fn with_dump(self, dump: Dump) -> Self {
+        Self { dump, ..self }
     }
 
     /// Compiles StableHLO text or bytecode. `name` is for diagnostics.
@@ -80,7 +87,8 @@ impl Compiler {
         progress: Progress,
     ) -> Result<Compilation, Diagnostics> {
         let _span = tracing::info_span!("compile", module = %name).entered();
-        let mut stats = Stats::default();
+        let (source, mut stats) = (Source::File { name: name.into(), bytes: bytes.clone() }, Stats::default());
+        self.dump.write(&source, options)?;
         let fingerprint = stats
             .time("fingerprint", || Key::new("executable", &(&bytes, options, code::tool_version(&options.machine))));
         let cached = stats
@@ -89,7 +97,7 @@ impl Compiler {
             stats.kernels = executable.program().kernels.len();
             return Ok(Compilation { executable, stats });
         }
-        let executable = self.in_session(Source::File { name: name.into(), bytes }, options, |session| {
+        let executable = self.in_session(source, options, |session| {
             stats.time("read", || session.import())?;
             let planned = stats.time("passes", || session.plans())?;
             self.finish(session, &planned, options, &fingerprint, &mut stats, progress)
@@ -103,7 +111,9 @@ impl Compiler {
     /// Compiles a program that did not come straight from a file.
     pub(crate) fn compile_program(&self, program: &Program, options: &Options) -> Result<Executable, Diagnostics> {
         let key = Key::new("program", &(&program.graph, &program.signature, options));
-        self.in_session(Source::Program(Arc::new(program.clone())), options, |session| {
+        let source = Source::Program(Arc::new(program.clone()));
+        self.dump.write(&source, options)?;
+        self.in_session(source, options, |session| {
             self.finish(session, &session.plans()?, options, &key, &mut Stats::default(), &|_, _| {})
         })
     }
@@ -118,7 +128,9 @@ impl Compiler {
 
     /// The plan for each specialisation, without any code.
     pub(crate) fn plan(&self, name: &str, bytes: Bytes, options: &Options) -> Result<Vec<Planned>, Diagnostics> {
-        self.in_session(Source::File { name: name.into(), bytes }, options, Session::plans)
+        let source = Source::File { name: name.into(), bytes };
+        self.dump.write(&source, options)?;
+        self.in_session(source, options, Session::plans)
     }
 
     /// How often salsa's event log shows a query running, such as `import`, `run_passes` or `generate_code`.

@@ -6,6 +6,7 @@ mod plan;
 
 use bytes::Bytes;
 pub use code::{KernelCode, LaunchCode};
+pub use partition::PARTITION;
 pub use plan::{Planned, distinct_kernels};
 use rustc_hash::FxHashMap;
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};

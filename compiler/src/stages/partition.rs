@@ -7,9 +7,13 @@ use xlac_passes::remarks::Remark;
 use xlac_frontend::Program;
 use xlac_frontend::import::{Donation, Signature};
 
+/// The name of this pass. It changes the signature too, so it runs before those of the table.
+pub const PARTITION: &str = "partition";
+
 /// Afterwards the signature is that of one device, and every output has a tiling. Says what had to be gathered.
 pub fn for_each_device(program: &mut Program) -> Vec<Remark> {
     let Some(distribution) = &mut program.distribution else { return Vec::new() };
+    let _span = tracing::debug_span!("pass", name = PARTITION).entered();
     let Partitioned { graph, results, remarks } = partition(&program.graph, &distribution.mesh);
     program.graph = graph;
 

@@ -6,8 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_frontend::Program;
 use xlac_frontend::import::{Donation, Parameter, Signature};
 use xlac_ir::kernel::Kernel;
+use xlac_passes::pipeline::{self, Ir, Pass};
 use xlac_passes::plan::Plan;
 
+use super::PARTITION;
 use crate::Options;
 
 /// One specialisation, up to but without its machine code.
@@ -20,10 +22,23 @@ pub struct Planned {
 }
 
 impl Planned {
-    pub fn new(mut program: Program, options: &Options) -> Self {
+    pub fn new(program: Program, options: &Options) -> Self {
+        Self::observed(program, options, options.enabled_passes(), &mut |_, _| {})
+    }
+
+    /// Runs `passes`, and shows `observe` the name and the result of each.
+    pub fn observed<'p>(
+        mut program: Program,
+        options: &Options,
+        passes: impl IntoIterator<Item = &'p Pass>,
+        observe: &mut dyn FnMut(&'static str, &Ir),
+    ) -> Self {
         let gathered = super::partition::for_each_device(&mut program);
-        let donated = donations(&program);
-        let mut plan = xlac_passes::plan(&program.graph, &donated, &options.passes());
+        if program.distribution.is_some() {
+            observe(PARTITION, &Ir::Graph(program.graph.clone()));
+        }
+        let (donated, mut by_name) = (donations(&program), |pass: &Pass, ir: &Ir| observe(pass.name, ir));
+        let mut plan = pipeline::run(passes, &program.graph, &donated, &options.passes(), &mut by_name);
         plan.remarks.extend(gathered);
         Self { plan, program, donated }
     }

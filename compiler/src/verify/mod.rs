@@ -1,5 +1,6 @@
 //! `xlac run --verify`: compares a compiled program with the reference interpreter, kernel by kernel and as a whole.
 
+mod bisect;
 mod compare;
 mod probe;
 #[cfg(test)]
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xlac_ir::graph::{External, Graph, Op};
 use xlac_ir::{Literal, TensorType};
+use xlac_passes::pipeline::Pass;
 use xlac_runtime::format::{ElementType, Shape};
 use xlac_runtime::tensor_file::NamedArray;
 use xlac_runtime::{Buffer, Device, Executable, ExecuteOptions, HostHandler};
@@ -31,9 +33,18 @@ pub struct Verifier<'a> {
     pub device: &'a Device,
 }
 
+enum Verdict {
+    Agrees { launches: usize },
+    Differs(Diagnostic),
+}
+
 impl Verifier<'_> {
     /// Gives how many launches were checked. `inputs` suit one of the module's specialisations.
     pub fn verify(&self, inputs: &[NamedArray]) -> Result<usize, Diagnostics> {
+        self.verify_with(&Vec::from_iter(self.options.enabled_passes().copied()), inputs)
+    }
+
+    fn verify_with(&self, passes: &[Pass], inputs: &[NamedArray]) -> Result<usize, Diagnostics> {
         let programs = on_workers(|| stages::import(&self.source.name, self.source.text.clone(), self.options))?;
         if programs.iter().any(|program| program.distribution.is_some()) {
             return Err(Diagnostic::new("a program for several devices cannot be verified").into());
@@ -44,46 +55,72 @@ impl Verifier<'_> {
         };
         let program =
             programs.into_iter().find(suits).ok_or_else(|| Diagnostic::new("the inputs do not suit the module"))?;
-        // The reference graphs need the weights, so these passes cannot be the queries'.
-        let planned = on_workers(|| Ok(Planned::new(program, &Options { references: true, ..self.options.clone() })))?;
-        self.verify_plan(&planned, &Vec::from_iter(inputs.iter().map(|input| input.data.clone())))
-    }
-
-    fn verify_plan(&self, planned: &Planned, arguments: &[Bytes]) -> Result<usize, Diagnostics> {
-        let launches = self.check_kernels(planned, arguments)?;
-        let graph = &planned.program.graph;
-        let results = self.execute(&self.compiler.compile_plan(planned, self.options)?, arguments, None)?;
-        let (arguments, results) =
-            (literals(graph.types(graph.parameters()), arguments), literals(graph.types(&graph.results), &results));
-        let mut externals = |call: &External, operands: &[Literal], types: &[TensorType]| {
-            self.call_on_device(call, operands, types).map_err(|errors| errors.to_string())
-        };
-        let reference = Reference { graph, arguments: &arguments, tf32: self.uses_tf32() };
-        match reference.difference(&results, &mut externals).map_err(Diagnostic::new)? {
-            Some(difference) => Err(Diagnostic::new("the program's results differ from the interpreter's")
-                .with_note(difference)
-                .with_note("each kernel agrees by itself, so look at the rewriting of the graph, or at the buffers")
-                .into()),
-            None => Ok(launches),
+        let arguments = Vec::from_iter(inputs.iter().map(|input| input.data.clone()));
+        match self.check(&self.plan(&program, passes)?, &arguments)? {
+            Verdict::Agrees { launches } => Ok(launches),
+            Verdict::Differs(error) => {
+                let culprit = self.bisect(&program, passes, &arguments);
+                Err(error
+                    .with_note(culprit.unwrap_or_else(|why| format!("the passes could not be bisected: {why}")))
+                    .into())
+            }
         }
     }
 
-    fn check_kernels(&self, planned: &Planned, arguments: &[Bytes]) -> Result<usize, Diagnostics> {
+    /// The reference graphs need the weights, which the cached passes never see.
+    fn plan(&self, program: &Program, passes: &[Pass]) -> Result<Planned, Diagnostics> {
+        let options = Options { references: true, ..self.options.clone() };
+        on_workers(|| Ok(Planned::observed(program.clone(), &options, passes, &mut |_, _| {})))
+    }
+
+    /// Checks each launch, and then the results.
+    fn check(&self, planned: &Planned, arguments: &[Bytes]) -> Result<Verdict, Diagnostics> {
+        let of_kernels = self.check_kernels(planned, arguments)?;
+        if matches!(of_kernels, Verdict::Differs(_)) {
+            return Ok(of_kernels);
+        }
+        let graph = &planned.program.graph;
+        let results = self.execute(&self.compiler.compile_plan(planned, self.options)?, arguments, None)?;
+        let difference = self.difference(graph, arguments, &literals(graph.types(&graph.results), &results))?;
+        Ok(difference.map_or(of_kernels, |difference| {
+            let error = Diagnostic::new("the program's results differ from the interpreter's");
+            Verdict::Differs(error.with_note(difference).with_note("each kernel agrees by itself"))
+        }))
+    }
+
+    fn check_kernels(&self, planned: &Planned, arguments: &[Bytes]) -> Result<Verdict, Diagnostics> {
         let mut probed = planned.clone();
         let probes = Arc::new(Probes::insert(&mut probed.plan, self.uses_tf32()));
         let run = self.execute(&self.compiler.compile_plan(&probed, self.options)?, arguments, Some(probes.clone()));
-        let launches = probes.outcome().map_err(|finding| {
-            let sources: Vec<_> =
-                finding.origins.iter().map(|origin| &planned.program.origins[origin.index()]).collect();
-            let mut names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
-            names.sort_unstable();
-            names.dedup();
-            Diagnostic::new(format!("{} is the first that differs from the interpreter", finding.name))
-                .at(&self.source, sources.last().map(|last| last.location.clone()).unwrap_or_default())
-                .with_note(finding.difference)
-                .with_note(format!("it is made of {}", names.join(", ")))
-        })?;
-        run.map(|_| launches)
+        let finding = match probes.outcome() {
+            Ok(launches) => return run.map(|_| Verdict::Agrees { launches }),
+            Err(finding) => finding,
+        };
+        let sources = Vec::from_iter(finding.origins.iter().map(|origin| &planned.program.origins[origin.index()]));
+        let mut names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+        names.sort_unstable();
+        names.dedup();
+        let error = Diagnostic::new(format!("{} is the first that differs from the interpreter", finding.name))
+            .at(&self.source, sources.last().map(|last| last.location.clone()).unwrap_or_default());
+        Ok(Verdict::Differs(
+            error.with_note(finding.difference).with_note(format!("it is made of {}", names.join(", "))),
+        ))
+    }
+
+    /// How `results` differ from the interpreter's for `graph`, by more than rounding explains.
+    fn difference(
+        &self,
+        graph: &Graph,
+        arguments: &[Bytes],
+        results: &[Literal],
+    ) -> Result<Option<String>, Diagnostics> {
+        let arguments = &literals(graph.types(graph.parameters()), arguments);
+        let reference = Reference { graph, arguments, tf32: self.uses_tf32() };
+        Ok(reference.difference(results, &mut self.externals()).map_err(Diagnostic::new)?)
+    }
+
+    fn externals(&self) -> impl FnMut(&External, &[Literal], &[TensorType]) -> Result<Vec<Literal>, String> {
+        |call, operands, types| self.call_on_device(call, operands, types).map_err(|errors| errors.to_string())
     }
 
     fn uses_tf32(&self) -> bool {
