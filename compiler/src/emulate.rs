@@ -4,6 +4,8 @@
 
 use rustc_hash::FxHashMap;
 use xlac_codegen::{alternatives, emulate, lower, schedule};
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Diagnostics;
 use xlac_ir::graph::{Node, Origin};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::interpret::{self, Externals};
@@ -14,8 +16,6 @@ use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Plan, Repeat, Rou
 use crate::Options;
 use crate::stages::Planned;
 use crate::workers::on_workers;
-use xlac_frontend::Program;
-use xlac_frontend::diagnostics::Diagnostics;
 
 /// What slots hold before they are written: a NaN in most float types.
 const POISON: u8 = 0xFF;

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
+from jax import export, lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 ALONG = [-4, -1.5, -0.5, 0.5, 1.5, 4]
@@ -43,6 +43,13 @@ def test_on_each_side_of_each_axis(name):
     of_data, of_constants = jax.jit(lambda data: (function(data), function(jnp.asarray(z))))(z)
     assert_same_side(name, of_data, expected)
     assert_same_side(name, of_constants, expected)
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"])
+def test_with_symbolic_shapes(name):
+    z, any_length = np.complex64(ON_THE_AXES), jax.ShapeDtypeStruct(export.symbolic_shape("n"), np.complex64)
+    exported = export.export(jax.jit(getattr(jnp, name)))(any_length)
+    assert_allclose(exported.call(z), getattr(np, name)(z), rtol=2e-5, atol=1e-6)
 
 
 def test_in_double_precision_and_under_differentiation():

@@ -10,6 +10,9 @@ use bytes::Bytes;
 
 use crate::{Error, Result};
 
+pub const STANDARD_INPUT: &str = "/dev/stdin";
+pub const STANDARD_OUTPUT: &str = "/dev/stdout";
+
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -25,6 +28,9 @@ pub(crate) enum Target {
 
 impl Target {
     pub fn of(path: &Path) -> io::Result<Self> {
+        if let Some(descriptor) = [STANDARD_INPUT, STANDARD_OUTPUT].iter().position(|name| path == Path::new(name)) {
+            return Ok(Self::Descriptor(descriptor as i32));
+        }
         let mut path = std::path::absolute(path)?;
         for _ in 0..MAX_LINKS {
             let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { break };
@@ -46,7 +52,7 @@ impl Target {
 }
 
 fn duplicate(descriptor: i32) -> io::Result<File> {
-    // SAFETY: `Target::of` has just seen the descriptor open, and it is borrowed only to be duplicated.
+    // SAFETY: the descriptor is a standard stream or has just been seen open, and it is borrowed only to be duplicated.
     unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map(File::from)
 }
 

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use xlac_frontend::import::import_function;
+use xlac_frontend::module::{Attr, Attributes, Function, Op};
+use xlac_frontend::{Module, Program};
 use xlac_ir::Literal;
 use xlac_runtime::HostHandler;
 
 use super::compare::{Verdict, compare};
 use super::feeds::Feeds;
-use xlac_frontend::import::import_function;
-use xlac_frontend::module::{Attr, Attributes, Function, Op};
-use xlac_frontend::{Module, Program};
 
 /// Compiles a program that has no parameters, runs it with a handler of its feeds, and gives each output's bytes.
 /// Of several devices, the first gives the outputs.

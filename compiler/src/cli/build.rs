@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use serde_json::json;
 use xlac_codegen::{Language, Machine};
+use xlac_frontend::Argument;
 use xlac_runtime::cli::paths::{STANDARD_OUTPUT, check_extension, check_outputs, input_path, output_path};
 use xlac_runtime::format::Pjx;
 use xlac_runtime::{Client, ClientOptions, files};
@@ -13,7 +14,6 @@ use super::{Result, failure, read, write_text};
 use crate::cache::Cache;
 use crate::progress_bar::ProgressBar;
 use crate::{Compilation, Compiler, Dump, Listing, Options, Stats};
-use xlac_frontend::Argument;
 
 #[derive(clap::Args)]
 #[group(id = "build")]

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::Diagnostics;
 use xlac_runtime::cli::paths::input_path;
 use xlac_runtime::{Buffer, Client, ClientOptions, ExecuteOptions, HostHandler};
 
 use super::build::Flags;
 use super::{Result, failure, print};
 use crate::check::Runner;
-use xlac_frontend::Program;
-use xlac_frontend::diagnostics::Diagnostics;
 
 /// Enough for the cases that run several processes.
 const CPU_DEVICES: usize = 16;

@@ -6,6 +6,7 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use xlac_frontend::import::SourceOp;
 use xlac_ir::graph::{Op, Origin};
 use xlac_ir::kernel::{Form, Kernel, Step as KernelStep};
 use xlac_ir::{Target, commas};
@@ -13,7 +14,6 @@ use xlac_passes::plan::{Action, Command, Home, Repeat, Routine, SlotId, allocate
 
 use crate::package::{self, cost};
 use crate::stages::Planned;
-use xlac_frontend::import::SourceOp;
 
 /// Roughly how many more flops tensor cores do than ordinary arithmetic units.
 const TENSOR_CORE_GAIN: f64 = 28.0;

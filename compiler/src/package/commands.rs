@@ -1,12 +1,12 @@
 //! Encodes a routine's commands over byte ranges.
 
+use xlac_frontend::import;
 use xlac_ir::graph::Op;
 use xlac_ir::kernel::Kernel;
 use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Repeat, Routine, SlotId, allocate};
 use xlac_runtime::format::{self, Allocation, Argument, Branch, Slice, Subplan, Swap};
 
 use super::{Packager, collective, library};
-use xlac_frontend::import;
 
 /// The commands, and the size of their arena. `callees` are the routines before this one.
 pub(super) fn encode<'a>(

@@ -4,12 +4,12 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 use xlac_codegen::Language;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 use super::Compiler;
 use crate::Options;
 use crate::stages::distinct_kernels;
 use crate::workers::on_workers;
-use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing {

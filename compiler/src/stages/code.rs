@@ -108,10 +108,11 @@ impl LaunchCode {
     /// other work, and salsa does not allow that within a query.
     fn generate_all(programs: &[&Program], machine: &Machine) -> Result<Vec<Self>, Error> {
         let Some((first, rest)) = programs.split_first() else { return Ok(Vec::new()) };
+        let span = &tracing::Span::current();
         thread::scope(|scope| {
             let start = |&program| {
                 let builder = thread::Builder::new().stack_size(crate::workers::STACK_BYTES);
-                (program, builder.spawn_scoped(scope, move || Self::generate(program, machine)))
+                (program, builder.spawn_scoped(scope, move || span.in_scope(|| Self::generate(program, machine))))
             };
             let started: Vec<_> = rest.iter().map(start).collect();
             let finish = |(program, spawned): (_, io::Result<thread::ScopedJoinHandle<_>>)| match spawned {
@@ -121,6 +122,7 @@ impl LaunchCode {
             std::iter::once(Self::generate(first, machine)).chain(started.into_iter().map(finish)).collect()
         })
     }
+
     fn generate(program: &Program, machine: &Machine) -> Result<Self, Error> {
         let (source, binary, entry) = match xlac_codegen::compile(program, machine)? {
             Code::Cpu { image, entry } => (None, Some(image), entry),

@@ -9,6 +9,9 @@ mod tests;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use xlac_frontend::Program;
+use xlac_frontend::diagnostics::{Diagnostic, Diagnostics, Source};
+use xlac_frontend::import::{Donation, Output, Parameter, Signature};
 use xlac_ir::graph::{External, Graph, Op};
 use xlac_ir::{Literal, TensorType};
 use xlac_passes::pipeline::Pass;
@@ -21,9 +24,6 @@ use self::probe::Probes;
 use crate::stages::{self, Planned};
 use crate::workers::on_workers;
 use crate::{Compiler, Machine, Options};
-use xlac_frontend::Program;
-use xlac_frontend::diagnostics::{Diagnostic, Diagnostics, Source};
-use xlac_frontend::import::{Donation, Output, Parameter, Signature};
 
 /// A module, and where to run it.
 pub struct Verifier<'a> {

@@ -8,9 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::files::Target;
-
-pub const STANDARD_INPUT: &str = "/dev/stdin";
-pub const STANDARD_OUTPUT: &str = "/dev/stdout";
+pub use crate::files::{STANDARD_INPUT, STANDARD_OUTPUT};
 
 /// Extensions that tell a reader what a file holds. Any other may name any output.
 const FORMATS: &str = "pjx npy npz safetensors mlir mlirbc hlo pb onnx pt pth h5 pkl mat parquet csv tsv xlsx json yaml \
