@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xlac_runtime::format::{Platform, Shape};
-use xlac_runtime::{self as runtime, Event, ExternalReference, HostArray, HostSemantics, MemoryKind, Promise, Result};
+use xlac_runtime::format::{LEAST_ALIGNMENT, Platform, Shape};
+use xlac_runtime::{self as runtime, Event, ExternalReference, MemoryKind, Promise, Result};
 
 use crate::abi::layout::{MemoryLayout, byte_strides, device_shape};
 use crate::abi::named_value::NamedValue;
@@ -75,7 +75,8 @@ impl Buffer {
     }
 
     pub fn add_external_reference(&self) -> Result<()> {
-        self.external_references.lock().push(self.runtime.external_reference()?);
+        let reference = self.runtime.external_reference()?;
+        self.external_references.lock().push(reference);
         Ok(())
     }
 
@@ -137,7 +138,7 @@ impl Buffer {
     }
 
     /// A raw copy whose destination comes later, through the callback that this returns with its context.
-    pub fn raw_to_host_later(&self, offset: i64, size: i64) -> (Box<Event>, Box<Later>, Ptr) {
+    pub fn raw_to_host_later(&self, offset: i64, size: i64) -> (Box<Event>, Box<Continuation>, Ptr) {
         let (buffer, done) = (self.runtime.clone(), Event::pending());
         let event = Box::new(done.clone());
         let (context, callback) =
@@ -149,7 +150,7 @@ impl Buffer {
     }
 
     /// Moves the memory to a new buffer, which is ready only after the callback that this returns with its context.
-    pub fn donate_with_dependency(&self) -> Result<(Box<Later>, Ptr, Box<Self>)> {
+    pub fn donate_with_dependency(&self) -> Result<(Box<Continuation>, Ptr, Box<Self>)> {
         let shape = self.runtime.shape();
         let (buffer, promise) =
             runtime::Buffer::promised(&self.device.runtime, self.runtime.memory_kind(), shape.clone())?;
@@ -174,19 +175,23 @@ fn copy_raw(buffer: &runtime::Buffer, to: Ptr<u8>, offset: i64, size: i64) -> Re
 }
 
 /// Work that waits for the caller to report a status, and perhaps a destination.
-pub struct Later(Box<Resume>);
+pub struct Continuation(Box<Resume>);
 type Resume = dyn FnOnce(Status, Ptr<u8>);
 
-fn later(resume: impl FnOnce(Status, Ptr<u8>) + 'static) -> (Box<Later>, Ptr) {
+fn later(resume: impl FnOnce(Status, Ptr<u8>) + 'static) -> (Box<Continuation>, Ptr) {
     type EntryError = crate::error::Error;
-    fn run(later: Option<Box<Later>>, code: i32, message: Cow<str>, to: Ptr<u8>) {
+    fn run(later: Option<Box<Continuation>>, code: i32, message: Cow<str>, to: Ptr<u8>) {
         if let Some(later) = later {
             later.0(Status::new(code, message), to);
         }
     }
     let callback: crate::abi::Function = crate::abi::entry!(bare run);
-    (Box::new(Later(Box::new(resume))), Ptr(callback as *const _))
+    (Box::new(Continuation(Box::new(resume))), Ptr(callback as *const _))
 }
+
+/// Of `PJRT_HostBufferSemantics`, the one that asks for a view. The others promise that the array will not change for a
+/// while, but frameworks make that promise for arrays that their users go on changing. So those are copied at once.
+const MUTABLE_ZERO_COPY: u32 = 3;
 
 pub fn from_host(
     _: &Client,
@@ -197,17 +202,26 @@ pub fn from_host(
     memory: Option<&Memory>,
     layout: Option<&MemoryLayout>,
 ) -> Result<(Box<Event>, Box<Buffer>)> {
-    use HostSemantics::*;
-    let all = [OnlyDuringCall, UntilTransferCompletes, ImmutableZeroCopy, MutableZeroCopy];
-    let semantics = all.into_iter().nth(semantics as usize);
-    let semantics = semantics.ok_or_else(|| error!(InvalidArgument, "unknown host buffer semantics"))?;
+    ensure!(semantics <= MUTABLE_ZERO_COPY, InvalidArgument, "unknown host buffer semantics");
     let (memory, shape) = (Memory::chosen(device, memory)?, device_shape(element, dims, layout)?);
     ensure!(shape.bytes() == 0 || !data.0.is_null(), InvalidArgument, "the host data is null");
-    let array = HostArray { data: data.0, byte_strides: (!byte_strides.is_empty()).then_some(byte_strides), semantics };
-    let device = memory.device();
-    // SAFETY: the caller's array has this shape and these strides, and lives as long as the semantics say.
-    let (buffer, done) = unsafe { runtime::Buffer::from_host(&device.runtime, memory.kind, shape, array) }?;
-    Ok((Box::new(done), Buffer::new(buffer, device)))
+    let (device, released) = (memory.device(), Event::pending());
+    let (strides, release) = ((!byte_strides.is_empty()).then_some(byte_strides), released.clone());
+    let release = Box::new(move || release.complete(Ok(())));
+    let dense = || shape.strides().into_iter().map(|stride| stride * shape.element().bytes() as i64);
+    let is_view = semantics == MUTABLE_ZERO_COPY
+        && device.description.model.target.platform() == Platform::Cpu
+        && (data.0 as u64).is_multiple_of(LEAST_ALIGNMENT)
+        && strides.is_none_or(|strides| dense().eq(strides.iter().copied()));
+    // SAFETY: the caller's array has this shape and these strides, and lives until the event completes.
+    let buffer = unsafe {
+        if is_view {
+            runtime::Buffer::view(&device.runtime, memory.kind, shape, data.0 as usize, None, release)
+        } else {
+            runtime::Buffer::from_host(&device.runtime, memory.kind, shape, data.0, strides).inspect(|_| release())
+        }
+    }?;
+    Ok((Box::new(released), Buffer::new(buffer, device)))
 }
 
 pub fn view(

@@ -28,7 +28,7 @@ pub struct Loaded {
 }
 
 struct Instances {
-    assigned: runtime::Ensemble,
+    assigned: runtime::MultiDeviceExecutable,
     /// On other devices that it was asked to run on.
     others: Vec<runtime::LoadedExecutable>,
 }

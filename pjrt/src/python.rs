@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use xlac_runtime::format::Pjx;
-use xlac_runtime::{Buffer, ExternalReference, Result};
+use xlac_runtime::{Buffer, Event, ExternalReference, Result};
 
 use crate::abi::{Function, Serialized, entry};
 use crate::error::error;
@@ -21,6 +21,7 @@ macro_rules! export {
 
 export! {
     XLAC_REGISTER_HANDLER = crate::extensions::ffi::register_handler;
+    XLAC_WATCH_INTERRUPTS = watch_interrupts;
     XLAC_INSPECT = inspect;
     XLAC_SAVE = save;
     XLAC_BEGIN_SHARING = || SHARING.set(Some(None));
@@ -40,6 +41,29 @@ export! {
 fn command(library_path: &[u8], arguments: &[u8]) -> i32 {
     std::env::split_paths(OsStr::from_bytes(library_path)).for_each(xlac_runtime::add_library_folder);
     xlac_compiler::cli::main(arguments.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).into())).into()
+}
+
+/// Ends the main thread's waits once Python has caught a Ctrl-C, whose handler runs only when they return. The
+/// parameters are `PyGILState_Ensure`, `PyGILState_Release`, `PyOS_InterruptOccurred` and `PyErr_SetInterrupt`.
+fn watch_interrupts(
+    lock: extern "C" fn() -> i32,
+    unlock: extern "C" fn(i32),
+    take_interrupt: extern "C" fn() -> i32,
+    set_interrupt: extern "C" fn(),
+) {
+    Event::interrupt_when(move || {
+        // SAFETY: `gettid` has no preconditions.
+        if unsafe { libc::gettid() } as u32 != std::process::id() {
+            return false;
+        }
+        let state = lock();
+        let interrupted = take_interrupt() != 0;
+        if interrupted {
+            set_interrupt();
+        }
+        unlock(state);
+        interrupted
+    });
 }
 
 fn inspect(path: &[u8]) -> Result<Serialized> {
@@ -65,6 +89,6 @@ fn finish_sharing(stream: usize) -> Result<Box<ExternalReference>> {
     let buffer = SHARING.take().flatten().ok_or_else(|| error!(FailedPrecondition, "no buffer is being shared"))?;
     let reference = buffer.external_reference()?;
     // SAFETY: the consumer of the array passes a live stream.
-    if stream == 0 { buffer.ready().wait() } else { unsafe { buffer.order_stream_after(stream) } }?;
+    if stream == 0 { buffer.ready().wait_interruptibly() } else { unsafe { buffer.order_stream_after(stream) } }?;
     Ok(Box::new(reference))
 }

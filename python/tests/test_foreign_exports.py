@@ -1,5 +1,6 @@
 """Modules exported for `cpu` and `cuda` have those platforms' custom calls, and run here all the same."""
 
+import re
 import subprocess
 
 import jax
@@ -50,6 +51,49 @@ def test_linear_algebra(build, tmp_path, platform, library):
     assert library in exported.mlir_module()
     for number, residual in enumerate(run_export(build, tmp_path, exported, a)):
         assert_allclose(residual, 0, atol=1e-4, err_msg=f"residual {number}")
+
+
+def other_routines(a):
+    values, left, right = lax.linalg.eig(a)
+    reflectors, scales = jnp.linalg.qr(a, mode="raw")
+    bands = a[:, 0].at[:, 0].set(0), a[:, 1], a[:, 2].at[:, -1].set(0)
+    results = [
+        a @ right - right * values[:, None],
+        left.mT.conj() @ a - values[..., None] * left.mT.conj(),
+        values.prod(-1),
+        *lax.linalg.qr(a, pivoting=True),
+        *lax.linalg.tridiagonal(a, lower=False),
+        lax.linalg.ormqr(reflectors.mT, scales, a, left=False, transpose=True),
+        lax.linalg.tridiagonal_solve(*bands, a),
+        lax.linalg.tridiagonal_solve(*bands, a, perturb_singular=True),
+    ]
+    real = a[0].real
+    return [
+        *results,
+        lax.linalg.cholesky_update(jnp.triu(real), real[1]),
+        lax.linalg.symmetric_product(real, real @ real.T, beta=2.0),
+    ]
+
+
+def cpu_routines(a):
+    form, vectors = lax.linalg.schur(a)
+    return [vectors @ form @ vectors.mT.conj(), *lax.linalg.hessenberg(a)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize(
+    ("function", "platform"), [(other_routines, "cpu"), (other_routines, "cuda"), (cpu_routines, "cpu")]
+)
+def test_other_linear_algebra(build, tmp_path, function, platform, dtype):
+    a = normal(2, 5, 5, dtype=dtype)
+    targets = re.findall(
+        r"custom_call @(\w+)", jax.jit(function).trace(a).lower(lowering_platforms=(platform,)).as_text()
+    )
+    unstable = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
+    exported = jax.export.export(jax.jit(function), platforms=[platform], disabled_checks=unstable)(a)
+    pairs = zip(run_export(build, tmp_path, exported, a), run_on("cpu", function, a), strict=True)
+    for number, (got, want) in enumerate(pairs):
+        assert_allclose(got, want, rtol=1e-4, atol=1e-4, err_msg=f"result {number}")
 
 
 def sized_by_its_argument(x):

@@ -30,6 +30,11 @@ _NAMED_TYPE_CODES = {
     "float8_e5m2fnuz": 13,
     "float8_e8m0fnu": 14,
 }
+# Device memory and pinned host memory.
+_GPU_TYPES = {
+    "cuda": (DLDeviceType.kDLCUDA, DLDeviceType.kDLCUDAHost),
+    "hip": (DLDeviceType.kDLROCM, DLDeviceType.kDLROCMHost),
+}
 _LEGACY_DEFAULT_STREAM = 1
 _VERSIONED_HEADER_BYTES = 32
 
@@ -75,8 +80,9 @@ def _location(x: jax.Array) -> tuple[DLDeviceType, int]:
     (device,) = x.devices()
     if device.backend == "cpu":
         return DLDeviceType.kDLCPU, 0
-    pinned = x.sharding.memory_kind == "pinned_host"
-    return DLDeviceType.kDLCUDAHost if pinned else DLDeviceType.kDLCUDA, device.local_hardware_id
+    if device.backend not in _GPU_TYPES:
+        raise BufferError(f"DLPack has no type for the memory of {device.backend}")
+    return _GPU_TYPES[device.backend][x.sharding.memory_kind == "pinned_host"], device.local_hardware_id
 
 
 def _shares_memory(x: jax.Array, device: Any) -> bool:
@@ -159,4 +165,7 @@ def enable_import() -> None:
 
 def import_to(device: Any) -> None:
     """Has `from_dlpack` place the arrays that are in this device's kind of memory on xlac."""
-    dlpack._DL_DEVICE_TO_PLATFORM[DLDeviceType.kDLCPU if device.backend == "cpu" else DLDeviceType.kDLCUDA] = PLATFORM
+    if device.backend == "cpu":
+        dlpack._DL_DEVICE_TO_PLATFORM[DLDeviceType.kDLCPU] = PLATFORM
+    elif device.backend in _GPU_TYPES:
+        dlpack._DL_DEVICE_TO_PLATFORM[_GPU_TYPES[device.backend][0]] = PLATFORM

@@ -1,11 +1,15 @@
 """Makes `xlac` a JAX platform."""
 
+import ctypes
+import os
 from typing import Any
 
 import jax
 from jax._src import xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
 
-from xlac import _dlpack, _native, lowerings
+from xlac import _dlpack, _interrupts, _native, lowerings
 
 PLATFORM = lowerings.PLATFORM
 
@@ -35,6 +39,15 @@ def _create_client() -> Any:
     if (cards := jax.config.values["jax_cuda_visible_devices"]) != "all":
         options["visible_devices"] = [int(card) for card in cards.split(",")]
     client = xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
+    _interrupts.enable()
+    os.register_at_fork(after_in_child=_restart_lowering_threads)
     if _chosen_platforms()[0] == PLATFORM:
         _dlpack.import_to(client.local_devices()[0])
     return client
+
+
+def _restart_lowering_threads() -> None:
+    """In a forked child, JAX would wait for MLIR's threads, which are gone. So would destroying their pool."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mlir.global_thread_pool))
+    mlir.global_thread_pool = ir.ThreadPool()
+    mlir._thread_local_context.set_local(None)  # it has the old pool

@@ -2,21 +2,29 @@
 //!
 //! Freed blocks are kept by size class, and the lowest address is handed out first. A loop of calls therefore cycles
 //! through a few sets of addresses, whatever order its buffers are dropped in, and recorded graphs stay valid.
+//!
+//! Host memory is shared with the rest of the machine, so a large cache of it is kept only while a loop is using it.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver::Driver;
 use crate::error::error;
-use crate::format::{ALIGNMENT, Shape};
-use crate::{Error, MemoryKind, Result};
+use crate::format::{ALIGNMENT, Platform, Shape};
+use crate::queue::Queue;
+use crate::{Error, MemoryKind, Result, fork};
 
 /// Before taking more from the driver, the cache shrinks until all reserved memory is within this of 1.5 times the peak.
 const SLACK_BYTES: u64 = 64 << 20;
+/// So much freed host memory is always kept.
+const HOST_CACHE_BYTES: u64 = 64 << 20;
+/// More is kept only for a class that was wanted again within this time of being given back, until it idles as long.
+const HOST_CACHE_TIME: Duration = Duration::from_secs(2);
 const LARGEST_LISTED: usize = 8;
 
 /// In bytes. `in_use` and `peak` count what was asked for; `reserved` adds rounding and the cache.
@@ -60,6 +68,8 @@ pub struct Allocator {
     kind: MemoryKind,
     clock: Arc<StreamClock>,
     state: Mutex<State>,
+    /// For host memory, the thread that gives back what has gone idle.
+    trimmer: Option<Queue>,
 }
 
 #[derive(Default)]
@@ -68,6 +78,10 @@ struct State {
     classes: BTreeMap<u64, Class>,
     live: Vec<Option<(u64, Contents)>>,
     vacant: Vec<usize>,
+    /// The bytes of all free blocks.
+    cached: u64,
+    /// The process in which the trimmer is at work, by its fork generation.
+    trimming: Option<u32>,
 }
 
 #[derive(Default)]
@@ -75,6 +89,8 @@ struct Class {
     /// Addresses, with the last job that may have used each.
     free: BTreeMap<usize, u64>,
     last_wanted: u64,
+    given_back: Option<Instant>,
+    is_reused: bool,
 }
 
 /// Eight classes for each doubling, and steps of 2 MiB from 16 MiB up.
@@ -85,11 +101,21 @@ fn class_size(size: u64) -> u64 {
 impl Allocator {
     pub fn new(driver: Arc<dyn Driver>, kind: MemoryKind, clock: Arc<StreamClock>, limit: u64) -> Arc<Self> {
         let state = State { usage: MemoryUsage { limit, ..MemoryUsage::default() }, ..State::default() };
-        Arc::new(Self { driver, kind, clock, state: Mutex::new(state) })
+        let is_host = kind == MemoryKind::PinnedHost || driver.description().target.platform() == Platform::Cpu;
+        let trimmer = is_host.then(|| Queue::new("xlac-trim", Duration::ZERO));
+        Arc::new(Self { driver, kind, clock, state: Mutex::new(state), trimmer })
+    }
+
+    /// In a forked child, the lock may be held by a thread that is gone.
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        if !fork::is_child() {
+            return Ok(self.state.lock());
+        }
+        self.state.try_lock_for(Duration::from_secs(5)).ok_or_else(|| fork::lost("a device that was busy at the time"))
     }
 
     pub fn usage(&self) -> MemoryUsage {
-        self.state.lock().usage
+        self.lock().map(|state| state.usage).unwrap_or_default()
     }
 
     pub fn reset_peak(&self) {
@@ -99,9 +125,9 @@ impl Allocator {
 
     pub fn allocate(self: &Arc<Self>, size: u64, writer: Writer, contents: Contents) -> Result<Memory> {
         if size == 0 {
-            return Ok(Memory { address: ALIGNMENT as usize, size, owner: Owner::Nobody });
+            return Ok(Memory::empty());
         }
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock()?;
         if size > state.usage.limit.saturating_sub(state.usage.in_use) {
             return Err(self.out_of_memory(state, size));
         }
@@ -112,9 +138,13 @@ impl Allocator {
         let address = match class.free.iter().find(|&(_, &job)| job <= finished) {
             Some((&address, _)) => {
                 class.free.remove(&address);
+                state.cached -= capacity;
                 address
             }
-            None => self.reserve(state, capacity)?.ok_or_else(|| self.out_of_memory(state, size))?,
+            None => {
+                class.is_reused |= class.given_back.is_some_and(|time| time.elapsed() < HOST_CACHE_TIME);
+                self.reserve(state, capacity)?.ok_or_else(|| self.out_of_memory(state, size))?
+            }
         };
         let usage = &mut state.usage;
         usage.in_use += size;
@@ -157,13 +187,13 @@ impl Allocator {
                 let keep = state.usage.reserved <= goal || job > finished;
                 if !keep {
                     state.usage.reserved -= capacity;
+                    state.cached -= capacity;
                     // SAFETY: the block came from this driver with this size, and no buffer or running job has it.
                     unsafe { self.driver.release(self.kind, address, capacity) };
                 }
                 keep
             });
         }
-        state.classes.retain(|_, class| !class.free.is_empty());
     }
 
     fn out_of_memory(&self, state: &State, size: u64) -> Error {
@@ -187,20 +217,62 @@ impl Allocator {
         error
     }
 
-    fn free(&self, address: usize, size: u64, slot: usize) {
-        let state = &mut *self.state.lock();
+    fn free(self: &Arc<Self>, address: usize, size: u64, slot: usize) {
+        let Ok(state) = &mut self.lock() else { return };
         state.usage.in_use -= size;
         state.live[slot] = None;
         state.vacant.push(slot);
-        let job = self.clock.submitted.load(Ordering::Acquire);
-        state.classes.entry(class_size(size)).or_default().free.insert(address, job);
+        let (capacity, job) = (class_size(size), self.clock.submitted.load(Ordering::Acquire));
+        state.classes.entry(capacity).or_default().free.insert(address, job);
+        state.cached += capacity;
+
+        let Some(trimmer) = self.trimmer.as_ref().filter(|_| state.cached > HOST_CACHE_BYTES) else { return };
+        if !state.classes[&capacity].is_reused {
+            self.give_back(state, capacity);
+        }
+        if state.cached > HOST_CACHE_BYTES && state.trimming.replace(fork::generation()) != Some(fork::generation()) {
+            let (allocator, mut seen) = (Arc::downgrade(self), state.usage.allocations);
+            MutexGuard::unlocked(state, || {
+                trimmer.push(move || {
+                    std::thread::sleep(HOST_CACHE_TIME);
+                    while allocator.upgrade().is_some_and(|allocator| allocator.trim(&mut seen)) {
+                        std::thread::sleep(HOST_CACHE_TIME);
+                    }
+                })
+            });
+        }
+    }
+
+    /// Releases the idle blocks of one class.
+    fn give_back(&self, state: &mut State, capacity: u64) {
+        let (class, finished) =
+            (state.classes.entry(capacity).or_default(), self.clock.finished.load(Ordering::Acquire));
+        (class.given_back, class.is_reused) = (Some(Instant::now()), false);
+        for (address, _) in class.free.extract_if(.., |_, &mut job| job <= finished) {
+            state.usage.reserved -= capacity;
+            state.cached -= capacity;
+            // SAFETY: the block came from this driver with this size, and no buffer or running job has it.
+            unsafe { self.driver.release(self.kind, address, capacity) };
+        }
+    }
+
+    /// Gives back the classes that have not been wanted since `seen` allocations, and says whether to look again.
+    fn trim(&self, seen: &mut u64) -> bool {
+        let Ok(state) = &mut self.lock() else { return false };
+        let idle = state.classes.iter().filter(|(_, class)| class.last_wanted < *seen && !class.free.is_empty());
+        for capacity in Vec::from_iter(idle.map(|(&capacity, _)| capacity)) {
+            self.give_back(state, capacity);
+        }
+        *seen = state.usage.allocations;
+        state.trimming = (state.cached > HOST_CACHE_BYTES).then(fork::generation);
+        state.trimming.is_some()
     }
 }
 
 impl Drop for Allocator {
     fn drop(&mut self) {
         _ = self.driver.synchronize();
-        self.shrink(&mut self.state.lock(), 0, u64::MAX);
+        _ = self.lock().map(|mut state| self.shrink(&mut state, 0, u64::MAX));
     }
 }
 
@@ -225,6 +297,10 @@ enum Owner {
 }
 
 impl Memory {
+    pub fn empty() -> Self {
+        Self { address: ALIGNMENT as usize, size: 0, owner: Owner::Nobody }
+    }
+
     pub fn foreign(address: usize, size: u64, on_release: Box<dyn FnOnce() + Send>) -> Self {
         Self { address, size, owner: Owner::Foreign(Mutex::new(Some(on_release))) }
     }

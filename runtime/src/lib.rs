@@ -11,6 +11,7 @@ mod driver;
 mod error;
 #[doc(hidden)]
 pub mod files;
+mod fork;
 pub mod format;
 mod libraries;
 mod queue;

@@ -12,8 +12,19 @@ static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 const TOOLKITS: [&str; 3] = ["/usr/local/cuda", "/opt/rocm/lib", "/usr/local/Ascend/ascend-toolkit/latest"];
 
-/// Where libraries lie within a plain folder, a `site-packages` folder and a toolkit.
-const SUBFOLDERS: [&str; 5] = ["", "nvidia/cu13/lib", "nvidia/cudnn/lib", "nvidia/nccl/lib", "lib64"];
+/// Where libraries lie within a plain folder, a toolkit, and a `site-packages` folder with CUDA 13's or 12's wheels.
+const SUBFOLDERS: [&str; 10] = [
+    "",
+    "lib64",
+    "nvidia/cu13/lib",
+    "nvidia/cudnn/lib",
+    "nvidia/nccl/lib",
+    "nvidia/cublas/lib",
+    "nvidia/cufft/lib",
+    "nvidia/cusolver/lib",
+    "nvidia/cusparse/lib",
+    "nvidia/nvjitlink/lib",
+];
 
 /// Adds a folder of libraries, or a `site-packages` folder with NVIDIA's wheels, to those searched first.
 pub fn add_library_folder(folder: impl Into<PathBuf>) {
@@ -59,14 +70,6 @@ fn python_environment() -> Vec<PathBuf> {
     let entries = lib.and_then(|lib| lib.read_dir().ok()).into_iter().flatten().flatten();
     let pythons = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python"));
     pythons.map(|entry| entry.path().join("site-packages")).collect()
-}
-
-/// Loads a library that a wheel bundles in `folder`, under a name that starts with `prefix` and ends in a hash.
-pub(crate) fn find_in_wheel(folder: &str, prefix: &str) -> Option<Library> {
-    let entries = preferred_folders().filter_map(|site| site.join(folder).read_dir().ok()).flatten().flatten();
-    let matching = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
-    // SAFETY: as in `find_library`.
-    matching.filter_map(|entry| unsafe { Library::new(entry.path()) }.ok()).next()
 }
 
 fn preferred_folders() -> impl Iterator<Item = PathBuf> {

@@ -100,14 +100,14 @@ impl<'a> Packager<'a> {
         for (number, program) in code.programs.iter().enumerate() {
             // A kernel's cost is not known launch by launch, so the first launch carries all of it.
             let cost = if number == 0 { cost::of_kernel(kernel) } else { format::Cost::default() };
-            let code = Some(self.program(program));
+            let code = Some(self.program(kernel, program));
             self.pjx.program.kernels.push(format::Kernel { label: program.name.clone(), cost, code });
         }
         self.first_program.insert(kernel, first);
         first
     }
 
-    fn program(&mut self, program: &LaunchCode) -> format::KernelCode {
+    fn program(&mut self, kernel: &Kernel, program: &LaunchCode) -> format::KernelCode {
         let mut blob = |bytes: &Option<Bytes>| {
             self.code_bytes += bytes.as_ref()?.len() as u64;
             Some(self.pjx.add_blob(bytes.clone()?))
@@ -122,7 +122,7 @@ impl<'a> Packager<'a> {
                 block: program.threads,
                 shared_bytes: program.shared_bytes as u32,
                 cooperative: program.cooperative,
-                starts_early: program.starts_early,
+                dependent_launch: program.dependent_launch,
             }),
             (None, image) => format::KernelCode::Cpu(CpuKernel {
                 image: image.unwrap_or_default(),
@@ -130,6 +130,7 @@ impl<'a> Packager<'a> {
                 blocks: program.blocks as u64,
                 scratch_bytes: program.shared_bytes as u64,
                 estimated_ns: program.serial_ns as u64,
+                has_while_loop: kernel.has_while_loop(),
             }),
         }
     }

@@ -49,7 +49,7 @@ pub struct LaunchCode {
     #[prost(uint64, tag = "10")]
     pub entry: u64,
     #[prost(bool, tag = "11")]
-    pub starts_early: bool,
+    pub dependent_launch: bool,
 }
 
 /// What compiles the machine's PTX or C++ now. Without one the executable carries source, which its driver compiles.
@@ -137,7 +137,7 @@ impl LaunchCode {
             threads: program.threads,
             shared_bytes: program.shared_layout().1,
             cooperative: program.cooperative,
-            starts_early: program.dependent_launch,
+            dependent_launch: program.dependent_launch,
             serial_ns: program.serial_ns,
             source,
             binary: binary.map(Bytes::from),

@@ -2,7 +2,7 @@
 //!
 //! A factorisation that fails gives NaNs, which is what JAX makes of a status other than zero; so the status is zero.
 
-use xlac_ir::graph::{Graph, Value};
+use xlac_ir::graph::{Dot, Graph, Value};
 use xlac_ir::index::axes_of;
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, TensorType};
@@ -21,11 +21,16 @@ fn routine_name(target: &str) -> Option<&str> {
     match target {
         "Qr" => Some("geqrf"),
         "ProductOfElementaryHouseholderReflectors" => Some("orgqr"),
-        "Eigh" | "LuDecomposition" | "xlac.eigh" | "xlac.svd" => Some(target),
+        "Eigh" | "LuDecomposition" => Some(target),
+        _ if target.starts_with("xlac.") => Some(target),
+        "cuhybrid_eig_real" | "cuhybrid_eig_comp" => Some("geev"),
+        "cuhybrid_geqp3" => Some("geqp3"),
+        "cu_cholesky_update_ffi" => Some("cholesky_update"),
+        "tridiagonal_solve_perturbed_ffi" | "cu_tridiagonal_solve_perturbed" => Some("perturbed_gtsv"),
         "cu_lu_pivots_to_permutation" | "hip_lu_pivots_to_permutation" => Some("permutation"),
         _ => match target.strip_suffix("_ffi")?.split_once('_')? {
             ("lapack", typed) => typed.get(1..),
-            ("cusolver" | "hipsolver", name) => Some(name),
+            ("cusolver" | "hipsolver" | "cusparse", name) => Some(name),
             _ => None,
         },
     }
@@ -68,7 +73,8 @@ impl Builder<'_> {
             routine_name(target).filter(|_| !x.is_empty() && x.iter().all(|parts| matches!(parts.len(), 1 | 2)))?;
         let field = |name| config(op).ok()?.attr(name);
         let flag = |name| field(name).and_then(Attr::as_bool) == Some(true);
-        let letter = |name| field(name).and_then(Attr::as_int).map(|code| code as u8);
+        let integer = |name| field(name).and_then(Attr::as_int);
+        let letter = |name| integer(name).map(|code| code as u8);
         let lower = flag("lower") || letter("uplo") == Some(b'L');
         let results = match shapes(op, op.results()) {
             Ok(results) => results,
@@ -126,6 +132,38 @@ impl Builder<'_> {
                 [x, &factors].concat()
             }
             ("gesdd" | "gesvd", 1, [_, _, _, _, _]) => [x, &run(routine(Routine::Svd), 1, &results[1..4])].concat(),
+            ("ormqr" | "unmqr" | "xlac.ormqr", 3, [_]) => {
+                let transpose = if flag("transpose") { Transpose::Adjoint } else { Transpose::None }.into();
+                run(LinAlg { left_side: flag("left"), transpose, ..routine(Routine::HouseholderMultiply) }, 3, &results)
+            }
+            ("geqp3" | "xlac.geqp3", 2, [_, _, _]) => run(routine(Routine::PivotedQr), 2, &results),
+            ("xlac.hessenberg", 1, [_, _]) => run(routine(Routine::Hessenberg), 1, &results),
+            ("gehrd", 1, [a, _, _]) if [integer("low"), integer("high")] == [Some(1), a.dims.last().copied()] => {
+                run(routine(Routine::Hessenberg), 1, &results[..2])
+            }
+            ("sytrd" | "hetrd" | "xlac.tridiagonal", 1, [_, _, _, _, ..]) => {
+                run(LinAlg { lower, ..routine(Routine::Tridiagonal) }, 1, &results[..4])
+            }
+            ("xlac.schur", 1, _) => run(routine(Routine::Schur), 1, &results),
+            ("gees", 1, [_, _, _, ..]) if letter("sort") == Some(b'N') => {
+                let form = run(routine(Routine::Schur), 1, &results[..2]);
+                let values = self.schur_eigenvalues(&form[0])?;
+                [form, vec![values]].concat()
+            }
+            ("xlac.eig", 1, _) => run(LinAlg { left_side: flag("left"), ..routine(Routine::Eig) }, 1, &results),
+            ("geev", 1, [.., _, _, _, _]) => {
+                let wanted = [("left", "compute_left"), ("right", "compute_right")]
+                    .map(|(gpu, cpu)| flag(gpu) || letter(cpu) == Some(b'V'));
+                self.eig(&x[0], wanted, target.contains("solver"))?
+            }
+            ("gtsv" | "gtsv2" | "perturbed_gtsv" | "xlac.perturbed_gtsv", 4, _) => {
+                let call = LinAlg { perturb: name.contains("perturbed"), ..routine(Routine::TridiagonalSolve) };
+                let solution = self.linear_algebra(call, &[&x[3..], &x[..3]].concat(), &[self.shape(&x[3])]);
+                // LAPACK also returns the diagonals, which it uses as workspace.
+                if name == "gtsv" { [&x[..3], &solution].concat() } else { solution }
+            }
+            ("cholesky_update", 2, [_, _]) => run(routine(Routine::CholeskyUpdate), 2, &results[..1]),
+            ("syrk", 4, [_]) if !flag("transpose") => vec![self.symmetric_product(x)?],
             ("permutation", 1, [_]) => return Some(self.pivots_to_permutation(op, x[0][0], types.first()?)),
             _ => return None,
         };
@@ -166,6 +204,71 @@ impl Builder<'_> {
         let checked =
             |(&value, shape): (&Value, &Shape)| (self.shape(&[value]) == *shape).then(|| Parts::from_slice(&[value]));
         values.iter().zip(&call.results).map(checked).collect()
+    }
+
+    /// The eigenvalues, and the left and the right eigenvectors, which are zeros unless they are `wanted`. cuSOLVER returns
+    /// its operand first, and packs each conjugate pair of a real matrix's eigenvectors as a real and an imaginary part.
+    fn eig(&mut self, a: &Parts, wanted: [bool; 2], is_cusolver: bool) -> Option<Vec<Parts>> {
+        let ty = self.graph.ty(a[0]).clone();
+        let rows = ty.rank().checked_sub(2).filter(|_| matches!(ty.dtype, DType::F32 | DType::F64))?;
+        let complex = |dims: &[i64]| Shape::new(element_type(ty.dtype, 2), dims);
+        let mut shapes = vec![complex(&ty.dims[..=rows])];
+        shapes.extend(wanted.iter().filter(|&&wanted| wanted).map(|_| complex(&ty.dims)));
+        let call = LinAlg { left_side: wanted[0], ..routine(Routine::Eig) };
+        let mut computed = self.linear_algebra(call, std::slice::from_ref(a), &shapes).into_iter();
+        let (values, zeros) = (computed.next()?, self.zeros(&[ty.clone(), ty.clone()]));
+        let mut vectors = wanted.map(|wanted| wanted.then(|| computed.next()).flatten().unwrap_or(zeros[..].into()));
+        if is_cusolver && a.len() == 1 {
+            let imaginary = self.graph.broadcast(values[1], &ty.dims, &Vec::from_iter((0..rows).chain([rows + 1])));
+            vectors = vectors.map(|vectors| {
+                formula(&mut self.graph, &[vectors[0], vectors[1], imaginary], |x| {
+                    vec![x[0].unless(x[2].lt(0.0), -x[1])]
+                })
+                .into()
+            });
+        }
+        Some(is_cusolver.then(|| a.clone()).into_iter().chain([values]).chain(vectors).collect())
+    }
+
+    /// The diagonal of a Schur form. Each 2×2 block `[a b; c a]` of a real one has the eigenvalues `a ± i·√|b·c|`.
+    fn schur_eigenvalues(&mut self, form: &[Value]) -> Option<Parts> {
+        let ty = self.graph.ty(form[0]).clone();
+        let (batch, &[n, _]) = ty.dims.split_last_chunk().filter(|(_, [rows, columns])| rows == columns)?;
+        let diagonal = |graph: &mut Graph, part, row: i64, column: i64| {
+            let dims = [batch, &[n - row - column]].concat();
+            let axes = axes_of(&dims);
+            let place = [row, column].map(|offset| axes[batch.len()].clone() + offset);
+            graph.view(part, [&axes[..batch.len()], &place].concat(), &dims)
+        };
+        let mut values = self.each(form, |graph, part| diagonal(graph, part, 0, 0));
+        if form.len() == 1 && n < 2 {
+            values.extend(self.zeros(&[self.graph.ty(values[0]).clone()]));
+        } else if form.len() == 1 {
+            let sides = [(0, 1), (1, 0)].map(|(row, column)| diagonal(&mut self.graph, form[0], row, column));
+            let root = formula(&mut self.graph, &sides, |x| vec![x[0].abs().sqrt() * x[1].abs().sqrt()])[0];
+            let zero = self.graph.splat(Scalar::zero(ty.dtype), &[batch, &[1]].concat());
+            let shifted = [[root, zero], [zero, root]].map(|parts| self.graph.concatenate(&parts, batch.len()));
+            values.push(self.graph.map(ScalarOp::Sub, &shifted));
+        }
+        Some(values.into())
+    }
+
+    /// `alpha · a · aᵀ + beta · c`, of real `[a, c, alpha, beta]`.
+    fn symmetric_product(&mut self, x: &[Parts]) -> Option<Parts> {
+        let &[a, c, alpha, beta] = &flatten(x)[..] else { return None };
+        let (ty, rows) = (self.graph.ty(c).clone(), self.graph.ty(a).rank().checked_sub(2)?);
+        let dot = Dot {
+            batch: (0..rows).map(|axis| (axis, axis)).collect(),
+            contracting: vec![(rows + 1, rows + 1)],
+            exact: true,
+        };
+        let is_scalar = |&value: &Value| self.graph.dims(value).is_empty() && self.graph.dtype(value) == ty.dtype;
+        if dot.result_dims(self.graph.dims(a), self.graph.dims(a)) != ty.dims || ![alpha, beta].iter().all(is_scalar) {
+            return None;
+        }
+        let product = self.contract(dot, &[a], &[a], ty.dtype)[0];
+        let [alpha, beta] = [alpha, beta].map(|scalar| self.graph.broadcast(scalar, &ty.dims, &[]));
+        Some(formula(&mut self.graph, &[alpha, product, beta, c], |x| vec![x[0] * x[1] + x[2] * x[3]]).into())
     }
 
     fn adjoint(&mut self, matrix: &[Value]) -> Parts {

@@ -79,6 +79,11 @@ impl Kernel {
         nests
     }
 
+    /// Whether its running time depends on its data.
+    pub fn has_while_loop(&self) -> bool {
+        has_while_loop(&self.steps)
+    }
+
     /// The least time that `target` needs for one run of `nest`, by its memory traffic or by its arithmetic.
     pub fn least_ns(&self, nest: &Nest, target: &Target) -> i64 {
         let written = nest.stores.iter().map(|store| store.buffers[0]);
@@ -109,6 +114,15 @@ impl StepLoop {
         collect_nests(&self.body, &mut nests);
         nests
     }
+}
+
+fn has_while_loop(steps: &[Step]) -> bool {
+    let is_while = |op: &Op| matches!(op, Op::Loop(looped) if matches!(looped.trip, Trip::While(_)));
+    steps.iter().any(|step| match step {
+        Step::Nest(nest) => nest.nodes.iter().any(|node| is_while(&node.op)),
+        Step::Loop(looped) => matches!(looped.repeat, Repeat::While { .. }) || has_while_loop(&looped.body),
+        Step::Attention(_) => false,
+    })
 }
 
 fn collect_nests<'a>(steps: &'a [Step], nests: &mut Vec<&'a Nest>) {

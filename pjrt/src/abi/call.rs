@@ -143,6 +143,8 @@ inputs! {
     [] Cow<'_, str>, |fields| String::from_utf8_lossy(fields.take::<Span<u8>>().get());
     [T] Option<Box<T>>, |fields| fields.take();
     [T] Option<Arc<T>>, |fields| Some(fields.take::<*const T>()).filter(|to| !to.is_null()).map(|to| Arc::from_raw(to));
+    [R] extern "C" fn() -> R, |fields| fields.take::<Option<Self>>().ok_or_else(null)?;
+    [A] extern "C" fn(A), |fields| fields.take::<Option<Self>>().ok_or_else(null)?;
     [A, B] extern "C" fn(A, B), |fields| fields.take::<Option<Self>>().ok_or_else(null)?;
     [A, B] Option<extern "C" fn(A, B)>, |fields| fields.take();
     [T] Out<T>, |fields| Out(fields.next());

@@ -30,8 +30,9 @@ def _adopt(name: str, backend: str) -> None:
         if handler := xla_client.custom_call_targets("cpu").get(name):
             _register(name, handler, _TYPED_FFI if isinstance(handler, Mapping) else 0)
         return
-    # JAX keeps these waiting for its own CUDA plugin.
-    for waiting, handler, api_version, _ in xla_client._custom_callback.get("CUDA", []):
+    # JAX keeps these waiting for its own plugins.
+    platform = {"cuda": "CUDA", "hip": "ROCM"}.get(backend, backend)
+    for waiting, handler, api_version, _ in xla_client._custom_callback.get(platform, []):
         if waiting == name:
             _register(name, handler, api_version)
 

@@ -5,17 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import core
+from jax._src import ffi
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
-# The runtime has no routine for these, so a callback hands them to the LAPACK of JAX's CPU platform.
-_ON_THE_HOST = (linalg.eig_p, linalg.schur_p, linalg.hessenberg_p, linalg.tridiagonal_p, linalg.geqp3_p)
 
-
-def _custom_call(name: str, context: mlir.LoweringRuleContext, operand: Any) -> Any:
-    types = [mlir.aval_to_ir_type(context.module_context, aval) for aval in context.avals_out]
-    return mlir.custom_call(name, result_types=types, operands=[operand]).results
+def _custom_call(name: str, context: mlir.LoweringRuleContext, *operands: Any, **attributes: bool) -> Any:
+    return ffi.ffi_lowering(name)(context, *operands, **attributes)
 
 
 def _refuse_subset(subset: tuple[int, int] | None, context: mlir.LoweringRuleContext) -> None:
@@ -42,17 +38,63 @@ def _svd(
     return _custom_call("xlac.svd", context, operand)
 
 
-def _on_the_host(primitive: core.Primitive, context: mlir.LoweringRuleContext, *operands: Any, **options: Any) -> Any:
-    avals: Any = context.avals_out
-    results = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-    on_cpu = functools.partial(primitive.bind, **options)
-    return mlir.lower_fun(lambda *arrays: jax.pure_callback(on_cpu, results, *arrays))(context, *operands)
+def _eig(context: mlir.LoweringRuleContext, operand: Any, *, compute_left_eigenvectors: bool, **_: Any) -> Any:
+    return _custom_call("xlac.eig", context, operand, left=compute_left_eigenvectors)
+
+
+def _schur(context: mlir.LoweringRuleContext, operand: Any, *, sort_eig_vals: bool, **_: Any) -> Any:
+    if sort_eig_vals:
+        raise NotImplementedError("xlac does not sort the eigenvalues of a Schur form")
+    return _custom_call("xlac.schur", context, operand)
+
+
+def _pivoted_qr(context: mlir.LoweringRuleContext, *operands: Any, **_: Any) -> Any:
+    return _custom_call("xlac.geqp3", context, *operands)
+
+
+def _tridiagonal_solve(context: mlir.LoweringRuleContext, *operands: Any, perturb_singular: bool) -> Any:
+    if perturb_singular:
+        return _custom_call("xlac.perturbed_gtsv", context, *operands)
+    return mlir.lower_fun(_solve_with_pivoting, multiple_results=False)(context, *operands)
+
+
+def _solve_with_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> jax.Array:
+    """Gaussian elimination with partial pivoting, as two scans. JAX's own fallback does not pivot."""
+    if b.size == 0:
+        return b
+    bands = (band[..., None] for band in (lower, diagonal, upper.at[..., -1].set(0)))
+    rows = [jnp.moveaxis(array, -2, 0) for array in (*bands, b)]
+
+    def eliminate(pending: Any, row: Any) -> Any:
+        pending = (pending[0], pending[1], jnp.zeros_like(pending[1]), pending[2])
+        swap = abs(row[0]) > abs(pending[0])
+        pivot, *top = (jnp.where(swap, new, old) for new, old in zip(row, pending, strict=True))
+        factor, *bottom = (jnp.where(swap, old, new) for new, old in zip(row, pending, strict=True))
+        top = [value / pivot for value in top]
+        return [below - factor * above for below, above in zip(bottom, top, strict=True)], top
+
+    def substitute(known: Any, row: Any) -> Any:
+        x = row[2] - row[1] * known[1] - row[0] * known[0]
+        return (x, known[0]), x
+
+    last, triangle = jax.lax.scan(eliminate, [row[0] for row in rows[1:]], [row[1:] for row in rows])
+    end = last[2] / last[0]
+    _, x = jax.lax.scan(substitute, (end, jnp.zeros_like(end)), triangle, reverse=True)
+    return jnp.moveaxis(jnp.concatenate([x, end[None]]), 0, -2)
 
 
 def register(platform: str) -> None:
-    mlir.register_lowering(linalg.eigh_p, _eigh, platform=platform)
-    mlir.register_lowering(linalg.svd_p, _svd, platform=platform)
-    mlir.register_lowering(linalg.lu_p, functools.partial(_custom_call, "LuDecomposition"), platform=platform)
-    for primitive in _ON_THE_HOST:
-        rule = functools.partial(_on_the_host, primitive)
-        mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+    rules: dict[Any, Any] = {
+        linalg.eig_p: _eig,
+        linalg.eigh_p: _eigh,
+        linalg.geqp3_p: _pivoted_qr,
+        linalg.hessenberg_p: functools.partial(_custom_call, "xlac.hessenberg"),
+        linalg.lu_p: functools.partial(_custom_call, "LuDecomposition"),
+        linalg.ormqr_p: functools.partial(_custom_call, "xlac.ormqr"),
+        linalg.schur_p: _schur,
+        linalg.svd_p: _svd,
+        linalg.tridiagonal_p: functools.partial(_custom_call, "xlac.tridiagonal"),
+        linalg.tridiagonal_solve_p: _tridiagonal_solve,
+    }
+    for primitive, rule in rules.items():
+        mlir.register_lowering(primitive, rule, platform=platform)

@@ -39,13 +39,24 @@ impl Value {
         Arc::new(Self { progress, memory: Arc::new(memory).into() })
     }
 
+    /// A token that is ready once `progress` is, even if that fails. It orders effects, and later ones may still work.
+    pub fn token(progress: &Progress) -> Arc<Self> {
+        let [issued, done] = [&progress.issued, &progress.done].map(|event| {
+            let ended = Event::pending();
+            let completed = ended.clone();
+            event.on_ready(move |_| completed.complete(Ok(())));
+            ended
+        });
+        Self::new(Progress { issued, done }, Memory::empty())
+    }
+
     pub fn set(&self, memory: Arc<Memory>) {
         self.memory.get_or_init(|| memory);
     }
 
     /// Waits until the value is issued.
     pub fn memory(&self) -> Result<&Arc<Memory>> {
-        self.progress.issued.wait()?;
+        self.progress.issued.wait_interruptibly()?;
         self.memory.get().ok_or_else(|| error!(Internal, "a buffer was issued without memory"))
     }
 }
@@ -161,7 +172,7 @@ impl Buffer {
     /// `stream` is a stream of this device.
     pub unsafe fn order_stream_after(&self, stream: usize) -> Result<()> {
         let value = self.value()?;
-        value.progress.issued.wait()?;
+        value.progress.issued.wait_interruptibly()?;
         if value.progress.done.is_ready() {
             return value.progress.done.wait();
         }

@@ -10,11 +10,11 @@ use super::{Cluster, CustomCallHandler, CustomCalls, Device, Event, cluster};
 use crate::collective::World;
 use crate::error::{ensure, error};
 use crate::format::Platform;
-use crate::{Result, driver};
+use crate::{ErrorCode, Result, driver, fork};
 
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
-    /// `None` takes the GPUs if there are any, else the CPU.
+    /// `None` takes the NVIDIA GPUs if there are any, else the CPU. A GPU whose driver does not work is an error.
     pub platform: Option<Platform>,
     /// How many devices the CPU appears as.
     pub cpu_devices: usize,
@@ -97,7 +97,11 @@ impl Client {
     pub fn new(options: ClientOptions) -> Result<Self> {
         let mut drivers = match options.platform {
             Some(platform) => driver::open(platform, &options)?,
-            None => driver::open(Platform::Cuda, &options).or_else(|_| driver::open(Platform::Cpu, &options))?,
+            None => match driver::open(Platform::Cuda, &options) {
+                Err(error) if error.code == ErrorCode::NotFound => driver::open(Platform::Cpu, &options)?,
+                Err(error) => Err(error!(Unavailable, "{error}. To use the CPU instead, set XLAC_DEVICE=cpu"))?,
+                Ok(cards) => cards,
+            },
         };
         if let Some(visible) = &options.visible_cards
             && drivers[0].description().target.platform() != Platform::Cpu
@@ -111,6 +115,7 @@ impl Client {
     }
 
     pub(crate) fn with_drivers(drivers: Vec<Arc<dyn driver::Driver>>, options: ClientOptions) -> Result<Self> {
+        fork::watch();
         let (world, drivers) = cluster::assemble(drivers, options.cluster, options.collective_timeout)?;
         let custom_calls = Arc::<CustomCalls>::default();
         let device = |(id, driver)| Device::new(driver, id, world.locations[id].process, custom_calls.clone());

@@ -9,7 +9,7 @@ use prost::Message;
 use super::DeviceDescription;
 use crate::Result;
 use crate::collective::{Location, World};
-use crate::driver::{Absent, Driver};
+use crate::driver::{Driver, RemoteDevice};
 use crate::error::{ensure, error};
 use crate::format::Target;
 
@@ -35,20 +35,20 @@ impl std::fmt::Debug for Cluster {
     }
 }
 
-/// Processes start far less evenly than they run, so a short timeout for collectives does not apply to meeting.
-const SHORTEST_MEETING: Duration = Duration::from_secs(300);
+/// Processes start far less evenly than they run, so a short timeout for collectives does not apply to start-up.
+const LEAST_RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What a process tells the others.
 #[derive(Message)]
-struct Roster {
+struct ProcessTopology {
     #[prost(message, repeated, tag = "1")]
-    devices: Vec<Entry>,
+    devices: Vec<DeviceEntry>,
     #[prost(uint64, optional, tag = "2")]
     address: Option<u64>,
 }
 
 #[derive(Message)]
-struct Entry {
+struct DeviceEntry {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, required, tag = "2")]
@@ -66,20 +66,21 @@ impl Cluster {
         format!("xlac/{generation}/{name}")
     }
 
-    /// Every process's roster.
-    fn meet(&self, generation: usize, own: &Drivers, timeout: Duration) -> Result<Vec<Roster>> {
+    /// Every process's topology.
+    fn rendezvous(&self, generation: usize, own: &Drivers, timeout: Duration) -> Result<Vec<ProcessTopology>> {
         ensure!(self.process < self.processes, InvalidArgument, "there is no {self:?}");
         let entry = |driver: &Arc<dyn Driver>| {
             let DeviceDescription { name, target, cores, memory_bytes, .. } = driver.description().clone();
-            Entry { name, target, cores, memory_bytes }
+            DeviceEntry { name, target, cores, memory_bytes }
         };
-        let roster = Roster { devices: own.iter().map(entry).collect(), address: own[0].join(self.processes) };
+        let topology =
+            ProcessTopology { devices: own.iter().map(entry).collect(), address: own[0].join(self.processes) };
         let key = |process| Self::key(generation, &format!("process/{process}"));
-        self.store.put(&key(self.process), &roster.encode_to_vec())?;
+        self.store.put(&key(self.process), &topology.encode_to_vec())?;
         let read = |process| {
-            let bytes = self.store.get(&key(process), timeout.max(SHORTEST_MEETING))?;
-            let other = Roster::decode(&bytes[..]).map_err(|why| error!(DataLoss, "{why}"))?;
-            let platform = roster.devices[0].target.platform();
+            let bytes = self.store.get(&key(process), timeout.max(LEAST_RENDEZVOUS_TIMEOUT))?;
+            let other = ProcessTopology::decode(&bytes[..]).map_err(|why| error!(DataLoss, "{why}"))?;
+            let platform = topology.devices[0].target.platform();
             let alike = other.devices.iter().all(|device| device.target.platform() == platform);
             ensure!(alike, FailedPrecondition, "its devices are not of the platform {}", platform.name());
             Ok(other)
@@ -107,13 +108,13 @@ pub(super) fn assemble(own: Drivers, cluster: Option<Cluster>, timeout: Duration
         return Ok((world, own));
     };
     let mut drivers = Drivers::new();
-    for (process, roster) in cluster.meet(world.generation, &own, timeout)?.into_iter().enumerate() {
-        world.addresses.push(roster.address);
-        for (ordinal, Entry { name, target, cores, memory_bytes }) in roster.devices.into_iter().enumerate() {
+    for (process, topology) in cluster.rendezvous(world.generation, &own, timeout)?.into_iter().enumerate() {
+        world.addresses.push(topology.address);
+        for (ordinal, DeviceEntry { name, target, cores, memory_bytes }) in topology.devices.into_iter().enumerate() {
             world.locations.push(Location { process, ordinal });
             drivers.push(match own.get(ordinal).filter(|_| process == cluster.process) {
                 Some(driver) => driver.clone(),
-                None => Arc::new(Absent(DeviceDescription { name, target, cores, memory_bytes, ordinal })),
+                None => Arc::new(RemoteDevice(DeviceDescription { name, target, cores, memory_bytes, ordinal })),
             });
         }
     }

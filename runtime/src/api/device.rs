@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::backlog::Backlog;
 use super::{CustomCalls, Event};
 use crate::allocator::{Allocator, StreamClock};
 use crate::driver::{Driver, host_memory_bytes};
 use crate::error::error;
 use crate::format::{Platform, Target};
-use crate::queue::Queue;
+use crate::queue::{self, Queue};
 use crate::{Error, MemoryUsage, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,13 +51,14 @@ pub(super) struct DeviceState {
     pub is_host: bool,
     pub uploads: Queue,
     pub downloads: Queue,
+    pub backlog: Backlog,
     compute: Queue,
     /// Waits for the compute stream, job by job.
     completions: Queue,
     clock: Arc<StreamClock>,
     device_memory: Arc<Allocator>,
     host_memory: Arc<Allocator>,
-    /// Executions that were left waiting, by launch id.
+    /// Executions that have not started, by launch id, so that they can be poisoned.
     waiting: Mutex<Vec<(i32, Progress)>>,
 }
 
@@ -92,6 +94,7 @@ impl Device {
             is_host,
             uploads: queue("xlac-upload", 0),
             downloads: queue("xlac-download", 0),
+            backlog: Backlog::default(),
             compute: queue("xlac-compute", 30),
             completions: queue("xlac-completion", 200),
             clock,
@@ -143,6 +146,28 @@ impl Device {
             waiting.retain(|(_, progress)| !progress.issued.is_ready());
         }
         waiting.push((launch_id, progress.clone()));
+    }
+
+    /// Whether any work is running, as opposed to finished or waiting for its inputs.
+    pub(super) fn is_working(&self) -> bool {
+        self.0.compute.is_busy() || self.0.completions.is_busy()
+    }
+
+    /// Holds the caller back while the backlog is full. It does not if the backlog may be waiting for the caller: when
+    /// that is a callback, or the device is idle for want of a promised input.
+    pub(super) fn wait_for_room(&self) {
+        while let Some(oldest) = self.0.backlog.excess()
+            && !queue::is_runtime_thread()
+            && self.is_working()
+            && oldest.wait_unless(|| !self.is_working() || Event::is_interrupted())
+        {}
+    }
+
+    /// Vendors' calls that unload code wait for the device. While it works, they are left to a thread that waits anyway.
+    pub(super) fn drop_without_waiting(&self, value: impl Send + 'static) {
+        if self.0.completions.is_busy() {
+            self.0.completions.push(move || drop(value));
+        }
     }
 
     pub(super) fn allocator(&self, kind: MemoryKind) -> &Arc<Allocator> {

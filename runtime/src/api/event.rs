@@ -1,25 +1,28 @@
 //! Completion of asynchronous work.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
+use crate::error::ensure;
 use crate::queue::spin_until;
-use crate::{Error, Result};
+use crate::{Error, Result, fork};
 
 type Callback = Box<dyn FnOnce(Result<()>) + Send>;
+
+static IS_INTERRUPTED: OnceLock<Box<dyn Fn() -> bool + Send + Sync>> = OnceLock::new();
 
 /// Completes once, with success or an error.
 #[derive(Clone)]
 pub struct Event(Option<Arc<State>>);
 
-#[derive(Default)]
 struct State {
     result: OnceLock<Result<()>>,
     callbacks: Mutex<Vec<Callback>>,
-    completed: Condvar,
+    /// In a forked child, nobody will complete the parent's events.
+    generation: u32,
 }
 
 impl Event {
@@ -28,12 +31,16 @@ impl Event {
     }
 
     pub fn failed(error: Error) -> Self {
-        Self(Some(Arc::new(State { result: Err(error).into(), ..State::default() })))
+        Self::new(Err(error).into())
     }
 
     /// An event for the caller to [`complete`](Self::complete).
     pub fn pending() -> Self {
-        Self(Some(Arc::default()))
+        Self::new(OnceLock::new())
+    }
+
+    fn new(result: OnceLock<Result<()>>) -> Self {
+        Self(Some(Arc::new(State { result, callbacks: Mutex::default(), generation: fork::generation() })))
     }
 
     /// Completes when all of `events` have, with the first error among them.
@@ -65,7 +72,6 @@ impl Event {
         let Some(state) = &self.0 else { return };
         if state.result.set(result.clone()).is_ok() {
             let callbacks = std::mem::take(&mut *state.callbacks.lock());
-            state.completed.notify_all();
             callbacks.into_iter().for_each(|callback| callback(result.clone()));
         }
     }
@@ -75,17 +81,46 @@ impl Event {
     }
 
     pub fn wait(&self) -> Result<()> {
-        if let Some(state) = &self.0
-            && !spin_until(Duration::from_micros(20), || self.is_ready())
-        {
-            state.completed.wait_while(&mut state.callbacks.lock(), |_| !self.is_ready());
-        }
+        self.wait_unless(|| false);
         self.result().expect("the event has completed").clone()
+    }
+
+    /// Like [`wait`](Self::wait), but it fails early if the user [interrupts](Self::interrupt_when) it.
+    pub fn wait_interruptibly(&self) -> Result<()> {
+        ensure!(self.wait_unless(Self::is_interrupted), Cancelled, "the wait was interrupted");
+        self.wait()
+    }
+
+    /// Tells the runtime how to learn of a Ctrl-C that the host program has caught. Waiting threads call the function.
+    #[doc(hidden)]
+    pub fn interrupt_when(is_interrupted: impl Fn() -> bool + Send + Sync + 'static) {
+        IS_INTERRUPTED.get_or_init(|| Box::new(is_interrupted));
+    }
+
+    pub(super) fn is_interrupted() -> bool {
+        IS_INTERRUPTED.get().is_some_and(|is_interrupted| is_interrupted())
+    }
+
+    /// Says whether the event completed. While it has not, `give_up` is asked ten times a second.
+    pub(super) fn wait_unless(&self, give_up: impl Fn() -> bool) -> bool {
+        const INTERVAL: Duration = Duration::from_millis(100);
+        if spin_until(Duration::from_micros(20), || self.is_ready()) {
+            return true;
+        }
+        let waiter = std::thread::current();
+        self.on_ready(move |_| waiter.unpark());
+        while !self.is_ready() {
+            std::thread::park_timeout(INTERVAL);
+            if !self.is_ready() && give_up() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Calls `callback` now if the event is ready, else on the thread that completes it. It must not block.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        if let Some(state) = &self.0 {
+        if let Some(state) = self.0.as_ref().filter(|_| !self.is_ready()) {
             let mut callbacks = state.callbacks.lock();
             if !self.is_ready() {
                 return callbacks.push(Box::new(callback));
@@ -104,7 +139,10 @@ impl Event {
     }
 
     fn result(&self) -> Option<&Result<()>> {
-        self.0.as_ref().map_or(Some(&Ok(())), |state| state.result.get())
+        static ORPHANED: LazyLock<Result<()>> =
+            LazyLock::new(|| Err(fork::lost("the results that its parent was still computing")));
+        let Some(state) = &self.0 else { return Some(&Ok(())) };
+        state.result.get().or_else(|| (state.generation != fork::generation()).then(|| &*ORPHANED))
     }
 }
 

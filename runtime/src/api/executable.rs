@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Device, MemoryKind};
 use crate::Result;
@@ -57,14 +57,26 @@ impl Executable {
             "the .pjx is for {target}, but the device is {}",
             description.target
         );
+        if device.0.is_host || !device.is_working() {
+            return self.load_here(device);
+        }
+        // A vendor's driver may wait for the device before it loads code, and Ctrl-C could not end that wait.
+        let (executable, target, loaded) = (self.clone(), device.clone(), Arc::new(OnceLock::new()));
+        let result = loaded.clone();
+        let load = move || executable.load_here(&target).map(|loaded| _ = result.set(loaded));
+        device.0.uploads.push_watched(load).wait_interruptibly()?;
+        Ok(loaded.get().expect("the job has succeeded").clone())
+    }
+
+    fn load_here(&self, device: &Device) -> Result<LoadedExecutable> {
         let (addresses, constants) = self.place_constants(device)?;
         let runners = device.0.driver.load(&self.0, &addresses, device.allocator(MemoryKind::Device))?;
         let variants = self.program().specialisations.iter().zip(runners).map(Variant::new).collect();
-        let loaded = Loaded { executable: self.clone(), device: device.clone(), variants, _constants: constants };
+        let loaded = Loaded { executable: self.clone(), device: device.clone(), variants, constants };
         Ok(LoadedExecutable(Arc::new(loaded)))
     }
 
-    /// The device address of each blob that a plan reads. The CPU reads aligned blobs where they are mapped.
+    /// The device address of each blob that a plan reads. The CPU reads aligned blobs where they lie.
     fn place_constants(&self, device: &Device) -> Result<(Vec<usize>, Memory)> {
         let blobs = &self.0.blobs;
         let mut addresses: Vec<_> = blobs.iter().map(|blob| blob.as_ptr() as usize).collect();
@@ -120,7 +132,14 @@ pub(super) struct Loaded {
     pub device: Device,
     /// One for each specialisation.
     pub variants: Vec<Variant>,
-    _constants: Memory,
+    constants: Memory,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let constants = std::mem::replace(&mut self.constants, Memory::empty());
+        self.device.drop_without_waiting((std::mem::take(&mut self.variants), constants));
+    }
 }
 
 pub(super) struct Variant {

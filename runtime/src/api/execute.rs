@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 
 use super::buffer::Value;
 use super::device::Retained;
-use super::executable::Loaded;
+use super::executable::{Loaded, Output};
 use super::{Buffer, Event, HostHandler, LoadedExecutable, MemoryKind};
 use crate::Result;
 use crate::allocator::{Contents, Memory, Writer};
-use crate::collective::{Exchange, Seat};
+use crate::collective::{InFlightCollectives, Participant};
 use crate::driver::{Bindings, RunContext};
 use crate::error::{ensure, error};
 use crate::format::{Cost, ElementType, LEAST_ALIGNMENT, Shape, Signature};
@@ -33,7 +33,7 @@ pub struct ExecuteOptions {
 
 pub struct Execution {
     pub outputs: Vec<Buffer>,
-    /// A failure on the device, or a lack of memory, arrives here and on every output.
+    /// A failure on the device, or a lack of memory, arrives here and on every output but tokens.
     pub done: Event,
 }
 
@@ -60,7 +60,9 @@ type Values = SmallVec<[Arc<Value>; 4]>;
 
 impl LoadedExecutable {
     /// Starts the program. Arguments that an output aliases are donated, and so deleted, unless `options` keeps them.
+    /// It waits only if the device is far behind with earlier calls.
     pub fn execute(&self, arguments: &[&Buffer], options: &ExecuteOptions) -> Result<Execution> {
+        self.device().wait_for_room();
         self.submit(arguments, options, None, |_| {})
     }
 
@@ -80,13 +82,13 @@ impl LoadedExecutable {
         Ok(inputs)
     }
 
-    /// With a seat, the program starts when its launch does. `follow` gets the event of its being issued.
+    /// With a participant, the program starts when its launch does. `follow` gets the event of its being issued.
     #[inline]
     pub(super) fn submit(
         &self,
         arguments: &[&Buffer],
         options: &ExecuteOptions,
-        seat: Option<Seat>,
+        participant: Option<Participant>,
         follow: impl FnOnce(&Event),
     ) -> Result<Execution> {
         let (loaded, device) = (self.0.clone(), self.device());
@@ -98,14 +100,18 @@ impl LoadedExecutable {
             .for_each(|parameter| arguments[parameter].delete());
 
         let progress = device.new_progress();
-        let results: Values = variant.outputs.iter().map(|_| Value::pending(progress.clone())).collect();
+        let result = |output: &Output| match output.shape.element == ElementType::Token as i32 {
+            true => Value::token(&progress),
+            false => Value::pending(progress.clone()),
+        };
+        let results: Values = variant.outputs.iter().map(result).collect();
         let outputs = variant.outputs.iter().zip(&results);
         let outputs = outputs
             .map(|(output, value)| Buffer::new(device, output.kind, output.shape.clone(), value.clone()))
             .collect();
 
-        let issued = match &seat {
-            Some(seat) => seat.launch.start.clone(),
+        let issued = match &participant {
+            Some(participant) => participant.launch.start.clone(),
             None => Event::all(inputs.iter().map(|input| &input.progress.issued)),
         };
         follow(&progress.issued);
@@ -114,11 +120,12 @@ impl LoadedExecutable {
         let (host, context, profile) = (host.clone(), context.clone(), profile.clone());
         device.submit(issued, quick, progress.clone(), move |device, retained| {
             let (driver, allocator) = (&*device.0.driver, device.allocator(MemoryKind::Device));
-            let exchange = seat.map(|seat| Exchange::new(seat, driver, allocator)).transpose()?;
+            let collectives =
+                participant.map(|participant| InFlightCollectives::new(participant, driver, allocator)).transpose()?;
             let context = RunContext {
                 driver,
                 allocator,
-                exchange: exchange.as_deref(),
+                collectives: collectives.as_deref(),
                 custom_calls: &device.0.custom_calls,
                 host: host.as_deref(),
                 user: context.as_deref(),
@@ -132,6 +139,7 @@ impl LoadedExecutable {
         if !progress.issued.is_ready() {
             device.allow_poisoning(options.launch_id, &progress);
         }
+        device.0.backlog.add(&progress.done);
         Ok(Execution { outputs, done: progress.done })
     }
 }

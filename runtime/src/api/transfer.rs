@@ -7,85 +7,55 @@ use super::{Buffer, Device, Event, MemoryKind};
 use crate::allocator::{Contents, Writer};
 use crate::driver::{host_copy, try_zeroed};
 use crate::error::ensure;
-use crate::format::{LEAST_ALIGNMENT, Shape};
+use crate::format::Shape;
 use crate::{Result, strided};
 
 /// Up to this size, a copy costs less than handing it to another thread or stream.
 const SMALL_BYTES: u64 = 64 << 10;
-
-/// For how long the runtime may use a host array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HostSemantics {
-    OnlyDuringCall,
-    UntilTransferCompletes,
-    /// For the buffer's life. The CPU then uses a dense, aligned array where it lies.
-    ImmutableZeroCopy,
-    MutableZeroCopy,
-}
-
-#[derive(Clone, Copy)]
-pub struct HostArray<'a> {
-    pub data: *const u8,
-    /// `None` means dense and row-major.
-    pub byte_strides: Option<&'a [i64]>,
-    pub semantics: HostSemantics,
-}
 
 impl Buffer {
     /// Copies a dense row-major array to the device.
     pub fn from_bytes(device: &Device, shape: Shape, bytes: &[u8]) -> Result<Self> {
         let size = checked_bytes(&shape)?;
         ensure!(size == bytes.len() as u64, InvalidArgument, "{shape} has {size} bytes, not {}", bytes.len());
-        let array = HostArray { data: bytes.as_ptr(), byte_strides: None, semantics: HostSemantics::OnlyDuringCall };
-        // SAFETY: `bytes` holds the array for the whole call.
-        Ok(unsafe { Self::from_host(device, MemoryKind::Device, shape, array) }?.0)
+        // SAFETY: `bytes` holds the array.
+        unsafe { Self::from_host(device, MemoryKind::Device, shape, bytes.as_ptr(), None) }
     }
 
-    /// Also returns the event that says when the runtime is done with the host array.
+    /// Copies a host array, which is dense and row-major unless it has strides. Once this returns, the array may change.
+    /// [`view`](Self::view) uses memory without a copy.
     ///
     /// # Safety
-    /// `array` describes valid memory of this shape, which does not change for as long as its semantics say.
+    /// `data` and the strides describe valid memory of this shape.
     pub unsafe fn from_host(
         device: &Device,
         kind: MemoryKind,
         shape: Shape,
-        array: HostArray,
-    ) -> Result<(Self, Event)> {
-        let size = checked_bytes(&shape)?;
-        ensure!(!array.data.is_null() || size == 0, InvalidArgument, "the data of {shape} is null");
-        if let Some(strides) = array.byte_strides
-            && !strided::is_dense(&shape, strides)?
-        {
-            let mut dense = try_zeroed(size)?;
-            // SAFETY: the caller vouches for the source, and `dense` is a new array of this shape.
-            unsafe { strided::copy(&shape, dense.as_mut_ptr(), &strided::dense(&shape), array.data, strides) };
-            let array =
-                HostArray { data: dense.as_ptr(), byte_strides: None, semantics: HostSemantics::OnlyDuringCall };
-            // SAFETY: `dense` outlives the call.
-            return unsafe { Self::from_host(device, kind, shape, array) };
-        }
+        data: *const u8,
+        byte_strides: Option<&[i64]>,
+    ) -> Result<Self> {
+        let (size, shape) = (checked_bytes(&shape)?, Arc::new(shape));
+        ensure!(!data.is_null() || size == 0, InvalidArgument, "the data of {shape} is null");
+        let is_dense = byte_strides.map_or(Ok(true), |strides| strided::is_dense(&shape, strides))?;
+        // SAFETY: the caller vouches for the source, and each `to` below is a new array of this shape.
+        let pack = |to: *mut u8| unsafe {
+            match byte_strides.filter(|_| !is_dense) {
+                Some(strides) => strided::copy(&shape, to, &strided::dense(&shape), data, strides),
+                None => to.copy_from_nonoverlapping(data, size as usize),
+            }
+        };
+        let packed = || -> Result<_> {
+            let mut bytes = try_zeroed(size)?;
+            pack(bytes.as_mut_ptr());
+            Ok(bytes)
+        };
+        let (contents, on_device) = (Contents::Array(shape.clone()), !device.host_can_address(kind));
+        device.0.backlog.note_upload(size);
 
-        let from = array.data as usize;
-        let lent = matches!(array.semantics, HostSemantics::ImmutableZeroCopy | HostSemantics::MutableZeroCopy);
-        if lent && device.0.is_host && size > 0 && from.is_multiple_of(LEAST_ALIGNMENT as usize) {
-            let released = Event::pending();
-            let event = released.clone();
-            // SAFETY: the caller keeps the array until the event completes.
-            let buffer =
-                unsafe { Self::view(device, kind, shape, from, None, Box::new(move || event.complete(Ok(())))) };
-            return Ok((buffer?, released));
-        }
-
-        let shape = Arc::new(shape);
-        let allocate = |writer| device.allocator(kind).allocate(size, writer, Contents::Array(shape.clone()));
-        let buffer = |value| Self::new(device, kind, shape.clone(), value);
-        let on_device = !device.0.is_host && kind == MemoryKind::Device && size > 0;
-        if on_device && size <= SMALL_BYTES {
-            // SAFETY: the caller vouches for `size` bytes.
-            let bytes = unsafe { std::slice::from_raw_parts(array.data, size as usize) }.to_vec();
-            let (progress, contents) = (device.new_progress(), Contents::Array(shape.clone()));
+        if on_device && (1..=SMALL_BYTES).contains(&size) {
+            let (bytes, progress) = (packed()?, device.new_progress());
             let value = Value::pending(progress.clone());
-            let buffer = buffer(value.clone());
+            let buffer = Self::new(device, kind, shape, value.clone());
             device.submit(Event::ready(), true, progress, move |device, _| {
                 let memory = device.allocator(kind).allocate(size, Writer::ComputeStream, contents)?;
                 // SAFETY: the memory is new, and as large as `bytes`.
@@ -93,26 +63,20 @@ impl Buffer {
                 value.set(memory.into());
                 Ok(())
             });
-            return Ok((buffer, Event::ready()));
+            return Ok(buffer);
         }
 
-        let memory = allocate(Writer::Other)?;
-        let (to, owner) = (memory.address, device.clone());
-        // SAFETY: the memory is new and idle, and the host array lasts until this has run.
-        let copy = move || unsafe { owner.upload(kind, to, from, size) };
-        if !on_device || array.semantics == HostSemantics::OnlyDuringCall {
-            copy()?;
-            return Ok((buffer(Value::new(Event::ready().into(), memory)), Event::ready()));
+        let memory = device.allocator(kind).allocate(size, Writer::Other, contents)?;
+        // SAFETY: the memory is new and idle, and each source is a dense array of its size.
+        unsafe {
+            match (is_dense, on_device) {
+                _ if size == 0 => {}
+                (true, _) => device.upload(kind, memory.address, data as usize, size)?,
+                (false, true) => device.upload(kind, memory.address, packed()?.as_ptr() as usize, size)?,
+                (false, false) => pack(memory.address as *mut u8),
+            }
         }
-        let done = Event::pending();
-        let value = Value::new(done.clone().into(), memory);
-        let (buffer, event) = (buffer(value.clone()), done.clone());
-        device.0.uploads.push(move || {
-            let result = copy();
-            drop(value);
-            event.complete(result);
-        });
-        Ok((buffer, done))
+        Ok(Self::new(device, kind, shape, Value::new(Event::ready().into(), memory)))
     }
 
     /// Waits for the contents and copies them to the host.
@@ -250,10 +214,11 @@ impl Device {
     /// # Safety
     /// `to` is idle memory of this kind and `from` is host memory, both of `size` bytes.
     unsafe fn upload(&self, kind: MemoryKind, to: usize, from: usize, size: u64) -> Result<()> {
+        // The CPU's driver copies with the threads of its kernels, which a running program must keep.
+        let by_driver =
+            if self.0.is_host { size > SMALL_BYTES && !self.is_working() } else { kind == MemoryKind::Device };
         // SAFETY: passed on from the caller.
-        unsafe {
-            if self.host_can_address(kind) { host_copy(to, from, size) } else { self.0.driver.upload(to, from, size) }
-        }
+        unsafe { if by_driver { self.0.driver.upload(to, from, size) } else { host_copy(to, from, size) } }
     }
 
     /// # Safety

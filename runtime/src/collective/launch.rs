@@ -25,15 +25,15 @@ pub struct Launch {
     shared: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
-/// One device's place in a launch.
+/// One of the devices of a launch.
 #[derive(Clone)]
-pub struct Seat {
+pub struct Participant {
     pub launch: Arc<Launch>,
     /// Among the program's devices.
     pub number: usize,
 }
 
-impl Seat {
+impl Participant {
     pub fn device(&self) -> usize {
         self.launch.assignment[self.number]
     }

@@ -1,12 +1,12 @@
 //! What collectives have in common on every kind of device. A driver supplies the [`Communicator`] that moves bytes.
 
-mod exchange;
+mod in_flight;
 mod launch;
 mod task;
 mod world;
 
-pub use exchange::Exchange;
-pub use launch::{Launch, Seat};
+pub use in_flight::InFlightCollectives;
+pub use launch::{Launch, Participant};
 pub use task::{Task, Transfer};
 pub use world::{Location, World};
 
@@ -15,7 +15,7 @@ use crate::Result;
 /// Makes the device's later work follow a collective that was started.
 pub type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
 
-/// One device's way to the others. It does its tasks in the order in which they are started.
+/// One device's transport to the others. It runs collectives in the order in which they are started.
 pub trait Communicator: Send + Sync {
     /// Starts `task` after the device's work so far.
     ///

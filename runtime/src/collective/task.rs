@@ -1,6 +1,6 @@
 //! One device's part in one collective.
 
-use super::Seat;
+use super::Participant;
 use crate::format::{Collective, CollectiveKind, ElementType, Tensor};
 
 pub struct Task {
@@ -8,8 +8,8 @@ pub struct Task {
     /// The ids of the group's devices.
     pub members: Vec<usize>,
     /// Of this device, among the members.
-    pub place: usize,
-    /// For a permutation, the places that this device receives from and sends to.
+    pub rank: usize,
+    /// For a permutation, the ranks that this device receives from and sends to.
     pub source: Option<usize>,
     pub targets: Vec<usize>,
     pub transfers: Vec<Transfer>,
@@ -29,8 +29,8 @@ pub struct Transfer {
 
 impl Task {
     /// `addresses` are those of the command's operands and then its results.
-    pub fn new(command: &Collective, seat: &Seat, addresses: &[usize]) -> Self {
-        let (kind, number, assignment) = (command.kind(), seat.number, &seat.launch.assignment);
+    pub fn new(command: &Collective, participant: &Participant, addresses: &[usize]) -> Self {
+        let (kind, number, assignment) = (command.kind(), participant.number, &participant.launch.assignment);
         let members: Vec<_> = match command.groups.iter().find(|group| group.devices.contains(&(number as u32))) {
             Some(group) => group.devices.iter().map(|&member| assignment[member as usize]).collect(),
             None => assignment.to_vec(),
@@ -48,10 +48,10 @@ impl Task {
         let sources = if kind == CollectiveKind::Permute { &command.sources[..] } else { &[] };
         Self {
             kind,
-            place: members.iter().position(|&member| member == seat.device()).unwrap_or(0),
+            rank: members.iter().position(|&member| member == participant.device()).unwrap_or(0),
             source: sources.get(number).and_then(|&source| source.try_into().ok()),
             targets: (0..sources.len()).filter(|&target| sources[target] == number as i32).collect(),
-            signature: seat.launch.signature((kind, &members, sources, sizes)),
+            signature: participant.launch.signature((kind, &members, sources, sizes)),
             members,
             transfers: transfers.into_iter().filter(|transfer| transfer.bytes > 0).collect(),
         }

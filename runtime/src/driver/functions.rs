@@ -8,13 +8,19 @@ macro_rules! functions {
             $($name: unsafe extern "C" fn($($parameter),*) -> i32,)*
             /// Never unloaded: such libraries leave threads and exit handlers behind.
             #[allow(dead_code, reason = "some tables need no other symbol")]
-            library: std::mem::ManuallyDrop<libloading::Library>, }
+            library: std::mem::ManuallyDrop<libloading::Library>,
+        }
 
         impl $table {
             fn bind(library: libloading::Library) -> $crate::Result<Self> {
                 let missing = |why| $crate::error::error!(Unavailable, "the library is too old: {why}");
                 // SAFETY: the signatures are those of the vendor's header, and the library is kept with them.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name).as_bytes()).map_err(missing)?,)* library: std::mem::ManuallyDrop::new(library) }) }
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name).as_bytes()).map_err(missing)?,)*
+                        library: std::mem::ManuallyDrop::new(library),
+                    })
+                }
             }
         }
     };

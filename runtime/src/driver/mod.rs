@@ -1,25 +1,25 @@
 //! What the runtime needs from a kind of device. Each kind is a folder here.
 
-mod absent;
 mod cpu;
 mod cuda;
 mod functions;
 mod host_calls;
 mod plan;
+mod remote;
 mod streams;
 mod walk;
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub use absent::Absent;
 pub use cpu::host_memory_bytes;
 pub use plan::Bindings;
+pub use remote::RemoteDevice;
 
 use crate::allocator::Allocator;
-use crate::collective::{Communicator, Exchange, Seat};
+use crate::collective::{Communicator, InFlightCollectives, Participant};
 use crate::error::error;
-use crate::format::{ElementType, Pjx, Platform, Shape};
+use crate::format::{Pjx, Platform};
 use crate::{ClientOptions, CustomCalls, DeviceDescription, HostHandler, MemoryKind, Profile, Result};
 
 /// A driver for each device of the platform; at least one.
@@ -58,13 +58,13 @@ pub trait Driver: Send + Sync {
     /// Returns a runner for each specialisation. `constants` has the device address of each blob that plans read.
     fn load(&self, pjx: &Pjx, constants: &[usize], allocator: &Arc<Allocator>) -> Result<Vec<Box<dyn Runner>>>;
 
-    /// Joins the transport between `processes`, all at once, and gives what the others reach this one by.
+    /// Starts the transport, which all `processes` do together, and gives this one's address in it (its MPI rank).
     fn join(&self, _processes: usize) -> Option<u64> {
         None
     }
 
-    /// The device's way to the others of a launch.
-    fn communicator(&self, _seat: &Seat, _allocator: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
+    /// The device's transport to the others of a launch.
+    fn communicator(&self, _participant: &Participant, _allocator: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
         Err(error!(Unimplemented, "there are no collectives on {}", self.description().target))
     }
 
@@ -150,7 +150,7 @@ pub struct RunContext<'a> {
     pub allocator: &'a Arc<Allocator>,
     pub custom_calls: &'a CustomCalls,
     /// For a plan with collectives.
-    pub exchange: Option<&'a Exchange>,
+    pub collectives: Option<&'a InFlightCollectives>,
     pub host: Option<&'a dyn HostHandler>,
     pub user: Option<&'a (dyn Any + Send + Sync)>,
     pub profile: Option<&'a Profile>,
@@ -174,30 +174,4 @@ pub fn try_zeroed(size: u64) -> Result<Vec<u8>> {
         .map_err(|_| error!(ResourceExhausted, "out of host memory: {size} bytes wanted"))?;
     bytes.resize(size as usize, 0);
     Ok(bytes)
-}
-
-/// The bits of 1 in f32, f64 or a complex type.
-fn one(element: ElementType) -> u128 {
-    if element.real() == ElementType::F32 { 1f32.to_bits().into() } else { 1f64.to_bits().into() }
-}
-
-/// A result of factorising matrices that have no rows or no columns. It is empty, or the identity: a permutation, or
-/// a full set of singular vectors.
-fn factor_of_nothing(shape: &Shape) -> Vec<u8> {
-    let (mut bytes, order) = (vec![0; shape.bytes() as usize], shape.dims[shape.dims.len() - 1] as usize);
-    for (index, element) in bytes.chunks_exact_mut(shape.element().bytes() as usize).enumerate() {
-        let (row, column) = (index / order % order, index % order);
-        let value = match shape.element() {
-            ElementType::I32 => column as u128,
-            float => one(float) * u128::from(row == column),
-        };
-        element.copy_from_slice(&value.to_le_bytes()[..element.len()]);
-    }
-    bytes
-}
-
-/// Whether the CPU can factorise matrices on this machine.
-#[cfg(test)]
-pub fn lapack() -> Result<()> {
-    cpu::Lapack::get().map(drop)
 }

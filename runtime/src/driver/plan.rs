@@ -112,8 +112,8 @@ impl Swaps {
         bases[self.0.first..][..self.0.places.len()].chunks_exact_mut(2).for_each(|pair| pair.swap(0, 1));
     }
 
-    /// The copies, as (to, from, size), that bring the state home if the loop stops now.
-    pub fn homeward_copies(&self, bases: &[usize]) -> impl Iterator<Item = (usize, usize, u64)> {
+    /// The copies, as (to, from, size), that put the state back at its own address if the loop ends now.
+    pub fn copies_back(&self, bases: &[usize]) -> impl Iterator<Item = (usize, usize, u64)> {
         let homes = self.0.places.iter().zip(&bases[self.0.first..]).step_by(2);
         homes.map(|(home, &present)| (home.address(bases), present, home.size)).filter(|(to, from, _)| to != from)
     }

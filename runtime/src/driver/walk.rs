@@ -3,7 +3,7 @@
 use super::RunContext;
 use super::plan::{Action, Step, Swaps};
 use crate::Result;
-use crate::collective::Exchange;
+use crate::collective::InFlightCollectives;
 
 /// The simple operations, as one driver does them.
 ///
@@ -27,36 +27,36 @@ pub fn run<M: Machine>(
     bases: &mut [usize],
     context: &RunContext,
 ) -> Result<()> {
-    match context.exchange {
+    match context.collectives {
         None => walk(machine, steps, bases),
-        Some(exchange) => exchange.finish(walk(&mut BesideCollectives { machine, exchange }, steps, bases)),
+        Some(collectives) => collectives.finish(walk(&mut WaitsForCollectives { machine, collectives }, steps, bases)),
     }
 }
 
 /// Makes each operation wait for the collectives that still use its memory.
-struct BesideCollectives<'a, M> {
+struct WaitsForCollectives<'a, M> {
     machine: &'a mut M,
-    exchange: &'a Exchange,
+    collectives: &'a InFlightCollectives,
 }
 
-impl<M: Machine> Machine for BesideCollectives<'_, M> {
+impl<M: Machine> Machine for WaitsForCollectives<'_, M> {
     type Work = M::Work;
 
     fn perform(&mut self, action: &Action<M::Work>, bases: &[usize]) -> Result<()> {
         for place in &action.places {
-            self.exchange.before_touching(place.address(bases), place.size, place.written)?;
+            self.collectives.before_touching(place.address(bases), place.size, place.written)?;
         }
         self.machine.perform(action, bases)
     }
 
     fn copy(&mut self, to: usize, from: usize, size: u64) -> Result<()> {
-        self.exchange.before_touching(to, size, true)?;
-        self.exchange.before_touching(from, size, false)?;
+        self.collectives.before_touching(to, size, true)?;
+        self.collectives.before_touching(from, size, false)?;
         self.machine.copy(to, from, size)
     }
 
     fn read(&mut self, address: usize, size: u64) -> Result<u32> {
-        self.exchange.before_touching(address, size, false)?;
+        self.collectives.before_touching(address, size, false)?;
         self.machine.read(address, size)
     }
 }
@@ -100,5 +100,5 @@ fn walk<M: Machine>(machine: &mut M, steps: &[Step<M::Work>], bases: &mut [usize
 }
 
 fn leave_loop(machine: &mut impl Machine, swaps: &Swaps, bases: &[usize]) -> Result<()> {
-    swaps.homeward_copies(bases).try_for_each(|(to, from, size)| machine.copy(to, from, size))
+    swaps.copies_back(bases).try_for_each(|(to, from, size)| machine.copy(to, from, size))
 }

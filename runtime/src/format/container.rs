@@ -1,7 +1,7 @@
 //! The file around a [`Program`]: a fixed preamble, the prost header, and aligned blobs.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -60,9 +60,9 @@ impl Pjx {
         bytes.starts_with(MAGIC)
     }
 
-    /// Maps the file and checks it. The blobs point into the mapping.
+    /// Reads the file and checks it. What happens to the file afterwards does not matter.
     pub fn open(path: &Path) -> Result<Self> {
-        map_file(path).and_then(Self::from_bytes).map_err(|error| error.context(path.display()))
+        read_file(path).and_then(Self::from_bytes).map_err(|error| error.context(path.display()))
     }
 
     /// Checks every hash, and every offset and size in the plans. The blobs share `bytes`.
@@ -135,15 +135,18 @@ impl Pjx {
     }
 }
 
-/// The contents of a file: mapped if it is a regular one, else read.
-pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
-    let file = File::open(path)?;
-    if !file.metadata()?.is_file() {
+/// The contents of a file. Those of a regular one start on a page, so that the CPU can use constants where they lie.
+/// The file is not mapped: a mapping would change with it, and fault if it were cut short.
+pub(crate) fn read_file(path: &Path) -> Result<Bytes> {
+    let mut file = File::open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() == 0 {
         let mut bytes = Vec::new();
-        std::io::Read::read_to_end(&mut &file, &mut bytes)?;
+        file.read_to_end(&mut bytes)?;
         return Ok(bytes.into());
     }
-    // SAFETY: the mapping is only read. xlac replaces files by renaming, which leaves a mapping as it was; as with a
-    // shared library, other programs must not change the file while it is in use.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?))
+    let mut pages = memmap2::MmapMut::map_anon(metadata.len() as usize)?;
+    _ = pages.advise(memmap2::Advice::HugePage);
+    file.read_exact(&mut pages)?;
+    Ok(Bytes::from_owner(pages))
 }

@@ -191,6 +191,23 @@ pub enum Routine {
     Eigh = 5,
     /// `a` → singular values `[.., k]`, and optionally U and Vᴴ, which are thin or full as their shapes say.
     Svd = 6,
+    /// `a` → complex eigenvalues, then left eigenvectors if `left_side`, then optionally right ones: LAPACK's `geev`.
+    Eig = 7,
+    /// `a` → the Schur form, and optionally the Schur vectors: LAPACK's `gees`.
+    Schur = 8,
+    /// `a` → H with the reflectors below it, and their scales `[.., n - 1]`: LAPACK's `gehrd`.
+    Hessenberg = 9,
+    /// `a` → the reflectors, the real diagonal and off-diagonal, and the scales: LAPACK's `sytrd`. It reads `lower`.
+    Tridiagonal = 10,
+    /// `a`, `i32[.., n]` that is not 0 for columns that go first → R with the reflectors, each column's number from 1,
+    /// and the scales: LAPACK's `geqp3`.
+    PivotedQr = 11,
+    /// Reflectors, scales, `c` → `Q · c` if `left_side`, else `c · Q`. Any `transpose` takes Qᴴ: LAPACK's `ormqr`.
+    HouseholderMultiply = 12,
+    /// `b`, and the lower, main and upper diagonals, each `[.., m]` → `x`: LAPACK's `gtsv`. It reads `perturb`.
+    TridiagonalSolve = 13,
+    /// A real upper Cholesky factor `r`, and `w` of `[.., n]` → the factor of `rᵀ · r + w · wᵀ`.
+    CholeskyUpdate = 14,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
@@ -221,6 +238,9 @@ pub struct LinAlg {
     /// It may be empty: the runtime allocates what it lacks.
     #[prost(message, required, tag = "8")]
     pub workspace: Slice,
+    /// Tiny pivots are enlarged, so that a singular system has a finite solution.
+    #[prost(bool, tag = "9")]
+    pub perturb: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]

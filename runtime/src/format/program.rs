@@ -251,6 +251,9 @@ pub struct CpuKernel {
     /// Time of the whole launch on one thread, which decides whether other threads help.
     #[prost(uint64, tag = "5")]
     pub estimated_ns: u64,
+    /// It runs a loop of the program whose trip count depends on the data, so one launch's time says nothing of the next.
+    #[prost(bool, tag = "6")]
+    pub has_while_loop: bool,
 }
 
 /// A device function whose parameters are one pointer for each argument of the launch.
@@ -274,9 +277,9 @@ pub struct GpuKernel {
     /// All blocks are resident at once, so that they may wait for each other. The kernel works with any smaller grid.
     #[prost(bool, tag = "7")]
     pub cooperative: bool,
-    /// The kernel itself waits for earlier work, so it may be started before that has ended.
+    /// Programmatic dependent launch: the kernel itself waits for earlier work, so it may be started before that has ended.
     #[prost(bool, tag = "8")]
-    pub starts_early: bool,
+    pub dependent_launch: bool,
 }
 
 impl GpuKernel {

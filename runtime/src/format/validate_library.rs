@@ -146,6 +146,36 @@ impl LinAlg {
                 let (thin, full) = ([like(&[m, k]), like(&[k, n])], [like(&[m, m]), like(&[n, n])]);
                 *values == of(element.real(), &[k]) && (vectors.is_empty() || vectors == thin || vectors == full)
             }
+            (Routine::Eig, []) => {
+                let complex = if element.real() == ElementType::F32 { ElementType::C64 } else { ElementType::C128 };
+                let (values, vectors) = results.split_first()?;
+                m == n
+                    && *values == of(complex, &[n])
+                    && vectors.len().checked_sub(self.left_side.into())? <= 1
+                    && vectors.iter().all(|vectors| *vectors == of(complex, &[n, n]))
+            }
+            (Routine::Schur, []) => m == n && !results.is_empty() && [a.clone(), a.clone()].starts_with(&results),
+            (Routine::Hessenberg, []) => m == n && results == [a.clone(), like(&[n - 1])],
+            (Routine::Tridiagonal, []) => {
+                m == n && results == [a.clone(), of(element.real(), &[n]), of(element.real(), &[n - 1]), like(&[n - 1])]
+            }
+            (Routine::PivotedQr, [marks]) => {
+                *marks == of(ElementType::I32, &[n]) && results == [a.clone(), marks.clone(), like(&[k])]
+            }
+            (Routine::HouseholderMultiply, [scales, c]) => {
+                let (&count, &[rows, columns]) = (scales.dims.last()?, c.dims.last_chunk()?);
+                count <= k
+                    && *scales == like(&[count])
+                    && m == if self.left_side { rows } else { columns }
+                    && *c == like(&[rows, columns])
+                    && results == [c.clone()]
+            }
+            (Routine::TridiagonalSolve, diagonals @ [_, _, _]) => {
+                diagonals.iter().all(|diagonal| *diagonal == like(&[m])) && results == [a.clone()]
+            }
+            (Routine::CholeskyUpdate, [w]) => {
+                m == n && !element.is_complex() && *w == like(&[n]) && results == [a.clone()]
+            }
             _ => false,
         };
         Some(matches && matches!(element.real(), ElementType::F32 | ElementType::F64) && m.max(n) <= i32::MAX as i64)

@@ -7,23 +7,20 @@ const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::PinnedHost];
 
 #[test]
 fn arrays_of_every_size_survive_every_route() {
-    use HostSemantics::*;
     let other = cpu();
     for (device, count) in devices().flat_map(|device| [0, 3, 20_000, 2_500_001].map(|count| (device.clone(), count))) {
         let values: Vec<i32> = (0..count).collect();
         let bytes = bytemuck::cast_slice::<_, u8>(&values);
-        for (semantics, kind) in
-            [OnlyDuringCall, UntilTransferCompletes, ImmutableZeroCopy, MutableZeroCopy].into_iter().zip([0, 0, 0, 1])
-        {
-            let array = HostArray { data: bytes.as_ptr(), byte_strides: None, semantics };
-            // SAFETY: `values` is kept until `released` completes.
-            let (buffer, released) =
-                unsafe { Buffer::from_host(&device, KINDS[kind], ints(count.into()), array) }.unwrap();
+        for kind in KINDS {
+            let mut host = values.clone();
+            // SAFETY: `host` has this shape.
+            let buffer =
+                unsafe { Buffer::from_host(&device, kind, ints(count.into()), host.as_ptr().cast(), None) }.unwrap();
+            host.fill(-1);
             let route = [(&device, 0), (&device, 1), (&device, 0), (&other, 0), (&device, 0)];
             let arrived =
                 route.into_iter().fold(buffer, |buffer, (device, kind)| buffer.copy_to(device, KINDS[kind]).unwrap());
             assert!(arrived.to_vec().unwrap() == bytes);
-            released.wait().unwrap();
         }
     }
 }
@@ -40,16 +37,10 @@ fn many_small_arrays_keep_their_own_values() {
 fn strides_are_honoured_both_ways() {
     for device in devices() {
         let (values, mut by_columns) = ([0, 1, 2, 3, 4, 5], [0i32; 6]);
-        let backwards = HostArray {
-            data: values[2..].as_ptr().cast(),
-            byte_strides: Some(&[12, -4]),
-            semantics: HostSemantics::ImmutableZeroCopy,
-        };
         // SAFETY: both sets of strides stay inside their arrays, which outlive the copies.
         let buffer = unsafe {
-            let (buffer, _) =
-                Buffer::from_host(&device, MemoryKind::Device, Shape::new(ElementType::I32, [2, 3]), backwards)
-                    .unwrap();
+            let (shape, backwards) = (Shape::new(ElementType::I32, [2, 3]), values[2..].as_ptr().cast());
+            let buffer = Buffer::from_host(&device, MemoryKind::Device, shape, backwards, Some(&[12, -4])).unwrap();
             buffer.copy_to_host_strided(by_columns.as_mut_ptr().cast(), &[4, 8]).unwrap().wait().unwrap();
             buffer
         };

@@ -52,7 +52,14 @@ impl Builder {
         let blocks = a.size / 4;
         let code = if self.pjx.program.target.platform() == Platform::Cpu {
             let image = self.pjx.add_blob(trampoline(function));
-            KernelCode::Cpu(CpuKernel { image, entry: 0, blocks, scratch_bytes: 4, estimated_ns: 10 * blocks })
+            KernelCode::Cpu(CpuKernel {
+                image,
+                entry: 0,
+                blocks,
+                scratch_bytes: 4,
+                estimated_ns: 10 * blocks,
+                has_while_loop: false,
+            })
         } else {
             let source = self.pjx.add_blob(ptx(body));
             let is_stand_in = self.pjx.program.target.platform() != Platform::Cuda;

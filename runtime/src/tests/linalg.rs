@@ -212,8 +212,7 @@ fn cholesky_and_triangular_solves() {
 
 #[test]
 fn lu_qr_eigh_and_svd() {
-    let lapack = driver::lapack().inspect_err(|error| eprintln!("skipped on the CPU: {error}"));
-    on_every_device(real_devices().skip(lapack.is_err().into()), |checker| {
+    on_every_device(real_devices(), |checker| {
         let (element, real, index) = (checker.element, checker.element.real(), ElementType::I32);
         for (m, n) in [(6, 6), (7, 4), (3, 5)] {
             let (a, k, lu) = (checker.random(m, n), m.min(n), flags(Routine::Lu, false));

@@ -86,6 +86,7 @@ impl Device {
                 blocks: program.blocks as u64,
                 scratch_bytes: shared_bytes as u64,
                 estimated_ns: 0,
+                has_while_loop: false,
             }),
             (Code::Source(source), binary) => KernelCode::Gpu(format::GpuKernel {
                 source: pjx.add_blob(source),

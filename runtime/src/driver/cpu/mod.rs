@@ -11,14 +11,13 @@ mod runner;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(test)]
-pub use library::Lapack;
+pub use library::run_linalg;
 pub use machine::host_memory_bytes;
 
 use self::communicator::{CpuCommunicator, mpi};
 use super::{Driver, Runner};
 use crate::allocator::Allocator;
-use crate::collective::{Communicator, Seat};
+use crate::collective::{Communicator, Participant};
 use crate::format::Pjx;
 use crate::queue::Queue;
 use crate::{ClientOptions, DeviceDescription, MemoryKind, Result};
@@ -56,12 +55,18 @@ impl Driver for Cpu {
         runner::load(pjx, constants)
     }
 
+    unsafe fn upload(&self, to: usize, from: usize, size: u64) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { runner::copy(to, from, size) };
+        Ok(())
+    }
+
     /// A failure is kept for the first collective, so that processes that never talk need no MPI.
     fn join(&self, processes: usize) -> Option<u64> {
         mpi::join(processes).ok()
     }
 
-    fn communicator(&self, seat: &Seat, allocator: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
-        Ok(Box::new(CpuCommunicator::new(seat, allocator, &self.collectives)))
+    fn communicator(&self, participant: &Participant, allocator: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
+        Ok(Box::new(CpuCommunicator::new(participant, allocator, &self.collectives)))
     }
 }

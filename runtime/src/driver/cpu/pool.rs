@@ -14,6 +14,7 @@ use std::time::Duration;
 use super::machine;
 use super::memory::Scratch;
 use super::placement::Placement;
+use crate::fork;
 use crate::queue::{spawn, spin_until};
 
 /// The least work that pays for one more thread.
@@ -22,7 +23,7 @@ const NS_PER_THREAD: u64 = 2_500;
 const NS_PER_CHUNK: u64 = 1_500;
 const MAX_CHUNKS_PER_THREAD: u64 = 32;
 /// Long enough to bridge the serial kernels between two parallel ones.
-const PATIENCE: Duration = Duration::from_micros(500);
+const SPIN_TIME: Duration = Duration::from_micros(500);
 
 /// How one launch is shared out.
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ pub struct Split {
 
 impl Split {
     pub fn new(blocks: u64, estimated_ns: u64) -> Self {
-        let threads = (estimated_ns / NS_PER_THREAD).min(blocks).clamp(1, pool().seats.len() as u64);
+        let threads = (estimated_ns / NS_PER_THREAD).min(blocks).clamp(1, pool().workers.len() as u64);
         let chunks_per_thread = (estimated_ns / threads / NS_PER_CHUNK).clamp(1, MAX_CHUNKS_PER_THREAD);
         Self { blocks, threads, chunk: (blocks / (threads * chunks_per_thread)).max(1) }
     }
@@ -62,8 +63,8 @@ struct Pool {
     state: AtomicU64,
     job: UnsafeCell<Option<Job<'static>>>,
     taken: AtomicBool,
-    /// Seat 0 is the caller's.
-    seats: Box<[Seat]>,
+    /// Worker 0 is the caller.
+    workers: Box<[Worker]>,
 }
 
 // SAFETY: `job` is written only by the holder of `taken` while nobody is inside, and read only by those inside.
@@ -71,7 +72,7 @@ unsafe impl Sync for Pool {}
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+struct Worker {
     next_block: AtomicU64,
     asleep: AtomicBool,
     thread: OnceLock<Option<Thread>>,
@@ -81,28 +82,33 @@ struct Seat {
 fn pool() -> &'static Pool {
     static POOL: OnceLock<Pool> = OnceLock::new();
     POOL.get_or_init(|| {
-        let seats = (0..machine::threads().min(ONE_WANTED as usize - 1)).map(|_| Seat::default()).collect();
-        Pool { state: 0.into(), job: None.into(), taken: false.into(), seats }
+        let workers = (0..machine::threads().min(ONE_WANTED as usize - 1)).map(|_| Worker::default()).collect();
+        Pool { state: 0.into(), job: None.into(), taken: false.into(), workers }
     })
+}
+
+/// A forked child has none of the pool's.
+pub fn threads() -> usize {
+    if fork::is_child() { 1 } else { pool().workers.len() }
 }
 
 /// Calls `body` on ranges that cover the blocks once, each time with the running thread's scratch memory.
 /// `scratch` is this thread's. If another launch has the pool, this thread does everything.
 pub fn run(split: Split, scratch: *mut u8, scratch_bytes: usize, body: Body) {
     let pool = pool();
-    if split.threads == 1 || pool.taken.swap(true, Acquire) {
+    if split.threads == 1 || fork::is_child() || pool.taken.swap(true, Acquire) {
         return body(0..split.blocks, scratch);
     }
-    let (job, seats) = (Job { body, split, scratch_bytes }, &pool.seats[..split.threads as usize]);
-    seats.iter().zip(0..).for_each(|(seat, part)| seat.next_block.store(split.start_of_part(part), Relaxed));
+    let (job, workers) = (Job { body, split, scratch_bytes }, &pool.workers[..split.threads as usize]);
+    workers.iter().zip(0..).for_each(|(worker, part)| worker.next_block.store(split.start_of_part(part), Relaxed));
     // SAFETY: nobody is inside, and `_open` does not let this function end before all who enter have left.
     unsafe { *pool.job.get() = Some(std::mem::transmute::<Job<'_>, Job<'static>>(job)) };
     let _open = OpenJob(pool, split.threads);
     pool.state.fetch_add(ONE_JOB + split.threads * ONE_WANTED, SeqCst);
-    for (index, seat) in seats.iter().enumerate().skip(1) {
-        let thread = seat.thread.get_or_init(|| spawn("xlac-worker", move || pool.serve(index)).ok());
-        seat.placement.keep_off_this_core();
-        if seat.asleep.load(SeqCst) && seat.asleep.swap(false, SeqCst) {
+    for (index, worker) in workers.iter().enumerate().skip(1) {
+        let thread = worker.thread.get_or_init(|| spawn("xlac-worker", move || pool.serve(index)).ok());
+        worker.placement.keep_off_this_core();
+        if worker.asleep.load(SeqCst) && worker.asleep.swap(false, SeqCst) {
             thread.iter().for_each(Thread::unpark);
         }
     }
@@ -121,9 +127,9 @@ impl Drop for OpenJob {
 }
 
 impl Pool {
-    fn work(&self, Job { body, split, .. }: Job, seat: u64, scratch: *mut u8) {
-        for part in (seat..split.threads).chain(0..seat) {
-            let (next, end) = (&self.seats[part as usize].next_block, split.start_of_part(part + 1));
+    fn work(&self, Job { body, split, .. }: Job, worker: u64, scratch: *mut u8) {
+        for part in (worker..split.threads).chain(0..worker) {
+            let (next, end) = (&self.workers[part as usize].next_block, split.start_of_part(part + 1));
             while next.load(Relaxed) < end {
                 let begin = next.fetch_add(split.chunk, Relaxed);
                 if begin < end {
@@ -134,16 +140,16 @@ impl Pool {
     }
 
     fn serve(&self, index: usize) {
-        let (seat, mut scratch, mut last_job) = (&self.seats[index], Scratch::default(), u64::MAX);
-        seat.placement.adopt_this_thread();
+        let (worker, mut scratch, mut last_job) = (&self.workers[index], Scratch::default(), u64::MAX);
+        worker.placement.adopt_this_thread();
         loop {
             let wanted = |state: u64| state / ONE_JOB != last_job && state % ONE_JOB / ONE_WANTED > index as u64;
-            if !spin_until(PATIENCE, || wanted(self.state.load(Relaxed))) {
-                seat.asleep.store(true, SeqCst);
+            if !spin_until(SPIN_TIME, || wanted(self.state.load(Relaxed))) {
+                worker.asleep.store(true, SeqCst);
                 if !wanted(self.state.load(SeqCst)) {
                     std::thread::park();
                 }
-                seat.asleep.store(false, SeqCst);
+                worker.asleep.store(false, SeqCst);
             }
             let enter = |state| wanted(state).then_some(state + ONE_INSIDE);
             let Ok(state) = self.state.fetch_update(Acquire, Relaxed, enter) else { continue };

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use memmap2::{Mmap, MmapMut};
 
-use super::library::{FftPlan, LinAlgPlan};
+use super::library::{FftPlan, run_linalg};
 use super::memory::Scratch;
 use super::pool::{self, Split};
 use crate::driver::host_calls::HostWork;
@@ -17,7 +17,7 @@ use crate::driver::plan::{Action, Plan, Step};
 use crate::driver::walk::{self, Machine};
 use crate::driver::{Bindings, RunContext, Runner, host_copy};
 use crate::error::error;
-use crate::format::{BlobId, CpuKernel, KernelCode, Operation, Pjx, Specialisation};
+use crate::format::{BlobId, CpuKernel, KernelCode, LinAlg, Operation, Pjx, Specialisation};
 use crate::{Result, Span};
 
 /// A program that takes less runs on the caller's thread: handing it over and back would cost a good part of that.
@@ -32,8 +32,8 @@ enum Work {
     Launch { entry: Entry, split: Split, scratch_bytes: usize, estimated_ns: u64 },
     Copy,
     Fill([u8; 4]),
-    Fft(Box<FftPlan>),
-    LinAlg(Box<LinAlgPlan>),
+    Fft(FftPlan),
+    LinAlg(Box<LinAlg>),
     Host(HostWork),
 }
 
@@ -71,7 +71,7 @@ impl Code {
     fn prepare(&self, pjx: &Pjx, operation: &Operation) -> Result<Work> {
         Ok(match operation {
             Operation::Launch(launch) => {
-                let &CpuKernel { image, entry, blocks, scratch_bytes, estimated_ns } =
+                let &CpuKernel { image, entry, blocks, scratch_bytes, estimated_ns, .. } =
                     cpu_kernel(pjx, launch.kernel as usize);
                 let entry = self.mapping[self.offsets[&image] + entry as usize..].as_ptr();
                 // SAFETY: a .pjx is trusted like a program, and this is where it says that a kernel starts.
@@ -85,8 +85,8 @@ impl Code {
             }
             Operation::Copy(_) => Work::Copy,
             Operation::Fill(fill) => Work::Fill(fill.word()),
-            Operation::Fft(fft) => Work::Fft(FftPlan::new(fft).into()),
-            Operation::LinAlg(call) => Work::LinAlg(LinAlgPlan::new(call)?.into()),
+            Operation::Fft(fft) => Work::Fft(FftPlan::new(fft)),
+            Operation::LinAlg(call) => Work::LinAlg(call.clone().into()),
             _ => Work::Host(
                 HostWork::new(operation).ok_or_else(|| error!(Unimplemented, "the CPU has no library for it"))?,
             ),
@@ -100,7 +100,10 @@ pub fn load(pjx: &Pjx, constants: &[usize]) -> Result<Vec<Box<dyn Runner>>> {
     let scratch_bytes = scratch.max().unwrap_or(0);
     let runner = |specialisation: &Specialisation| {
         let plan = Plan::new(pjx, specialisation, constants, &mut |operation| code.prepare(pjx, operation))?;
-        let may_block = specialisation.operations().any(Operation::calls_host);
+        let may_block = specialisation.operations().any(|operation| match operation {
+            Operation::Launch(launch) => cpu_kernel(pjx, launch.kernel as usize).has_while_loop,
+            other => other.calls_host() || matches!(other, Operation::While(_)),
+        });
         let expected_ns = estimate(&plan.steps).into();
         Ok(Box::new(CpuRunner { plan, scratch_bytes, may_block, expected_ns, _code: code.clone() }) as Box<dyn Runner>)
     };
@@ -125,6 +128,7 @@ fn estimate(steps: &[Step<Work>]) -> u64 {
 struct CpuRunner {
     plan: Plan<Work>,
     scratch_bytes: usize,
+    /// It waits for others, or loops for as long as its data says. On the caller's thread, Ctrl-C could not end that.
     may_block: bool,
     /// The compiler's estimate at first, and then the time of the last run.
     expected_ns: AtomicU64,
@@ -188,13 +192,10 @@ impl CpuMachine<'_> {
                 });
                 Ok(())
             }
-            Work::Fft(plan) => {
-                // SAFETY: the addresses are in the order of the command's accesses.
-                unsafe { plan.run(addresses[0], addresses[1]) };
-                Ok(())
-            }
+            // SAFETY: the addresses are in the order of the command's accesses.
+            Work::Fft(plan) => unsafe { plan.run(addresses[0], addresses[1], self.context.allocator) },
             // SAFETY: as above.
-            Work::LinAlg(plan) => unsafe { plan.run(addresses) },
+            Work::LinAlg(call) => unsafe { run_linalg(call, addresses) },
             // SAFETY: as above.
             Work::Host(work) => unsafe { work.run(self.context, addresses) },
         }
@@ -208,6 +209,13 @@ fn share_bytes(size: u64, body: impl Fn(Range<usize>) + Sync) {
     let byte = |block: u64| size.min(block * BLOCK_BYTES) as usize;
     let split = Split::new(size.div_ceil(BLOCK_BYTES), size / BYTES_PER_NS);
     pool::run(split, std::ptr::null_mut(), 0, &|blocks, _| body(byte(blocks.start)..byte(blocks.end)));
+}
+
+/// # Safety
+/// As for [`host_copy`].
+pub unsafe fn copy(to: usize, from: usize, size: u64) {
+    // SAFETY: passed on from the caller.
+    share_bytes(size, |range| drop(unsafe { host_copy(to + range.start, from + range.start, range.len() as u64) }));
 }
 
 impl Machine for CpuMachine<'_> {
@@ -227,10 +235,8 @@ impl Machine for CpuMachine<'_> {
 
     fn copy(&mut self, to: usize, from: usize, size: u64) -> Result<()> {
         if to != from {
-            share_bytes(size, |range| {
-                // SAFETY: a valid plan copies between slices that are the same or disjoint.
-                drop(unsafe { host_copy(to + range.start, from + range.start, range.len() as u64) })
-            });
+            // SAFETY: a valid plan copies between slices that are the same or disjoint.
+            unsafe { copy(to, from, size) };
         }
         Ok(())
     }

@@ -1,30 +1,65 @@
 //! Collectives on a card, through NCCL on a stream of their own.
 //!
 //! NCCL waits for a missing peer for ever, so a watchdog follows each collective and aborts one that is overdue.
+//! Nor does it notice when its peers mean another collective, so each run begins by comparing their signatures.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::context::{Context, Event, Stream, call};
+use super::context::{self, Context, Event, Stream, call};
 use super::library::nccl::{Comm, Nccl, UniqueId};
-use crate::collective::{Communicator, Launch, Pending, Seat, Task};
-use crate::error::error;
-use crate::format::CollectiveKind;
+use crate::collective::{Communicator, Launch, Participant, Pending, Task, Transfer};
+use crate::error::{ensure, error};
+use crate::format::{CollectiveKind, ElementType};
 use crate::queue::{Queue, spawn};
-use crate::{Error, Result};
+use crate::{Error, MemoryKind, Result};
 
 /// How long the watchdog lets a call of NCCL go on before it takes that call to be stuck.
 const GRACE: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy)]
+struct Group {
+    comm: Comm,
+    /// Pinned memory with a `u64` for each member, and then one for this device's own.
+    signatures: usize,
+}
+
+impl Group {
+    /// The collective that gathers the members' signatures for `task`.
+    ///
+    /// # Safety
+    /// The group is the task's, and no earlier gathering is under way.
+    unsafe fn gather_signatures(self, task: &Task) -> Task {
+        let own = self.signatures + 8 * task.members.len();
+        // SAFETY: passed on from the caller.
+        unsafe { (own as *mut u64).write_volatile(task.signature) };
+        let transfers = vec![Transfer { element: ElementType::U64, from: own, to: self.signatures, bytes: 8 }];
+        let members = task.members.clone();
+        Task { kind: CollectiveKind::AllGather, members, source: None, targets: Vec::new(), transfers, ..*task }
+    }
+
+    /// # Safety
+    /// The signatures of these members have been gathered.
+    unsafe fn compare_signatures(self, members: &[usize], launch: &Launch) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        let signature = |rank: usize| unsafe { (self.signatures as *const u64).add(rank).read_volatile() };
+        for (rank, &member) in members.iter().enumerate() {
+            let agrees = signature(rank) == signature(members.len());
+            ensure!(agrees, FailedPrecondition, "{} is at another collective or launch", launch.world.name(member));
+        }
+        Ok(())
+    }
+}
+
 /// What a card keeps from one run to the next.
-pub struct Links {
+pub struct NcclState {
     nccl: &'static Nccl,
     stream: Stream,
     /// By the ids of their members.
-    groups: Mutex<HashMap<Vec<usize>, Comm>>,
+    groups: Mutex<HashMap<Vec<usize>, Group>>,
     /// Held while a collective is being enqueued.
     enqueuing: Mutex<()>,
     /// Why the groups were aborted.
@@ -34,7 +69,7 @@ pub struct Links {
     context: Arc<Context>,
 }
 
-impl Links {
+impl NcclState {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let _entered = context.enter()?;
         Ok(Self {
@@ -54,12 +89,14 @@ impl Links {
     }
 
     /// The task's group, which is formed on first use.
-    fn group(&self, task: &Task, launch: &Launch) -> Result<Comm> {
-        if let Some(&comm) = self.groups.lock().get(&task.members) {
-            return Ok(comm);
+    fn group(&self, task: &Task, launch: &Launch) -> Result<Group> {
+        if let Some(&group) = self.groups.lock().get(&task.members) {
+            return Ok(group);
         }
+        // It is never freed: that would wait for the card, which may be stuck in the collective that is being aborted.
+        let signatures = context::allocate(MemoryKind::PinnedHost, 8 * (task.members.len() as u64 + 1))?;
         let key = format!("nccl/{}", blake3::hash(format!("{:?}", task.members).as_bytes()));
-        if task.place == 0 {
+        if task.rank == 0 {
             launch.world.publish(&key, &self.nccl.unique_id()?.0)?;
         }
         let (first, mut id) = (task.members[0], None);
@@ -69,16 +106,14 @@ impl Links {
         let id = id.ok_or_else(|| error!(DataLoss, "another process sent a malformed NCCL id"))?;
 
         // Joining cannot be interrupted, so it gets a thread that can be left behind.
-        let (nccl, context, members, place) = (self.nccl, self.context.clone(), task.members.len(), task.place);
+        let (nccl, context, members, rank) = (self.nccl, self.context.clone(), task.members.len(), task.rank);
         let (sender, joined) = mpsc::channel();
-        spawn("xlac-nccl", move || {
-            _ = sender.send(context.enter().and_then(|_entered| nccl.join(id, members, place)))
-        })?;
+        spawn("xlac-nccl", move || _ = sender.send(context.enter().and_then(|_entered| nccl.join(id, members, rank))))?;
         let mut comm = None;
         launch.wait_for(|| peers(&task.members), || Ok(comm.insert(joined.try_recv()).is_ok()))?;
         let comm = comm.and_then(Result::ok).expect("the wait ends when the thread has answered")?;
-        self.groups.lock().insert(task.members.clone(), comm);
-        Ok(comm)
+        self.groups.lock().insert(task.members.clone(), Group { comm, signatures });
+        Ok(Group { comm, signatures })
     }
 
     /// Waits for a collective, whose time runs from when the card reaches `begun`.
@@ -105,12 +140,12 @@ impl Links {
         self.failure.get_or_init(|| error.clone());
         let (_entered, _enqueuing) = (self.context.enter(), self.enqueuing.try_lock_for(GRACE));
         // SAFETY: no call starts once there is a failure. One that waits for a peer is what aborting is there to end.
-        self.groups.lock().drain().for_each(|(_, comm)| unsafe { self.nccl.abort(comm) });
+        self.groups.lock().drain().for_each(|(_, group)| unsafe { self.nccl.abort(group.comm) });
     }
 }
 
 /// Aborting, unlike destroying, does not wait for peers that may be gone.
-impl Drop for Links {
+impl Drop for NcclState {
     fn drop(&mut self) {
         self.abort(&error!(Cancelled, "the client was destroyed"));
     }
@@ -121,16 +156,25 @@ fn peers(members: &[usize]) -> String {
 }
 
 pub struct GpuCommunicator {
-    pub links: Arc<Links>,
-    pub seat: Seat,
+    state: Arc<NcclState>,
+    participant: Participant,
+    /// The groups, by their members, whose signatures this run has compared.
+    compared: Mutex<HashSet<Vec<usize>>>,
+}
+
+impl GpuCommunicator {
+    pub fn new(state: Arc<NcclState>, participant: Participant) -> Self {
+        Self { state, participant, compared: Mutex::default() }
+    }
 }
 
 impl Communicator for GpuCommunicator {
     unsafe fn start(&self, task: Task) -> Result<Pending> {
-        let (links, launch) = (self.links.clone(), self.seat.launch.clone());
-        let (context, stream) = (self.links.context.enter()?, self.links.stream.raw());
-        links.check()?;
-        let comm = links.group(&task, &launch)?;
+        let (state, launch) = (self.state.clone(), self.participant.launch.clone());
+        let (context, stream) = (self.state.context.enter()?, self.state.stream.raw());
+        state.check()?;
+        let group = state.group(&task, &launch)?;
+        let (comm, compares) = (group.comm, self.compared.lock().insert(task.members.clone()));
         let (begun, ended) = (context.record(context.compute.raw())?, Arc::new(OnceLock::new()));
         // SAFETY: the stream is alive, and the results may be written.
         unsafe {
@@ -144,19 +188,27 @@ impl Communicator for GpuCommunicator {
 
         // The watchdog comes first, because NCCL connects to peers, and so may block, while it enqueues.
         let (members, watched) = (task.members.clone(), ended.clone());
-        self.links.watchdog.push(move || {
-            if let Err(error) = links.watch(&launch, &members, comm, &begun, &watched) {
+        self.state.watchdog.push(move || {
+            // SAFETY: the gathering precedes the collective that is watched.
+            let compare = |()| if compares { unsafe { group.compare_signatures(&members, &launch) } } else { Ok(()) };
+            if let Err(error) = state.watch(&launch, &members, comm, &begun, &watched).and_then(compare) {
                 launch.fail(&error);
-                links.abort(&error);
+                state.abort(&error);
             }
         });
-        let _enqueuing = self.links.enqueuing.lock();
-        self.links.check()?;
-        // SAFETY: the group is the task's and has not been aborted; the caller vouches for the memory.
-        unsafe { self.links.nccl.enqueue(&task, comm, stream) }?;
+        let _enqueuing = self.state.enqueuing.lock();
+        self.state.check()?;
+        // SAFETY: the group is the task's and has not been aborted; the caller vouches for the memory. The run before
+        // this one waited for its collectives.
+        unsafe {
+            if compares {
+                self.state.nccl.enqueue(&group.gather_signatures(&task), comm, stream)?;
+            }
+            self.state.nccl.enqueue(&task, comm, stream)?;
+        }
         _ = ended.set(context.record(stream)?);
 
-        let context = self.links.context.clone();
+        let context = self.state.context.clone();
         Ok(Box::new(move || {
             let context = context.enter()?;
             // SAFETY: the compute stream is alive.
@@ -165,7 +217,7 @@ impl Communicator for GpuCommunicator {
     }
 
     fn finish(&self) -> Result<()> {
-        let launch = self.seat.launch.clone();
-        self.links.watchdog.push_watched(move || launch.check()).wait()
+        let launch = self.participant.launch.clone();
+        self.state.watchdog.push_watched(move || launch.check()).wait()
     }
 }

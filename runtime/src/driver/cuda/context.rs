@@ -8,10 +8,10 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use parking_lot::Mutex;
 
-use super::Handle;
 use super::kernel::Helpers;
 use super::library::Libraries;
-use super::staging::{DIRECT_BYTES, Outbox, Staging};
+use super::staging::{DIRECT_BYTES, Staging, StagingQueue};
+use super::{Handle, check_not_forked};
 use crate::{Error, ErrorCode, MemoryKind, Result};
 
 /// Calls a function of the driver API, and turns its status into a `Result`.
@@ -44,7 +44,7 @@ pub struct Context {
     pub downloads: Mutex<Staging>,
     pub libraries: Libraries,
     pub helpers: Helpers,
-    outbox: Mutex<Outbox>,
+    staging_queue: Mutex<StagingQueue>,
     spare_events: Mutex<Vec<Event>>,
     /// Last, so that it outlives what was made in it.
     primary: Primary,
@@ -111,7 +111,7 @@ impl Context {
             downloads: Staging::new()?.into(),
             libraries: Libraries::default(),
             helpers: Helpers::default(),
-            outbox: Outbox::new()?.into(),
+            staging_queue: StagingQueue::new()?.into(),
             spare_events: Mutex::default(),
             primary,
         })
@@ -125,7 +125,7 @@ impl Context {
         // SAFETY: the caller vouches for `to`, and a large copy is done before `bytes` is given back.
         unsafe {
             if bytes.len() <= DIRECT_BYTES {
-                return self.outbox.lock().send(&self.compute, to, bytes);
+                return self.staging_queue.lock().send(&self.compute, to, bytes);
             }
             self.compute.copy(to, bytes.as_ptr() as usize, bytes.len() as u64).and(self.compute.synchronize())
         }
@@ -136,6 +136,7 @@ impl Context {
     }
 
     pub fn enter(&self) -> Result<Entered<'_>> {
+        check_not_forked()?;
         Ok(Entered(self, Current::set(self.primary.0)?))
     }
 }

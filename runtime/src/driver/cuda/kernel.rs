@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Handle;
 use super::context::{Stream, call};
 use crate::Result;
-use crate::format::GpuKernel;
+use crate::format::{ElementType, GpuKernel};
 
 pub struct Module(Handle<sys::CUmod_st>);
 
@@ -45,13 +45,13 @@ pub struct Kernel {
     block: u32,
     shared_bytes: u32,
     pub cooperative: bool,
-    starts_early: bool,
+    dependent_launch: bool,
     _module: Arc<Module>,
 }
 
 impl Kernel {
     pub fn new(module: Arc<Module>, code: &GpuKernel) -> Result<Self> {
-        let &GpuKernel { grid, block, shared_bytes, cooperative, starts_early, .. } = code;
+        let &GpuKernel { grid, block, shared_bytes, cooperative, dependent_launch, .. } = code;
         let (mut function, name) = (null_mut(), CString::new(code.entry.as_str()).unwrap_or_default());
         // SAFETY: the module is loaded, the name is terminated, and the pointer is to a local variable.
         unsafe {
@@ -64,7 +64,15 @@ impl Kernel {
                 call!(cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
             }
         }
-        Ok(Self { function: function as usize, grid, block, shared_bytes, cooperative, starts_early, _module: module })
+        Ok(Self {
+            function: function as usize,
+            grid,
+            block,
+            shared_bytes,
+            cooperative,
+            dependent_launch,
+            _module: module,
+        })
     }
 
     /// # Safety
@@ -89,7 +97,7 @@ impl Kernel {
             sharedMemBytes: self.shared_bytes,
             hStream: stream.raw(),
             attrs: &mut attribute,
-            numAttrs: (self.cooperative || self.starts_early).into(),
+            numAttrs: (self.cooperative || self.dependent_launch).into(),
         };
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for their meaning.
         unsafe { call!(cuLaunchKernelEx(&config, self.function as sys::CUfunction, pointers.as_mut_ptr(), null_mut())) }
@@ -101,6 +109,7 @@ impl Kernel {
 pub struct Helpers {
     control: OnceLock<Result<Arc<Module>>>,
     arrays: OnceLock<Result<Arc<Module>>>,
+    floats: [OnceLock<Result<Arc<Module>>>; 2],
 }
 
 impl Helpers {
@@ -113,7 +122,22 @@ impl Helpers {
     /// A kernel of `arrays.ptx`, with at least this many threads.
     pub fn array(&self, name: &str, threads: usize) -> Result<Kernel> {
         let module = self.arrays.get_or_init(|| Module::load(include_bytes!("library/arrays.ptx"))).clone()?;
-        let grid = threads.div_ceil(256).max(1) as u32;
-        Kernel::new(module, &GpuKernel { entry: name.into(), grid, block: 256, ..GpuKernel::default() })
+        with_threads(module, name, threads)
     }
+
+    /// A kernel of `floats.ptx` for the precision of `element`, with at least this many threads.
+    pub fn float(&self, name: &str, element: ElementType, threads: usize) -> Result<Kernel> {
+        let is_double = element.real() == ElementType::F64;
+        let [bits, bytes, exponent] =
+            if is_double { ["64", "8", "0x7ff0000000000000"] } else { ["32", "4", "0x7f800000"] };
+        let source = include_str!("library/floats.ptx");
+        let source = || source.replace("{BITS}", bits).replace("{BYTES}", bytes).replace("{EXPONENT}", exponent);
+        let module = self.floats[usize::from(is_double)].get_or_init(|| Module::load(source().as_bytes())).clone()?;
+        with_threads(module, name, threads)
+    }
+}
+
+fn with_threads(module: Arc<Module>, name: &str, threads: usize) -> Result<Kernel> {
+    let grid = threads.div_ceil(256).max(1) as u32;
+    Kernel::new(module, &GpuKernel { entry: name.into(), grid, block: 256, ..GpuKernel::default() })
 }

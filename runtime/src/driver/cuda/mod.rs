@@ -16,40 +16,82 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 
-use self::communicator::{GpuCommunicator, Links};
+use self::communicator::{GpuCommunicator, NcclState};
 use self::context::{Context, Entered, call};
 use super::{Driver, Fence, Runner};
 use crate::allocator::Allocator;
-use crate::collective::{Communicator, Seat};
+use crate::collective::{Communicator, Participant};
 use crate::error::{ensure, error};
 use crate::format::{Pjx, Platform, Target};
-use crate::{ClientOptions, DeviceDescription, Graphs, MemoryKind, Result};
+use crate::{ClientOptions, DeviceDescription, Graphs, MemoryKind, Result, fork};
 
-/// CUDA 12.8 brought the newest calls used here. Checking first matters, as cudarc panics on a missing symbol.
-const OLDEST_DRIVER: i32 = 12080;
+/// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.
+#[derive(Clone, Copy)]
+struct DriverVersion(i32);
 
-pub fn open(options: &ClientOptions) -> Result<Vec<Arc<dyn Driver>>> {
-    let unavailable = |why: &dyn std::fmt::Display| error!(Unavailable, "no NVIDIA GPU can be used: {why}");
-    let (mut version, mut count) = (0, 0);
-    // SAFETY: the library is present before it is called, and the pointers are to local variables.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err(unavailable(&"the driver, libcuda.so.1, is not installed"));
-        }
-        call!(cuDriverGetVersion(&mut version)).map_err(|error| unavailable(&error))?;
-        if version < OLDEST_DRIVER {
-            return Err(unavailable(&format_args!(
-                "the driver is for CUDA {}.{}, older than 12.8",
-                version / 1000,
-                version % 1000 / 10
-            )));
-        }
-        call!(cuInit(0)).and_then(|()| call!(cuDeviceGetCount(&mut count))).map_err(|error| unavailable(&error))?;
+impl DriverVersion {
+    /// CUDA 12.8 brought the newest calls used here. Checking first matters, as cudarc panics on a missing symbol.
+    const OLDEST: i32 = 12080;
+
+    fn get() -> Result<Self> {
+        let mut version = 0;
+        // SAFETY: the pointer is to a local variable.
+        unsafe { call!(cuDriverGetVersion(&mut version)) }.map(|()| Self(version))
     }
-    if count == 0 {
-        return Err(unavailable(&"the driver sees none"));
+
+    /// Whether it can run a library that was built for this major version of CUDA.
+    fn require(self, major: i32, library: &str) -> Result<()> {
+        ensure!(
+            self.0 / 1000 >= major,
+            Unavailable,
+            "NVIDIA's driver supports CUDA {self}, which is too old for CUDA {major}'s {library}. Upgrade the driver \
+             (CUDA 13 needs 580 or later), or install CUDA {}'s {library} instead",
+            self.0 / 1000
+        );
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for DriverVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
+    }
+}
+
+/// The error's code is `NotFound` only if there is no driver or no card.
+pub fn open(options: &ClientOptions) -> Result<Vec<Arc<dyn Driver>>> {
+    use sys::CUresult::*;
+    let unusable = |why: &dyn std::fmt::Display| error!(Unavailable, "NVIDIA's driver is installed, but {why}");
+    // SAFETY: the function only tries to load the library.
+    let is_installed = unsafe { sys::is_culib_present() };
+    ensure!(is_installed, NotFound, "no NVIDIA GPU can be used: the driver, libcuda.so.1, is not installed");
+    // SAFETY: the library is present.
+    let status = unsafe { sys::cuInit(0) };
+    let advice = match status {
+        CUDA_ERROR_STUB_LIBRARY => "The library that was found is a toolkit's stub: take `stubs` off LD_LIBRARY_PATH",
+        CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => "Its library and its kernel module differ, as after an upgrade: reboot",
+        CUDA_ERROR_NOT_INITIALIZED => "A forked process cannot use it: start processes with `spawn` or `forkserver`",
+        _ => "See whether `nvidia-smi` works, and if not, reboot or reinstall the driver",
+    };
+    let mut count = 0;
+    if status != CUDA_ERROR_NO_DEVICE {
+        context::check(status, "cuInit")
+            .map_err(|error| unusable(&format_args!("does not start: {error}. {advice}")))?;
+        // SAFETY: the pointer is to a local variable.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }.map_err(|error| unusable(&format_args!("fails: {error}")))?;
+    }
+    ensure!(count > 0, NotFound, "no NVIDIA GPU can be used: the driver sees none");
+    let version = DriverVersion::get()?;
+    if version.0 < DriverVersion::OLDEST {
+        return Err(unusable(&format_args!(
+            "supports only CUDA {version}, older than 12.8. Upgrade it to 580 or later"
+        )));
     }
     (0..count).map(|ordinal| Ok(Arc::new(Gpu::new(ordinal, options.graphs)?) as Arc<dyn Driver>)).collect()
+}
+
+fn check_not_forked() -> Result<()> {
+    if fork::is_child() { Err(fork::lost("the GPU that its parent opened")) } else { Ok(()) }
 }
 
 struct Gpu {
@@ -58,7 +100,7 @@ struct Gpu {
     graphs: Graphs,
     /// Made on first use: a context takes hundreds of megabytes on each card.
     context: OnceLock<Result<Arc<Context>>>,
-    links: OnceLock<Result<Arc<Links>>>,
+    state: OnceLock<Result<Arc<NcclState>>>,
 }
 
 impl Gpu {
@@ -86,10 +128,11 @@ impl Gpu {
             memory_bytes: memory_bytes as u64,
             ordinal: ordinal as usize,
         };
-        Ok(Self { description, device, graphs, context: OnceLock::new(), links: OnceLock::new() })
+        Ok(Self { description, device, graphs, context: OnceLock::new(), state: OnceLock::new() })
     }
 
     fn context(&self) -> Result<&Arc<Context>> {
+        check_not_forked()?;
         self.context
             .get_or_init(|| Context::new(self.device, self.description.cores).map(Arc::new))
             .as_ref()
@@ -139,9 +182,9 @@ impl Driver for Gpu {
         runner::load(self.context()?, pjx, constants, allocator, self.graphs)
     }
 
-    fn communicator(&self, seat: &Seat, _: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
-        let links = self.links.get_or_init(|| Links::new(self.context()?).map(Arc::new)).clone()?;
-        Ok(Box::new(GpuCommunicator { links, seat: seat.clone() }))
+    fn communicator(&self, participant: &Participant, _: &Arc<Allocator>) -> Result<Box<dyn Communicator>> {
+        let state = self.state.get_or_init(|| NcclState::new(self.context()?).map(Arc::new)).clone()?;
+        Ok(Box::new(GpuCommunicator::new(state, participant.clone())))
     }
 
     unsafe fn upload(&self, to: usize, from: usize, size: u64) -> Result<()> {
@@ -214,8 +257,10 @@ impl<T> Handle<T> {
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the handle's one owner, and the function is the one for its kind.
-        unsafe { (self.1)(self.0) }
+        if !fork::is_child() {
+            // SAFETY: this is the handle's one owner, and the function is the one for its kind.
+            unsafe { (self.1)(self.0) }
+        }
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{Graphs, Profile, Result, Span};
 
 /// Fewer commands are launched as quickly one by one.
 const FEWEST_IN_GRAPH: u64 = 3;
+/// More may fill the driver's queue, and then launching them waits for the card.
+const MOST_QUEUED: u64 = 1024;
 /// A profile waits for the card after this many commands, which bounds its number of events.
 const MOST_TIMED_AT_ONCE: usize = 4096;
 
@@ -39,7 +41,8 @@ pub fn load(
         Ok(Box::new(GpuRunner {
             name: pjx.program.name.clone(),
             graphs: wanted.then(|| GraphCache::new(graphs, branches).into()),
-            waits_for_card: !capturable || (branches && !wanted),
+            waits_for_card: !capturable
+                || if branches { !wanted } else { graph::size(&plan.steps, MOST_QUEUED) == MOST_QUEUED },
             plan,
             context: context.clone(),
         }) as Box<dyn Runner>)

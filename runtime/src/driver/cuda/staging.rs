@@ -94,16 +94,16 @@ impl Drop for Staging {
     }
 }
 
-/// The sources of uploads that nobody waits for. CUDA does not promise to have read pageable memory when an
+/// Holds the bytes of asynchronous uploads. CUDA does not promise to have read pageable memory when an
 /// asynchronous copy returns, so they are kept until it has.
-pub struct Outbox {
+pub struct StagingQueue {
     /// The one being filled, and the one before it.
     chunks: [Vec<u8>; 2],
     /// When the card is done with the one before.
     copied: Event,
 }
 
-impl Outbox {
+impl StagingQueue {
     pub fn new() -> Result<Self> {
         Ok(Self { chunks: [(); 2].map(|()| Vec::with_capacity(CHUNK_BYTES)), copied: Event::new()? })
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::context::{Context, Stream, call};
 use super::kernel::{Kernel, Module};
-use super::library::{ConvolutionPlan, FftPlan, MatmulPlan, Scratch, run_linalg};
+use super::library::{ConvolutionPlan, FftPlan, MatmulPlan, Scratch, run_linalg, runs_on_card};
 use super::nvtx;
 use crate::allocator::Allocator;
 use crate::driver::RunContext;
@@ -90,9 +90,11 @@ impl<'a> Preparer<'a> {
             }
             Operation::Fft(fft) => {
                 let key = FftPlan::key(fft);
-                planned(Operation::Fft(key.clone()), &|| Ok(Work::Fft(FftPlan::new(libraries, &key)?.into())))
+                planned(Operation::Fft(key.clone()), &|| Ok(Work::Fft(FftPlan::new(&key)?.into())))
             }
-            Operation::LinAlg(call) => libraries.solver().map(|_| Work::LinAlg(call.clone().into())),
+            Operation::LinAlg(call) if runs_on_card(call) => {
+                libraries.solver().map(|_| Work::LinAlg(call.clone().into()))
+            }
             _ => Ok(Work::Host(HostWork::new(operation).expect("control flow is not simple work"))),
         }
     }

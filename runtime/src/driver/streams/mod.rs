@@ -13,7 +13,7 @@ use super::{Driver, Fence, Runner, host_copy};
 use crate::allocator::Allocator;
 use crate::error::{ensure, error};
 use crate::format::{GpuKernel, Pjx};
-use crate::{DeviceDescription, MemoryKind, Result};
+use crate::{DeviceDescription, MemoryKind, Result, fork};
 
 const STAGING_BYTES: u64 = 4 << 20;
 
@@ -99,9 +99,13 @@ struct Transfers {
     pinned: usize,
 }
 
+fn activate(vendor: &dyn Vendor, ordinal: usize) -> Result<()> {
+    if fork::is_child() { Err(fork::lost("the accelerator that its parent opened")) } else { vendor.activate(ordinal) }
+}
+
 impl Streams {
     fn new(vendor: Arc<dyn Vendor>, ordinal: usize) -> Result<Self> {
-        vendor.activate(ordinal)?;
+        activate(&*vendor, ordinal)?;
         let pinned = || {
             vendor
                 .allocate(MemoryKind::PinnedHost, STAGING_BYTES)?
@@ -115,7 +119,7 @@ impl Streams {
     }
 
     fn activate(&self) -> Result<&dyn Vendor> {
-        self.vendor.activate(self.ordinal).map(|()| &*self.vendor)
+        activate(&*self.vendor, self.ordinal).map(|()| &*self.vendor)
     }
 
     /// # Safety

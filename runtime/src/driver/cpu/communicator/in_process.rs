@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Message, Request};
-use crate::collective::Seat;
+use crate::collective::Participant;
 use crate::driver::host_copy;
 use crate::error::ensure;
 
@@ -39,20 +39,20 @@ impl Inboxes {
 
     /// # Safety
     /// The pieces may be read until the request is dropped.
-    pub(super) unsafe fn send(self: &Arc<Self>, seat: &Seat, message: Message) -> Request {
-        let sent = Sent { inboxes: self.clone(), from: seat.device(), to: message.peer };
+    pub(super) unsafe fn send(self: &Arc<Self>, participant: &Participant, message: Message) -> Request {
+        let sent = Sent { inboxes: self.clone(), from: participant.device(), to: message.peer };
         self.0[&sent.to].lock().insert(sent.from, message);
         Box::new(move || Ok(sent.has_arrived()))
     }
 
     /// # Safety
     /// The pieces may be written until the request is dropped.
-    pub(super) unsafe fn receive(self: &Arc<Self>, seat: &Seat, wanted: Message) -> Request {
-        let (inboxes, seat) = (self.clone(), seat.clone());
+    pub(super) unsafe fn receive(self: &Arc<Self>, participant: &Participant, wanted: Message) -> Request {
+        let (inboxes, participant) = (self.clone(), participant.clone());
         Box::new(move || {
-            let mut inbox = inboxes.0[&seat.device()].lock();
+            let mut inbox = inboxes.0[&participant.device()].lock();
             let Some(sent) = inbox.get(&wanted.peer) else { return Ok(false) };
-            wanted.check(sent.signature, &seat)?;
+            wanted.check(sent.signature, &participant)?;
             for (&(to, size), &(from, given)) in wanted.pieces.iter().zip(&sent.pieces) {
                 ensure!(size == given, Internal, "{given} bytes were sent where {size} were expected");
                 // SAFETY: the sender cannot take its message back while the inbox is locked.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::in_process::Inboxes;
 use crate::Result;
 use crate::allocator::{Allocator, Contents, Writer};
-use crate::collective::{Communicator, Pending, Seat, Task, Transfer};
+use crate::collective::{Communicator, Participant, Pending, Task, Transfer};
 use crate::error::{ensure, error};
 use crate::format::CollectiveKind;
 use crate::queue::Queue;
@@ -34,13 +34,13 @@ struct Message {
 }
 
 impl Message {
-    fn check(&self, signature: u64, seat: &Seat) -> Result<()> {
+    fn check(&self, signature: u64, participant: &Participant) -> Result<()> {
         ensure!(
             signature == self.signature,
             FailedPrecondition,
             "{} is at another collective than {}: they must all run the same programs in the same order",
-            seat.launch.world.name(self.peer),
-            seat.launch.world.name(seat.device())
+            participant.launch.world.name(self.peer),
+            participant.launch.world.name(participant.device())
         );
         Ok(())
     }
@@ -53,17 +53,17 @@ pub struct CpuCommunicator {
 }
 
 struct Member {
-    seat: Seat,
+    participant: Participant,
     inboxes: Arc<Inboxes>,
     allocator: Arc<Allocator>,
 }
 
 impl CpuCommunicator {
-    pub fn new(seat: &Seat, allocator: &Arc<Allocator>, background: &Arc<Queue>) -> Self {
-        let launch = &seat.launch;
+    pub fn new(participant: &Participant, allocator: &Arc<Allocator>, background: &Arc<Queue>) -> Self {
+        let launch = &participant.launch;
         let inboxes = launch.shared(|| Inboxes::new(&launch.assignment));
         let is_local = launch.assignment.iter().all(|&device| launch.world.is_local(device));
-        let member = Arc::new(Member { seat: seat.clone(), inboxes, allocator: allocator.clone() });
+        let member = Arc::new(Member { participant: participant.clone(), inboxes, allocator: allocator.clone() });
         Self { member, background: (!is_local).then(|| background.clone()) }
     }
 }
@@ -72,7 +72,7 @@ impl Communicator for CpuCommunicator {
     unsafe fn start(&self, task: Task) -> Result<Pending> {
         let member = self.member.clone();
         let perform = move || {
-            let launch = &member.seat.launch;
+            let launch = &member.participant.launch;
             // SAFETY: passed on from the caller.
             let outcome = launch.check().and_then(|()| unsafe { member.perform(&task) });
             // Every device reports the first failure, not what came of it.
@@ -93,8 +93,8 @@ impl Member {
         let all: Vec<_> = (0..task.members.len()).collect();
         let operand = |transfer: &Transfer, _| (transfer.from, transfer.bytes);
         let result = |transfer: &Transfer, _| (transfer.to, transfer.bytes);
-        let operand_part = |transfer: &Transfer, place| (transfer.from + place * transfer.bytes, transfer.bytes);
-        let result_part = |transfer: &Transfer, place| (transfer.to + place * transfer.bytes, transfer.bytes);
+        let operand_part = |transfer: &Transfer, rank| (transfer.from + rank * transfer.bytes, transfer.bytes);
+        let result_part = |transfer: &Transfer, rank| (transfer.to + rank * transfer.bytes, transfer.bytes);
         let bytes: usize = task.transfers.iter().map(|transfer| transfer.bytes).sum();
         // SAFETY: every piece lies in an operand or a result, and only those in results are written.
         unsafe {
@@ -116,11 +116,11 @@ impl Member {
                     self.sum(task, messages(task, &all, operand), result)
                 }
                 CollectiveKind::AllReduce => {
-                    let terms = |transfer: &Transfer, place| share(transfer, transfer.from, place, all.len());
-                    let sums = |transfer: &Transfer, place| share(transfer, transfer.to, place, all.len());
+                    let terms = |transfer: &Transfer, rank| share(transfer, transfer.from, rank, all.len());
+                    let sums = |transfer: &Transfer, rank| share(transfer, transfer.to, rank, all.len());
                     self.sum(task, messages(task, &all, terms), sums)?;
-                    let others = [&all[..task.place], &all[task.place + 1..]].concat();
-                    let own = |transfer: &Transfer, _| sums(transfer, task.place);
+                    let others = [&all[..task.rank], &all[task.rank + 1..]].concat();
+                    let own = |transfer: &Transfer, _| sums(transfer, task.rank);
                     self.round(messages(task, &others, own), messages(task, &others, sums))
                 }
                 CollectiveKind::DeviceNumber => Err(error!(Internal, "a device's number needs no communicator")),
@@ -133,7 +133,7 @@ impl Member {
     /// # Safety
     /// As for [`Self::round`]; the results may be written.
     unsafe fn sum(&self, task: &Task, terms: Vec<Message>, result: impl Fn(&Transfer, usize) -> Piece) -> Result<()> {
-        let results: Vec<_> = task.transfers.iter().map(|transfer| result(transfer, task.place)).collect();
+        let results: Vec<_> = task.transfers.iter().map(|transfer| result(transfer, task.rank)).collect();
         let room = |&(_, bytes): &Piece| bytes.next_multiple_of(64);
         let size = results.iter().map(room).sum::<usize>() * (task.members.len() - 1);
         let scratch = self.allocator.allocate(size as u64, Writer::Other, Contents::Other("the terms of a sum"))?;
@@ -144,14 +144,14 @@ impl Member {
             (free - room(piece), piece.1)
         };
         // This device's own terms are read where they are.
-        let mut addends = |place: usize| match place == task.place {
-            true => terms[place].pieces.clone(),
+        let mut addends = |rank: usize| match rank == task.rank {
+            true => terms[rank].pieces.clone(),
             false => results.iter().map(&mut reserve).collect(),
         };
         let addends: Vec<_> = (0..task.members.len()).map(&mut addends).collect();
         let receive =
             |(&peer, pieces): (_, &Vec<_>)| Message { peer, pieces: pieces.clone(), signature: task.signature };
-        let is_other = |message: &Message| message.peer != self.seat.device();
+        let is_other = |message: &Message| message.peer != self.participant.device();
         let receives = task.members.iter().zip(&addends).map(receive).filter(is_other).collect();
         // SAFETY: the caller vouches for the terms and the results, and the pieces of the scratch memory are disjoint.
         unsafe {
@@ -166,15 +166,15 @@ impl Member {
     /// # Safety
     /// The pieces are valid until this returns, and nothing else touches those that are received.
     unsafe fn round(&self, sends: Vec<Message>, receives: Vec<Message>) -> Result<()> {
-        let (seat, world) = (&self.seat, &self.seat.launch.world);
+        let (participant, world) = (&self.participant, &self.participant.launch.world);
         // SAFETY: the requests are dropped before this returns.
         let post = |(message, is_sent): (Message, bool)| unsafe {
             let peer = message.peer;
             let request = match (world.is_local(peer), is_sent) {
-                (true, true) => self.inboxes.send(seat, message),
-                (true, false) => self.inboxes.receive(seat, message),
-                (false, true) => mpi::send(seat, message)?,
-                (false, false) => mpi::receive(seat, message)?,
+                (true, true) => self.inboxes.send(participant, message),
+                (true, false) => self.inboxes.receive(participant, message),
+                (false, true) => mpi::send(participant, message)?,
+                (false, false) => mpi::receive(participant, message)?,
             };
             Ok((peer, request))
         };
@@ -190,24 +190,24 @@ impl Member {
             }
             Ok(open.is_empty())
         };
-        let outcome = posted.and_then(|()| seat.launch.wait_for(|| world.name(open.borrow()[0].0), poll));
+        let outcome = posted.and_then(|()| participant.launch.wait_for(|| world.name(open.borrow()[0].0), poll));
         // Dropping an open request fails the other devices too, so the cause is recorded first.
-        outcome.inspect_err(|error| seat.launch.fail(error))
+        outcome.inspect_err(|error| participant.launch.fail(error))
     }
 }
 
-/// A message for each of `places` in the group, with a piece of each transfer.
-fn messages(task: &Task, places: &[usize], piece: impl Fn(&Transfer, usize) -> Piece) -> Vec<Message> {
-    let message = |&place: &usize| Message {
-        peer: task.members[place],
-        pieces: task.transfers.iter().map(|transfer| piece(transfer, place)).collect(),
+/// A message for each of `ranks` in the group, with a piece of each transfer.
+fn messages(task: &Task, ranks: &[usize], piece: impl Fn(&Transfer, usize) -> Piece) -> Vec<Message> {
+    let message = |&rank: &usize| Message {
+        peer: task.members[rank],
+        pieces: task.transfers.iter().map(|transfer| piece(transfer, rank)).collect(),
         signature: task.signature,
     };
-    places.iter().map(message).collect()
+    ranks.iter().map(message).collect()
 }
 
-/// The elements that the member at `place` sums, of an operand or a result that starts at `address`.
-fn share(transfer: &Transfer, address: usize, place: usize, members: usize) -> Piece {
-    let start = |place: usize| transfer.elements() * place / members * transfer.element.bytes() as usize;
-    (address + start(place), start(place + 1) - start(place))
+/// The elements that the member at `rank` sums, of an operand or a result that starts at `address`.
+fn share(transfer: &Transfer, address: usize, rank: usize, members: usize) -> Piece {
+    let start = |rank: usize| transfer.elements() * rank / members * transfer.element.bytes() as usize;
+    (address + start(rank), start(rank + 1) - start(rank))
 }

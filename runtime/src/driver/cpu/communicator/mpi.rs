@@ -10,7 +10,7 @@ use libloading::Library;
 use parking_lot::Mutex;
 
 use super::{Message, Piece, Request};
-use crate::collective::Seat;
+use crate::collective::Participant;
 use crate::error::{ensure, error};
 use crate::{Result, find_library};
 
@@ -156,8 +156,8 @@ struct Posted {
 
 impl Posted {
     /// The message goes from one device to another, of which `peer` is the one in another process.
-    fn new(seat: &Seat, [from, to]: [usize; 2], peer: usize, signature: u64) -> Result<Self> {
-        let world = &seat.launch.world;
+    fn new(participant: &Participant, [from, to]: [usize; 2], peer: usize, signature: u64) -> Result<Self> {
+        let world = &participant.launch.world;
         with_mpi(|_| Ok(()))?;
         let rank = world.addresses[world.locations[peer].process];
         let rank = rank.ok_or_else(|| error!(FailedPrecondition, "{} could not start MPI", world.name(peer)))? as c_int;
@@ -215,29 +215,29 @@ impl Drop for Posted {
 
 /// # Safety
 /// The pieces may be read until the request is dropped.
-pub(super) unsafe fn send(seat: &Seat, message: Message) -> Result<Request> {
-    let mut posted = Posted::new(seat, [seat.device(), message.peer], message.peer, message.signature)?;
+pub(super) unsafe fn send(participant: &Participant, message: Message) -> Result<Request> {
+    let mut posted = Posted::new(participant, [participant.device(), message.peer], message.peer, message.signature)?;
     let pieces = [&[posted.signature_piece()], &message.pieces[..]].concat();
     // SAFETY: passed on from the caller; the signature lives as long as the request.
-    unsafe { posted.post(|mpi| mpi.send, &pieces) }.inspect_err(|error| seat.launch.fail(error))?;
+    unsafe { posted.post(|mpi| mpi.send, &pieces) }.inspect_err(|error| participant.launch.fail(error))?;
     Ok(Box::new(move || posted.is_complete()))
 }
 
 /// # Safety
 /// The pieces may be written until the request is dropped.
-pub(super) unsafe fn receive(seat: &Seat, message: Message) -> Result<Request> {
-    let mut posted = Posted::new(seat, [message.peer, seat.device()], message.peer, 0)?;
+pub(super) unsafe fn receive(participant: &Participant, message: Message) -> Result<Request> {
+    let mut posted = Posted::new(participant, [message.peer, participant.device()], message.peer, 0)?;
     let signature = posted.signature_piece();
     // SAFETY: the signature lives as long as the request.
     unsafe { posted.post(|mpi| mpi.receive, &[signature]) }?;
-    let (seat, mut unchecked) = (seat.clone(), Some(message));
+    let (participant, mut unchecked) = (participant.clone(), Some(message));
     Ok(Box::new(move || {
         if posted.is_complete()?
             && let Some(message) = unchecked.take()
         {
-            if let Err(error) = message.check(*posted.signature, &seat) {
+            if let Err(error) = message.check(*posted.signature, &participant) {
                 // Before giving up, which fails the other devices with a vaguer error.
-                seat.launch.fail(&error);
+                participant.launch.fail(&error);
                 give_up();
                 return Err(error);
             }

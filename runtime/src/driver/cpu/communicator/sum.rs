@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use crate::format::ElementType;
 
-/// So many running sums stay in the first-level cache.
+/// This many accumulators fit in the L1 cache.
 const BLOCK: usize = 1024;
 
 /// # Safety

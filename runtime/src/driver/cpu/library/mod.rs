@@ -1,10 +1,7 @@
-//! Fourier transforms and dense linear algebra on the CPU.
+//! Fourier transforms and dense linear algebra on the CPU, shared out over the pool.
 
 mod fft;
-mod lapack;
 mod linalg;
-mod triangular;
 
 pub use fft::FftPlan;
-pub use lapack::Lapack;
-pub use linalg::LinAlgPlan;
+pub use linalg::run_linalg;

@@ -176,7 +176,7 @@ impl<'a> Recorder<'a> {
             if swaps.is_empty() {
                 return Ok(());
             }
-            // The state is away from home: either a second iteration swaps it back, or the loop ends and it is copied.
+            // The state is in its other buffer: either a second iteration swaps it back, or the loop ends and it is copied.
             let again = trip.new_condition()?;
             trip.choose(again, predicate, 1, bases)?;
             let graphs = trip.conditional(Conditional::CU_GRAPH_COND_TYPE_SWITCH, again, 2)?;
@@ -186,7 +186,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn bring_home(&mut self, swaps: &Swaps, bases: &[usize]) -> Result<()> {
-        swaps.homeward_copies(bases).try_for_each(|(to, from, size)| {
+        swaps.copies_back(bases).try_for_each(|(to, from, size)| {
             // SAFETY: the two halves of a swap are disjoint and equally large.
             self.command(Some([(from, size, false), (to, size, true)].into_iter()), |stream| unsafe {
                 stream.copy(to, from, size)

@@ -1,21 +1,21 @@
 //! Finds which earlier commands a command must wait for, from the bytes that each touches.
 //!
-//! Commands are dealt into a few lanes, each a chain. What a command follows is then one position in each lane, a
-//! vector clock, so dependencies that others imply are dropped in constant time.
+//! Commands are split into a few chains. All that a command depends on is then one position in each chain (a vector
+//! clock), so a dependency that others imply is dropped in constant time.
 
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-const LANES: usize = 4;
+const CHAINS: usize = 4;
 
-/// For each lane, the latest command that is followed. Commands count from 1, and 0 is none.
+/// For each chain, the latest command that is followed. Commands count from 1, and 0 is none.
 #[derive(Clone, Copy, Default)]
-struct Clock([usize; LANES]);
+struct Clock([usize; CHAINS]);
 
 impl Clock {
     fn join(&mut self, other: Self) {
-        self.0 = std::array::from_fn(|lane| self.0[lane].max(other.0[lane]));
+        self.0 = std::array::from_fn(|chain| self.0[chain].max(other.0[chain]));
     }
 }
 
@@ -27,7 +27,7 @@ struct History {
 }
 
 /// Commands by their position, from 0.
-pub type Commands = SmallVec<[usize; LANES]>;
+pub type Commands = SmallVec<[usize; CHAINS]>;
 
 #[derive(Default)]
 pub struct Order {
@@ -82,27 +82,27 @@ impl Order {
         self.memory.insert(address, history.unwrap_or_default());
     }
 
-    /// Continues a lane whose tail is followed anyway, if there is one, and else the one that was extended longest ago.
+    /// Continues a chain whose tail is followed anyway, if there is one, and else the one that was extended longest ago.
     fn place(&mut self, mut follows: Clock) -> (Commands, Clock) {
-        let tail = |&lane: &usize| self.tails.0[lane];
-        let free = (0..LANES).rev().filter(|lane| follows.0[*lane] == tail(lane)).max_by_key(tail);
-        let lane = free.or_else(|| (0..LANES).min_by_key(tail)).unwrap_or(0);
-        if let Some(previous) = tail(&lane).checked_sub(1) {
+        let tail = |&chain: &usize| self.tails.0[chain];
+        let free = (0..CHAINS).rev().filter(|chain| follows.0[*chain] == tail(chain)).max_by_key(tail);
+        let chain = free.or_else(|| (0..CHAINS).min_by_key(tail)).unwrap_or(0);
+        if let Some(previous) = tail(&chain).checked_sub(1) {
             follows.join(self.clocks[previous]);
         }
         let direct = self.direct(follows);
-        follows.0[lane] = self.clocks.len() + 1;
-        self.tails.0[lane] = follows.0[lane];
+        follows.0[chain] = self.clocks.len() + 1;
+        self.tails.0[chain] = follows.0[chain];
         self.clocks.push(follows);
         (direct, follows)
     }
 
     fn direct(&self, clock: Clock) -> Commands {
-        let latest = || (0..LANES).filter(|&lane| clock.0[lane] > 0);
-        let implied = |lane: usize| {
-            latest().any(|other| other != lane && self.clocks[clock.0[other] - 1].0[lane] >= clock.0[lane])
+        let latest = || (0..CHAINS).filter(|&chain| clock.0[chain] > 0);
+        let implied = |chain: usize| {
+            latest().any(|other| other != chain && self.clocks[clock.0[other] - 1].0[chain] >= clock.0[chain])
         };
-        latest().filter(|&lane| !implied(lane)).map(|lane| clock.0[lane] - 1).collect()
+        latest().filter(|&chain| !implied(chain)).map(|chain| clock.0[chain] - 1).collect()
     }
 }
 

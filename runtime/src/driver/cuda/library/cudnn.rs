@@ -8,14 +8,15 @@ use cudarc::cudnn::sys::{
     cudnnBackendDescriptorType_t as Kind,
 };
 
-use crate::driver::cuda::Handle;
 use crate::driver::cuda::context::Stream;
+use crate::driver::cuda::{DriverVersion, Handle};
 use crate::driver::functions::{call, functions};
 use crate::{Error, Result, find_library};
 
 // cudarc would open the system's `libcudnn.so` first, which fails with the parts of another version that JAX has loaded.
 functions!(Api {
     cudnnGetLastErrorString(*mut u8, usize);
+    cudnnGetCudartVersion();
     cudnnCreate(*mut *mut sys::cudnnContext);
     cudnnDestroy(*mut sys::cudnnContext);
     cudnnSetStream(*mut sys::cudnnContext, *mut c_void);
@@ -29,7 +30,12 @@ functions!(Api {
 
 fn api() -> Result<&'static Api> {
     static API: OnceLock<Result<Api>> = OnceLock::new();
-    super::get(&API, || Api::bind(find_library("libcudnn.so.9")?))
+    super::get(&API, || {
+        let api = Api::bind(find_library("libcudnn.so.9")?)?;
+        // SAFETY: the function has no preconditions. Its file's name is the same for CUDA 12 and 13.
+        let built_for = unsafe { (api.cudnnGetCudartVersion)() } / 1000;
+        DriverVersion::get()?.require(built_for, "libcudnn").map(|()| api)
+    })
 }
 
 pub struct Cudnn(Handle<sys::cudnnContext>);

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use cudarc::cufft::sys::{self, cufftType_t, cufftType_t::*};
 
-use super::{Libraries, Scratch, status};
+use super::{Scratch, status};
 use crate::Result;
 use crate::driver::cuda::context::Context;
 use crate::format::{ElementType, Fft, FftKind, Slice};
@@ -27,8 +27,7 @@ impl FftPlan {
         key
     }
 
-    pub fn new(libraries: &Libraries, fft: &Fft) -> Result<Self> {
-        libraries.fft()?;
+    pub fn new(fft: &Fft) -> Result<Self> {
         let single = fft.operand.shape.element().real() == ElementType::F32;
         let [narrow, wide] = match fft.kind() {
             FftKind::Fft | FftKind::Ifft => [CUFFT_C2C, CUFFT_Z2Z],
@@ -79,6 +78,9 @@ impl FftPlan {
                 from = scratch.take(operand.shape.bytes() as usize)?;
                 stream.copy(from, addresses[0], operand.shape.bytes())?;
             }
+            if self.fft.kind() == FftKind::Irfft {
+                self.make_hermitian(context, from, addresses[0])?;
+            }
             if misaligned(to) {
                 to = scratch.take(result.shape.bytes() as usize)?;
             }
@@ -96,16 +98,34 @@ impl FftPlan {
                 let bytes = result.shape.element().real().bytes() as usize;
                 let (count, divisor) =
                     (result.shape.bytes() as usize / bytes, lengths.iter().product::<i64>() as usize);
-                context.helpers.array("divide", count)?.launch(stream, &[count, bytes, to, divisor])?;
+                context
+                    .helpers
+                    .float("divide", result.shape.element(), count)?
+                    .launch(stream, &[count, to, divisor])?;
             }
             stream.copy(addresses[1], to, result.shape.bytes())
         }
+    }
+
+    /// cuFFT assumes the spectrum of a real signal, in which the frequencies 0 and n/2 of the last axis are Hermitian
+    /// along the others. NumPy takes any spectrum, and its result depends only on the Hermitian part of those two.
+    ///
+    /// # Safety
+    /// `from` is the operand, and `to` a copy of it.
+    unsafe fn make_hermitian(&self, context: &Context, to: usize, from: usize) -> Result<()> {
+        let (shape, mut lengths) = (&self.fft.operand.shape, self.fft.lengths.iter().rev());
+        let [last, rows, planes] = [(); 3].map(|()| lengths.next().map_or(1, |&length| length as usize));
+        let (width, columns) = (last / 2 + 1, 2 - last % 2);
+        let count = shape.elements() as usize / width * columns;
+        let kernel = context.helpers.float("hermitian", shape.element(), count)?;
+        // SAFETY: passed on from the caller.
+        unsafe { kernel.launch(&context.compute, &[count, to, from, planes, rows, width, columns]) }
     }
 }
 
 impl Drop for FftPlan {
     fn drop(&mut self) {
         // SAFETY: this is the plan's one owner, and executables outlive their work.
-        unsafe { sys::cufftDestroy(self.handle) };
+        _ = unsafe { status!(cufftDestroy(self.handle)) };
     }
 }

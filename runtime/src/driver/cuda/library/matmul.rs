@@ -1,4 +1,4 @@
-//! Matrix products through cuBLASLt, which thinks in column-major order.
+//! Matmuls (GEMM) through cuBLASLt, which thinks in column-major order.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -16,7 +16,7 @@ use crate::driver::cuda::context::Stream;
 use crate::error::{ensure, error};
 use crate::format::{Activation, ElementType, Matmul, Matrix};
 
-/// `CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE`: the parts of a split sum are not rounded to the result's type.
+/// `CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE`: the partial sums of split-K are not rounded to the result's type.
 const REDUCE_IN_COMPUTE_TYPE: u32 = 2;
 
 /// Sets an attribute with one of the library's three setters.
@@ -78,7 +78,7 @@ impl View {
         // SAFETY: `Handle` passes valid handles, and each attribute has the type that the library documents.
         unsafe {
             let create = |raw| status!(cublasLtMatrixLayoutCreate(raw, element, rows, columns, leading as i64));
-            let layout = Handle::new(create, |raw| _ = sys::cublasLtMatrixLayoutDestroy(raw))?;
+            let layout = Handle::new(create, |raw| _ = status!(cublasLtMatrixLayoutDestroy(raw)))?;
             if batch > 1 {
                 set!(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch as i32)?;
                 set!(
@@ -180,7 +180,7 @@ impl MatmulPlan {
         // heuristic's result is read only if there is one.
         let (description, choice) = unsafe {
             let create = |raw| status!(cublasLtMatmulDescCreate(raw, compute_type, scale_type));
-            let description = Handle::new(create, |raw| _ = sys::cublasLtMatmulDescDestroy(raw))?;
+            let description = Handle::new(create, |raw| _ = status!(cublasLtMatmulDescDestroy(raw)))?;
             set!(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_TRANSA, i32::from(flipped[0]))?;
             set!(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_TRANSB, i32::from(flipped[1]))?;
             set!(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue as u32)?;
@@ -195,7 +195,7 @@ impl MatmulPlan {
             }
 
             let create = |raw| status!(cublasLtMatmulPreferenceCreate(raw));
-            let preference = Handle::new(create, |raw| _ = sys::cublasLtMatmulPreferenceDestroy(raw))?;
+            let preference = Handle::new(create, |raw| _ = status!(cublasLtMatmulPreferenceDestroy(raw)))?;
             set!(
                 cublasLtMatmulPreferenceSetAttribute,
                 preference,

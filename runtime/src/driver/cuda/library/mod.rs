@@ -1,5 +1,6 @@
 //! NVIDIA's libraries. Each is loaded when a plan first needs it.
 
+mod binding;
 mod convolution;
 mod cudnn;
 mod fft;
@@ -9,42 +10,19 @@ pub mod nccl;
 
 use std::sync::{Arc, OnceLock};
 
-use cudarc::{cublas, cublaslt, cufft, cusolver};
+use cudarc::{cublas, cublaslt, cusolver};
 use parking_lot::Mutex;
 
+use self::binding::{library_of, status};
 pub use self::convolution::ConvolutionPlan;
 pub use self::fft::FftPlan;
-pub use self::linalg::run_linalg;
+pub use self::linalg::{run_linalg, runs_on_card};
 pub use self::matmul::MatmulPlan;
 use super::Handle;
+use super::context::Stream;
 use crate::allocator::{Allocator, Contents, Memory, Writer};
-use crate::error::ensure;
 use crate::format::{ALIGNMENT, Allocation, LEAST_ALIGNMENT, Slice};
 use crate::{Result, find_library};
-
-/// Calls a function of the `sys` module in scope, and turns its status into a `Result`. Every library's success is 0.
-macro_rules! status {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::cuda::library::check(sys::$function($($argument),*) as u32, stringify!($function))
-    };
-}
-use status;
-
-fn check(status: u32, function: &str) -> Result<()> {
-    use cublas::sys::cublasStatus_t::{CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_STATUS_NOT_SUPPORTED};
-    if function.starts_with("cublas") {
-        ensure!(status != CUBLAS_STATUS_ALLOC_FAILED as u32, ResourceExhausted, "{function} ran out of memory");
-        ensure!(status != CUBLAS_STATUS_NOT_SUPPORTED as u32, Unimplemented, "{function} does not support this call");
-    }
-    ensure!(status == 0, Internal, "{function} failed with status {status}");
-    Ok(())
-}
-
-/// Loads a library for good, so that cudarc finds it by name. Another version on the system will do instead.
-fn require(name: &str, is_present: unsafe fn() -> bool) -> Result<()> {
-    // SAFETY: the function only tries to load the library.
-    find_library(name).map(std::mem::forget).or_else(|error| if unsafe { is_present() } { Ok(()) } else { Err(error) })
-}
 
 fn get<T>(cell: &OnceLock<Result<T>>, create: impl FnOnce() -> Result<T>) -> Result<&T> {
     cell.get_or_init(create).as_ref().map_err(Clone::clone)
@@ -53,55 +31,69 @@ fn get<T>(cell: &OnceLock<Result<T>>, create: impl FnOnce() -> Result<T>) -> Res
 pub struct Solver {
     blas: Handle<cublas::sys::cublasContext>,
     dense: Handle<cusolver::sys::cusolverDnContext>,
+    /// The default options of the generic routines, and of the Jacobi SVD.
+    options: Handle<cusolver::sys::cusolverDnParams>,
+    jacobi: Handle<cusolver::sys::gesvdjInfo>,
+}
+
+/// A handle that one function of the `sys` module in scope makes, and another destroys.
+macro_rules! handle {
+    ($create:ident, $destroy:ident) => {
+        // SAFETY: `Handle` passes a valid pointer, and later the handle that was made.
+        unsafe { Handle::new(|raw| status!($create(raw)), |raw| _ = status!($destroy(raw))) }
+    };
+}
+
+impl Solver {
+    fn new() -> Result<Self> {
+        use cusolver::sys;
+        Ok(Self {
+            blas: {
+                use cublas::sys;
+                handle!(cublasCreate_v2, cublasDestroy_v2)?
+            },
+            dense: handle!(cusolverDnCreate, cusolverDnDestroy)?,
+            options: handle!(cusolverDnCreateParams, cusolverDnDestroyParams)?,
+            jacobi: handle!(cusolverDnCreateGesvdjInfo, cusolverDnDestroyGesvdjInfo)?,
+        })
+    }
+
+    fn set_stream(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the handles and the stream are alive.
+        unsafe {
+            {
+                use cublas::sys;
+                status!(cublasSetStream_v2(self.blas.0, stream.raw().cast()))?;
+            }
+            use cusolver::sys;
+            status!(cusolverDnSetStream(self.dense.0, stream.raw().cast()))
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Libraries {
     matmul: OnceLock<Result<Handle<cublaslt::sys::cublasLtContext>>>,
     convolution: OnceLock<Result<Mutex<cudnn::Cudnn>>>,
-    fft: OnceLock<Result<()>>,
     solver: OnceLock<Result<Mutex<Solver>>>,
 }
 
 impl Libraries {
     fn matmul(&self) -> Result<&Handle<cublaslt::sys::cublasLtContext>> {
         use cublaslt::sys;
-        get(&self.matmul, || {
-            require("libcublasLt.so.13", sys::is_culib_present)?;
-            // SAFETY: the library is loaded; `Handle` passes a valid pointer, and later the handle that was made.
-            unsafe { Handle::new(|raw| status!(cublasLtCreate(raw)), |raw| _ = sys::cublasLtDestroy(raw)) }
-        })
+        get(&self.matmul, || handle!(cublasLtCreate, cublasLtDestroy))
     }
 
     fn convolution(&self) -> Result<&Mutex<cudnn::Cudnn>> {
         get(&self.convolution, || {
             // Some of cuDNN's engines open these by name.
-            ["libcublasLt.so.13", "libnvrtc.so.13"].map(find_library).into_iter().for_each(std::mem::forget);
-
+            std::mem::forget((library_of("cublasLt"), find_library("libnvrtc.so.13")));
             cudnn::Cudnn::new().map(Mutex::new)
         })
     }
 
-    fn fft(&self) -> Result<()> {
-        get(&self.fft, || require("libcufft.so.12", cufft::sys::is_culib_present)).copied()
-    }
-
     pub fn solver(&self) -> Result<&Mutex<Solver>> {
-        get(&self.solver, || {
-            require("libcublas.so.13", cublas::sys::is_culib_present)?;
-            require("libcusolver.so.12", cusolver::sys::is_culib_present)?;
-            // SAFETY: the library is loaded; `Handle` passes a valid pointer, and later the handle that was made.
-            let blas = unsafe {
-                use cublas::sys;
-                Handle::new(|raw| status!(cublasCreate_v2(raw)), |raw| _ = sys::cublasDestroy_v2(raw))?
-            };
-            // SAFETY: as above.
-            let dense = unsafe {
-                use cusolver::sys;
-                Handle::new(|raw| status!(cusolverDnCreate(raw)), |raw| _ = sys::cusolverDnDestroy(raw))?
-            };
-            Ok(Mutex::new(Solver { blas, dense }))
-        })
+        get(&self.solver, || Solver::new().map(Mutex::new))
     }
 }
 

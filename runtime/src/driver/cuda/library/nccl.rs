@@ -80,10 +80,10 @@ impl Nccl {
     }
 
     /// Joins a group with the current context's card. It waits, without a limit, until all `members` have.
-    pub fn join(&self, id: UniqueId, members: usize, place: usize) -> Result<Comm> {
+    pub fn join(&self, id: UniqueId, members: usize, rank: usize) -> Result<Comm> {
         let mut comm = Comm(0);
         // SAFETY: the pointer is to a local variable.
-        self.check(unsafe { (self.0.ncclCommInitRank)(&mut comm, members as c_int, id, place as c_int) }).map(|()| comm)
+        self.check(unsafe { (self.0.ncclCommInitRank)(&mut comm, members as c_int, id, rank as c_int) }).map(|()| comm)
     }
 
     /// Reports what has gone wrong in the background, such as a broken connection.
@@ -128,19 +128,18 @@ impl Nccl {
                 self.check(sum(from, to, transfer.elements(), data_type(element), SUM, comm, stream))
             };
             let send =
-                |from, place: usize| self.check((self.0.ncclSend)(from, bytes, BYTE, place as c_int, comm, stream));
-            let receive =
-                |to, place: usize| self.check((self.0.ncclRecv)(to, bytes, BYTE, place as c_int, comm, stream));
+                |from, rank: usize| self.check((self.0.ncclSend)(from, bytes, BYTE, rank as c_int, comm, stream));
+            let receive = |to, rank: usize| self.check((self.0.ncclRecv)(to, bytes, BYTE, rank as c_int, comm, stream));
             match task.kind {
                 CollectiveKind::AllReduce => sum(self.0.ncclAllReduce),
                 CollectiveKind::ReduceScatter => sum(self.0.ncclReduceScatter),
                 CollectiveKind::AllGather => self.check((self.0.ncclAllGather)(from, to, bytes, BYTE, comm, stream)),
-                CollectiveKind::AllToAll => (0..task.members.len()).try_for_each(|place| {
-                    send(from + place * bytes, place).and_then(|()| receive(to + place * bytes, place))
+                CollectiveKind::AllToAll => (0..task.members.len()).try_for_each(|rank| {
+                    send(from + rank * bytes, rank).and_then(|()| receive(to + rank * bytes, rank))
                 }),
                 CollectiveKind::Permute => {
-                    task.targets.iter().try_for_each(|&place| send(from, place))?;
-                    task.source.map_or(Ok(()), |place| receive(to, place))
+                    task.targets.iter().try_for_each(|&rank| send(from, rank))?;
+                    task.source.map_or(Ok(()), |rank| receive(to, rank))
                 }
                 CollectiveKind::DeviceNumber => Err(error!(Internal, "a device's number needs no communicator")),
             }

@@ -8,13 +8,13 @@ use crate::error::error;
 use crate::format::Pjx;
 use crate::{DeviceDescription, Error, MemoryKind, Result};
 
-pub struct Absent(pub DeviceDescription);
+pub struct RemoteDevice(pub DeviceDescription);
 
 fn refusal() -> Error {
     error!(InvalidArgument, "the device belongs to another process")
 }
 
-impl Driver for Absent {
+impl Driver for RemoteDevice {
     fn description(&self) -> &DeviceDescription {
         &self.0
     }

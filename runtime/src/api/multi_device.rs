@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::{Buffer, Client, Event, Executable, ExecuteOptions, Execution, LoadedExecutable};
 use crate::Result;
-use crate::collective::{Launch, Seat};
+use crate::collective::{Launch, Participant};
 use crate::error::{ensure, error};
 use crate::format::{Operation, Specialisation};
 
 #[derive(Clone)]
-pub struct Ensemble {
+pub struct MultiDeviceExecutable {
     client: Client,
     assignment: Arc<[usize]>,
     /// This process's part: each one's number among the program's devices, and the program there.
@@ -20,7 +20,7 @@ pub struct Ensemble {
 impl Client {
     /// Loads a program on the devices with these ids, which are listed by replica and then by partition.
     /// Every process that has one of them must do the same, and make the same calls in the same order.
-    pub fn load(&self, executable: &Executable, assignment: &[usize]) -> Result<Ensemble> {
+    pub fn load(&self, executable: &Executable, assignment: &[usize]) -> Result<MultiDeviceExecutable> {
         let (needed, given) = (executable.program().grid().devices() as usize, assignment.len());
         ensure!(needed == given, InvalidArgument, "the program runs on {needed} devices, and was given {given}");
         let (mut members, mut taken) = (Vec::new(), vec![false; self.all_devices().len()]);
@@ -34,11 +34,11 @@ impl Client {
         }
         let mut operations = executable.program().specialisations.iter().flat_map(Specialisation::operations);
         let communicates = operations.any(|operation| matches!(operation, Operation::Collective(_)));
-        Ok(Ensemble { client: self.clone(), assignment: assignment.into(), members, communicates })
+        Ok(MultiDeviceExecutable { client: self.clone(), assignment: assignment.into(), members, communicates })
     }
 }
 
-impl Ensemble {
+impl MultiDeviceExecutable {
     /// The devices of this process: each one's number among the program's, and the program there.
     pub fn members(&self) -> &[(usize, LoadedExecutable)] {
         &self.members
@@ -60,6 +60,8 @@ impl Ensemble {
             return calls().map(|((_, loaded), (arguments, options))| loaded.execute(arguments, options)).collect();
         };
 
+        self.members.iter().for_each(|(_, loaded)| loaded.device().wait_for_room());
+
         // A device that waits in a collective does nothing else. So none starts before all can, and every device takes
         // its launches in the order of the calls.
         let (start, issued) = (Event::pending(), Event::pending());
@@ -77,8 +79,8 @@ impl Ensemble {
         };
         let (mut executions, mut progress) = (Vec::new(), Vec::new());
         let submitted: Result<()> = calls().try_for_each(|(&(number, ref loaded), (arguments, options))| {
-            let (seat, launch) = (Seat { launch: launch.clone(), number }, launch.clone());
-            executions.push(loaded.submit(arguments, options, Some(seat), |issued| {
+            let (participant, launch) = (Participant { launch: launch.clone(), number }, launch.clone());
+            executions.push(loaded.submit(arguments, options, Some(participant), |issued| {
                 issued.on_ready(move |outcome| outcome.unwrap_or_else(|error| launch.fail(&error)));
                 progress.push(issued.clone());
             })?);

@@ -1,18 +1,18 @@
-//! One device's collectives during one run. Each goes on beside later commands, until one of those needs its memory.
+//! One device's collectives during one run. Each overlaps later commands, until one of those needs its memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Communicator, Pending, Seat, Task};
+use super::{Communicator, Participant, Pending, Task};
 use crate::Result;
 use crate::allocator::Allocator;
 use crate::driver::Driver;
 use crate::format::{Collective, CollectiveKind};
 
-pub struct Exchange {
-    seat: Seat,
+pub struct InFlightCollectives {
+    participant: Participant,
     communicator: Box<dyn Communicator>,
     /// In the order in which they were started.
     running: Mutex<Vec<Running>>,
@@ -24,9 +24,13 @@ struct Running {
     pending: Pending,
 }
 
-impl Exchange {
-    pub fn new(seat: Seat, driver: &dyn Driver, allocator: &Arc<Allocator>) -> Result<Box<Self>> {
-        Ok(Box::new(Self { communicator: driver.communicator(&seat, allocator)?, seat, running: Mutex::default() }))
+impl InFlightCollectives {
+    pub fn new(participant: Participant, driver: &dyn Driver, allocator: &Arc<Allocator>) -> Result<Box<Self>> {
+        Ok(Box::new(Self {
+            communicator: driver.communicator(&participant, allocator)?,
+            participant,
+            running: Mutex::default(),
+        }))
     }
 
     /// # Safety
@@ -34,14 +38,14 @@ impl Exchange {
     pub unsafe fn start(&self, command: &Collective, addresses: &[usize], driver: &dyn Driver) -> Result<()> {
         if command.kind() == CollectiveKind::DeviceNumber {
             // SAFETY: the result is a `ui32`.
-            return unsafe { driver.enqueue_upload(addresses[0], &(self.seat.number as u32).to_le_bytes()) };
+            return unsafe { driver.enqueue_upload(addresses[0], &(self.participant.number as u32).to_le_bytes()) };
         }
         let tensors = command.operands.iter().map(|operand| (operand, false));
         let tensors = tensors.chain(command.results.iter().map(|result| (result, true))).zip(addresses);
         let touches =
             tensors.map(|((tensor, written), &start)| (start..start + tensor.shape.bytes() as usize, written));
         // SAFETY: passed on from the caller.
-        let pending = unsafe { self.communicator.start(Task::new(command, &self.seat, addresses)) }?;
+        let pending = unsafe { self.communicator.start(Task::new(command, &self.participant, addresses)) }?;
         self.running.lock().push(Running { touches: touches.collect(), pending });
         Ok(())
     }
@@ -60,7 +64,7 @@ impl Exchange {
 
     /// Ends a run that went as `outcome` says. After this, no collective touches the run's memory.
     pub fn finish(&self, outcome: Result<()>) -> Result<()> {
-        let outcome = outcome.inspect_err(|error| self.seat.launch.fail(error));
+        let outcome = outcome.inspect_err(|error| self.participant.launch.fail(error));
         let joined = join(self.running.lock().drain(..));
         outcome.and(joined).and(self.communicator.finish())
     }

@@ -1,0 +1,152 @@
+//! Hermitian eigenproblems and singular values. The iterations see each matrix scaled to about 1, and zeros in place of
+//! one that is not finite, so that they neither overflow nor let one matrix spoil the others.
+
+use std::ffi::c_void;
+
+use cudarc::cusolver::sys;
+use cudarc::cusolver::sys::cublasFillMode_t::*;
+use cudarc::cusolver::sys::cudaDataType_t::*;
+use cudarc::cusolver::sys::cusolverEigMode_t::{CUSOLVER_EIG_MODE_NOVECTOR, CUSOLVER_EIG_MODE_VECTOR as VECTORS};
+
+use super::call::{Call, Matrices, type_index, typed};
+use crate::Result;
+use crate::driver::cuda::context::call;
+use crate::driver::cuda::library::binding::status;
+
+/// The limit of the batched SVD.
+pub const LARGEST_JACOBI_ORDER: usize = 32;
+/// The batched routines count in 32 bits, and their workspace is many times their matrices.
+const MOST_BYTES_PER_CALL: usize = 32 << 20;
+const MOST_MATRICES_PER_CALL: usize = 1 << 14;
+
+impl Call<'_> {
+    pub fn eigh(&mut self, a: Matrices, vectors: Matrices, values: Matrices) -> Result<()> {
+        let (handle, element, n, lower) = (self.solver.dense.0, self.element, a.rows, self.command.lower);
+        let packed = self.temporary(n, n)?;
+        self.gather(packed, a.transposed().triangle(!lower))?;
+        let (units, fill) =
+            (self.normalise(packed)?, if lower { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER });
+        // SAFETY: the sizes are those of the matrices, and the workspaces are as large as the library asks.
+        unsafe {
+            if self.batch > 1 {
+                let [full, real] = [element, element.real()]
+                    .map(|element| [CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F][type_index(element)]);
+                let (options, order) = (self.solver.options.0, n as i64);
+                self.in_chunks(packed, |call, first, count| {
+                    let (a, w, count) =
+                        (packed.at(first) as *mut c_void, values.at(first) as *mut c_void, count as i64);
+                    let (mut size, mut host_size) = (0, 0);
+                    status! { cusolverDnXsyevBatched_bufferSize(
+                        handle, options, VECTORS, fill, order, full, a, order, real, w, full,
+                        &mut size, &mut host_size, count
+                    ) }?;
+                    let (work, mut host) = (call.scratch.take(size)?, vec![0u8; host_size]);
+                    status! { cusolverDnXsyevBatched(
+                        handle, options, VECTORS, fill, order, full, a, order, real, w, full, work as _, size,
+                        host.as_mut_ptr().cast(), host_size, (call.statuses + 4 * first) as _, count
+                    ) }?;
+                    if host.is_empty() { Ok(()) } else { call.context.compute.synchronize() }
+                })?;
+            } else {
+                let (a, w) = (packed.address, values.address);
+                let ask = |size| typed!(element, cusolverDnSsyevd_bufferSize(handle, VECTORS, fill, n, a, n, w, size));
+                let (work, size) = self.workspace(ask)?;
+                typed!(element, cusolverDnSsyevd(handle, VECTORS, fill, n, a, n, w, work, size, self.statuses))?;
+            }
+        }
+        self.restore(values, units)?;
+        self.gather(vectors, packed.transposed().checked())
+    }
+
+    pub fn svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
+        if a.rows.max(a.columns) <= LARGEST_JACOBI_ORDER {
+            return self.jacobi_svd(a, values, vectors);
+        }
+        // The library takes only tall matrices. A wide one is tall as the library sees it, and the factors of that
+        // transpose, read row-major, are ours in the other order.
+        let (handle, element, tall) = (self.solver.dense.0, self.element, a.rows > a.columns);
+        let (m, n) = (a.rows.max(a.columns), a.rows.min(a.columns));
+        let packed = self.temporary(n, m)?;
+        if tall { self.gather(packed, a.transposed()) } else { self.copy(packed, a) }?;
+        let (job, left, right) = match vectors {
+            None => (b'N', packed, packed),
+            Some([u, vh]) => {
+                let job = if u.columns.max(vh.rows) == m { b'A' } else { b'S' };
+                if tall { (job, self.temporary(u.columns, m)?, self.temporary(n, n)?) } else { (job, vh, u) }
+            }
+        };
+        let (units, unconverged) = (self.normalise(packed)?, self.scratch.take(8 * n)?);
+        // SAFETY: the sizes are those of the matrices, and the workspace is as large as the library asks.
+        unsafe {
+            let (work, size) =
+                self.workspace(|size| typed!(element, cusolverDnSgesvd_bufferSize(handle, m, n, size)))?;
+            self.each(|i, status| {
+                let [u, vh] = [left, right].map(|factor| vectors.map_or(0, |_| factor.at(i)));
+                typed! { element, cusolverDnSgesvd(
+                    handle, job, job, m, n, packed.at(i), m, values.at(i), u, m, vh, n, work, size, unconverged, status
+                ) }
+            })?;
+        }
+        self.restore(values, units)?;
+        let Some([u, vh]) = vectors else { return Ok(()) };
+        self.gather(u, if tall { left.transposed() } else { u.view() }.checked())?;
+        self.gather(vh, if tall { right.transposed() } else { vh.view() }.checked())
+    }
+
+    /// The library sees the transpose, `left · s · rightᴴ`, and gives both factors in full.
+    fn jacobi_svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
+        let (handle, options, element, m, n) =
+            (self.solver.dense.0, self.solver.jacobi.0, self.element, a.columns, a.rows);
+        let (packed, left, right) = (self.temporary(n, m)?, self.temporary(m, m)?, self.temporary(n, n)?);
+        self.copy(packed, a)?;
+        let (units, job) = (self.normalise(packed)?, vectors.map_or(CUSOLVER_EIG_MODE_NOVECTOR, |_| VECTORS));
+        // SAFETY: the sizes are those of the matrices, and the workspace is as large as the library asks.
+        self.in_chunks(packed, |call, first, count| unsafe {
+            let ([a, s, u, v], statuses) =
+                ([packed, values, left, right].map(|x| x.at(first)), call.statuses + 4 * first);
+            let (work, size) = call.workspace(|size| {
+                typed! { element, cusolverDnSgesvdjBatched_bufferSize(
+                    handle, job, m, n, a, m, s, u, m, v, n, size, options, count
+                ) }
+            })?;
+            typed! { element, cusolverDnSgesvdjBatched(
+                handle, job, m, n, a, m, s, u, m, v, n, work, size, statuses, options, count
+            ) }
+        })?;
+        self.restore(values, units)?;
+        let Some([u, vh]) = vectors else { return Ok(()) };
+        self.gather(u, right.transposed().conjugated(true).checked())?;
+        self.gather(vh, left.view().checked())
+    }
+
+    /// Calls `routine` with the first matrix and the count of each chunk. Their workspaces share memory.
+    fn in_chunks(&mut self, a: Matrices, routine: impl Fn(&mut Self, usize, usize) -> Result<()>) -> Result<()> {
+        let (batch, chunk) = (self.batch, (MOST_BYTES_PER_CALL / a.bytes()).clamp(1, MOST_MATRICES_PER_CALL));
+        (0..batch).step_by(chunk).try_for_each(|first| {
+            let held = self.scratch.extra.len();
+            routine(self, first, chunk.min(batch - first)).map(|()| self.scratch.extra.truncate(held))
+        })
+    }
+
+    /// The first parameters of `measure` and `rescale`.
+    fn floats(&self, matrices: Matrices) -> [usize; 3] {
+        let each = matrices.bytes() / self.element.real().bytes() as usize;
+        [self.batch * each, each, matrices.address]
+    }
+
+    /// Divides each matrix by a power of two, and gives the address of those.
+    fn normalise(&mut self, matrices: Matrices) -> Result<usize> {
+        let ([count, each, address], units) = (self.floats(matrices), self.scratch.take(8 * self.batch)?);
+        // SAFETY: the memory was just taken.
+        unsafe { call!(cuMemsetD8Async(units as u64, 0, 8 * self.batch, self.context.compute.raw())) }?;
+        self.launch_typed("measure", &[count, each, address, units])?;
+        self.launch_typed("rescale", &[count, each, address, units, 0]).map(|()| units)
+    }
+
+    /// Undoes that in the eigenvalues or singular values, and makes them NaNs for a matrix that failed.
+    fn restore(&self, values: Matrices, units: usize) -> Result<()> {
+        let [count, each, address] = self.floats(values);
+        self.launch_typed("rescale", &[count, each, address, units, self.statuses])?;
+        self.gather(values, values.view().checked())
+    }
+}
