@@ -61,15 +61,23 @@ pub fn is_regular(path: &Path) -> bool {
     matches!(Target::of(path), Ok(Target::File(_)))
 }
 
-/// A copy of all that `path` holds.
+/// A copy of all that `path` holds. That of a regular file starts on a page, so that the CPU can use constants in place.
+/// The file is not mapped: a mapping would change with it, and fault if it were truncated.
 pub fn read(path: &Path) -> Result<Bytes> {
-    let mut file = match Target::of(path)? {
-        Target::Descriptor(descriptor) => duplicate(descriptor)?,
-        _ => File::open(path)?,
+    let (mut file, size) = match Target::of(path)? {
+        Target::File(path) => File::open(path).and_then(|file| file.metadata().map(|about| (file, about.len())))?,
+        Target::Descriptor(descriptor) => (duplicate(descriptor)?, 0),
+        Target::Stream => (File::open(path)?, 0),
     };
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+    if size == 0 {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        return Ok(bytes.into());
+    }
+    let mut pages = memmap2::MmapMut::map_anon(size as usize)?;
+    _ = pages.advise(memmap2::Advice::HugePage);
+    file.read_exact(&mut pages)?;
+    Ok(Bytes::from_owner(pages))
 }
 
 /// Replaces the file at `path` with what `write` writes, or on any failure leaves it as it was.

@@ -14,8 +14,9 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use clap::{Parser, Subcommand};
 use xlac_runtime::cli::paths::{STANDARD_OUTPUT, check_outputs, input_path};
-use xlac_runtime::cli::{inspect_json, inspect_text, open_pjx};
+use xlac_runtime::cli::{inspect_json, inspect_text};
 use xlac_runtime::files;
+use xlac_runtime::format::Pjx;
 
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
@@ -83,7 +84,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 fn inspect(model: &Path, json: bool) -> Result {
     check_outputs(&[model], &[STANDARD_OUTPUT.as_ref()]).map_err(failure)?;
-    let pjx = open_pjx(model).map_err(failure)?;
+    let pjx = Pjx::open(model).map_err(failure)?;
     print(&if json { inspect_json(&pjx) } else { inspect_text(&pjx) })
 }
 
@@ -91,7 +92,6 @@ fn failure(message: impl ToString) -> Diagnostics {
     Diagnostic::new(message.to_string()).into()
 }
 
-/// A module is read rather than mapped, because editors change files in place.
 fn read(path: &Path) -> Result<Bytes> {
     files::read(path).map_err(|error| failure(format!("cannot read {}: {error}", path.display())))
 }

@@ -1,7 +1,7 @@
 //! `xlac run`.
 
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,11 +9,11 @@ use xlac_frontend::Argument;
 use xlac_frontend::diagnostics::Source;
 use xlac_frontend::import::argument_names;
 use xlac_frontend::module::{DYNAMIC, Tensor, Type};
+use xlac_runtime::Executable;
 use xlac_runtime::cli::paths::input_path;
 use xlac_runtime::cli::{Inputs, RunArgs, arguments, open_device};
 use xlac_runtime::format::{ElementType, Pjx};
 use xlac_runtime::tensor_file::NamedArray;
-use xlac_runtime::{Executable, files};
 
 use super::build::Flags;
 use super::{Result, failure, read};
@@ -43,13 +43,13 @@ impl Args {
     }
 
     fn executable(&self, inputs: &Inputs, report: &mut dyn Write) -> Result<Executable> {
-        if is_pjx_file(&self.model) {
-            return self.refuse_to_verify().and_then(|()| Executable::open(&self.model).map_err(failure));
-        }
         let source = read(&self.model)?;
         if Pjx::has_magic(&source) {
-            self.refuse_to_verify()?;
-            return Pjx::from_bytes(source).and_then(Executable::new).map_err(failure);
+            if self.verify {
+                return Err(failure("--verify needs the module, and a .pjx does not hold it"));
+            }
+            let executable = Pjx::from_bytes(source).and_then(Executable::new);
+            return executable.map_err(|error| failure(error.context(self.model.display())));
         }
         let (compiler, mut options) = (self.flags.compiler()?, self.flags.options()?);
         let mut compilation = self.flags.compile(&compiler, &self.model, source.clone(), &options);
@@ -87,17 +87,6 @@ impl Args {
         positions.iter().zip(arrays).for_each(|(&position, array)| shapes[position] = argument(array));
         Ok(shapes)
     }
-
-    fn refuse_to_verify(&self) -> Result {
-        if self.verify { Err(failure("--verify needs the module, and a .pjx does not hold it")) } else { Ok(()) }
-    }
-}
-
-/// A pipe is not looked at, which would take bytes from it.
-fn is_pjx_file(path: &Path) -> bool {
-    let mut start = [0; 4];
-    let read_start = |mut file: std::fs::File| file.read_exact(&mut start);
-    files::is_regular(path) && std::fs::File::open(path).and_then(read_start).is_ok() && Pjx::has_magic(&start)
 }
 
 fn suits(declared: &Tensor, array: &NamedArray) -> bool {

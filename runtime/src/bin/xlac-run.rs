@@ -19,7 +19,7 @@ struct Args {
 
 fn run(Args { model, run }: &Args) -> xlac_runtime::Result<()> {
     let mut report = run.check_files(model, None)?;
-    cli::run(&Executable::new(cli::open_pjx(model)?)?, &run.read_inputs()?, run, &mut report)
+    cli::run(&Executable::open(model)?, &run.read_inputs()?, run, &mut report)
 }
 
 fn main() -> ExitCode {

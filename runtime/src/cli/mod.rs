@@ -6,22 +6,9 @@ pub mod paths;
 mod profile;
 mod run;
 
-use std::path::Path;
-
 pub use bind::Inputs;
 pub use inspect::{inspect_json, inspect_text};
 pub use run::{RunArgs, arguments, open_device, run};
-
-use crate::format::Pjx;
-use crate::{Result, files};
-
-/// Opens a `.pjx` that may also come down a pipe.
-pub fn open_pjx(path: &Path) -> Result<Pjx> {
-    if files::is_regular(path) {
-        return Pjx::open(path);
-    }
-    files::read(path).and_then(Pjx::from_bytes).map_err(|error| error.context(path.display()))
-}
 
 /// Text from a file, made safe to show on a terminal.
 fn printable(text: &str) -> String {

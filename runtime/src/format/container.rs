@@ -1,7 +1,6 @@
 //! The file around a [`Program`]: a fixed preamble, the prost header, and aligned blobs.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -10,7 +9,7 @@ use prost::Message;
 use super::{ALIGNMENT, Program};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::files::write_atomically;
+use crate::files::{self, write_atomically};
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: &[u8; 4] = b"\x89PJX";
@@ -62,7 +61,7 @@ impl Pjx {
 
     /// Reads the file and checks it. What happens to the file afterwards does not matter.
     pub fn open(path: &Path) -> Result<Self> {
-        read_file(path).and_then(Self::from_bytes).map_err(|error| error.context(path.display()))
+        files::read(path).and_then(Self::from_bytes).map_err(|error| error.context(path.display()))
     }
 
     /// Checks every hash, and every offset and size in the plans. The blobs share `bytes`.
@@ -133,20 +132,4 @@ impl Pjx {
     pub fn save(&self, path: &Path) -> Result<()> {
         write_atomically(path, |writer| Ok(self.write_to(writer)?))
     }
-}
-
-/// The contents of a file. Those of a regular one start on a page, so that the CPU can use constants where they lie.
-/// The file is not mapped: a mapping would change with it, and fault if it were cut short.
-pub(crate) fn read_file(path: &Path) -> Result<Bytes> {
-    let mut file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() == 0 {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        return Ok(bytes.into());
-    }
-    let mut pages = memmap2::MmapMut::map_anon(metadata.len() as usize)?;
-    _ = pages.advise(memmap2::Advice::HugePage);
-    file.read_exact(&mut pages)?;
-    Ok(Bytes::from_owner(pages))
 }

@@ -13,7 +13,6 @@ mod validate;
 mod validate_library;
 
 pub use collective::*;
-pub(crate) use container::read_file;
 pub use container::{BlobId, FORMAT_VERSION, Pjx};
 pub use library::*;
 pub use plan::*;

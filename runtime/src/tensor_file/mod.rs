@@ -12,7 +12,7 @@ use bytes::Bytes;
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::files::{self, write_atomically};
-use crate::format::{ElementType, Shape, read_file};
+use crate::format::{ElementType, Shape};
 
 /// A dense, row-major, little-endian array.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,8 +44,7 @@ impl NamedArray {
 
 /// Reads a file of any of the three kinds, whatever its name.
 pub fn read(path: &Path) -> Result<Vec<NamedArray>> {
-    let bytes = if files::is_regular(path) { read_file(path) } else { files::read(path) };
-    bytes.and_then(parse).map_err(|error| error.context(path.display()))
+    files::read(path).and_then(parse).map_err(|error| error.context(path.display()))
 }
 
 /// Arrays named `arr_0`, `arr_1`, … come first and in that order; any others in the order of the file.

@@ -1,4 +1,4 @@
-//! Hugging Face's safetensors. Arrays that are read point into the file's mapping.
+//! Hugging Face's safetensors. Arrays that are read share the file's bytes.
 
 use std::io::Write;
 
