@@ -1,7 +1,7 @@
 //! Vendors' compilers of C++ and PTX, which are found at run time. The compiler calls them where they are installed, and a
 //! driver calls them for a kernel that came only as source.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
@@ -44,6 +44,17 @@ impl Toolchain {
             Self::Hiprtc => HIPRTC.version(),
             Self::Bisheng => BISHENG.get_or_init(ask_bisheng).clone(),
         }
+    }
+
+    /// Tells the tool's releases apart, for cache keys. A library reports no patch level, so the size of its file is added.
+    pub fn release(self) -> Option<String> {
+        let library = match self {
+            Self::NvJitLink => &NVJITLINK,
+            Self::Nvrtc => &NVRTC,
+            Self::Hiprtc => &HIPRTC,
+            Self::Bisheng => return self.version(),
+        };
+        Some(format!("{} {}", self.version()?, library.file_size().unwrap_or_default()))
     }
 
     /// An error holds the compiler's log.
@@ -136,6 +147,16 @@ type Texts = *const *const c_char;
 type Create = unsafe extern "C" fn(&mut Program, *const c_char, *const c_char, i32, Texts, Texts) -> i32;
 
 impl Rtc {
+    fn file_size(&self) -> Option<u64> {
+        // SAFETY: the function is not called, and `Dl_info` is only pointers. On success its file name is a string that
+        // lives as long as the library.
+        let path = unsafe {
+            let (address, mut info) = (*self.function::<*const c_void>("Version").ok()?, std::mem::zeroed());
+            (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+        };
+        Some(std::fs::metadata(path.to_str().ok()?).ok()?.len())
+    }
+
     /// # Safety
     /// `F` must be the type of the function.
     unsafe fn function<F>(&self, name: &str) -> Result<Symbol<'_, F>> {

@@ -66,7 +66,7 @@ fn toolchain(machine: &Machine) -> Option<Toolchain> {
 
 /// The version of the vendor's compiler or assembler, if one is used for this machine.
 pub fn tool_version(machine: &Machine) -> Option<String> {
-    toolchain(machine).and_then(Toolchain::version)
+    toolchain(machine).and_then(Toolchain::release)
 }
 
 /// The text that an executable keeps, and its machine code if the vendor's tool is installed.
