@@ -1,8 +1,10 @@
 """How xlac chooses a device and NVIDIA's libraries, against mocks of them."""
 
 import os
+import runpy
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import jax
@@ -68,3 +70,10 @@ def test_the_libraries_suit_the_driver(build, mocks, library):
     assert "in the toolkit" in run(mocks, command, 12080, system=["driver", "toolkit"]).stderr
     errors = run(mocks, command, 12090).stderr
     assert f"CUDA 12.9, which is too old for CUDA 13's lib{library}" in errors and "580" in errors
+
+
+def test_the_embedded_ptx_is_that_of_the_helper_kernels(cpu):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/make-helper-ptx"))
+    with zipfile.ZipFile(script["FOLDER"] / "ptx.zip") as archive:
+        is_current = {name: archive.read(name) for name in archive.namelist()} == script["generate"]()
+    assert is_current, "run scripts/make-helper-ptx"

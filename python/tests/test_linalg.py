@@ -61,7 +61,7 @@ def test_factors_and_their_failures(order):
         )
 
     a = normal(3, order, order)
-    a[2, :, 0 if order <= 6 else -1] = 0  # cuBLAS goes its own way after a zero pivot
+    a[2, :, 0] = 0
     assert_like_xla(factors, a, tolerance=1e-4)
 
 

@@ -76,6 +76,10 @@ def test_qr(dtype, n):
         q, r = run(lax.linalg.qr, a)
         assert_orthonormal(q, a)
         assert_close(q @ r, a, a)
+        for single in a[3], a[-3], a[-2]:
+            q, r = run(lax.linalg.qr, single)
+            assert_orthonormal(q, a)
+            assert_close(q @ r, single, a)
         q, r, order = run(functools.partial(lax.linalg.qr, pivoting=True), a)
         assert_close(q @ r, np.take_along_axis(a, order.astype(int)[:, None], 2), a)
         diagonal = abs(np.diagonal(r, 0, 1, 2))
@@ -95,6 +99,23 @@ def test_reflectors_are_lapacks(dtype, n):
         assert_like_xla(
             routines, normal(*batch, n + 9, n, dtype=dtype), normal(*batch, n + 9, 20, dtype=dtype), tolerance=1e-4
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_one_matrix_that_threads_share(dtype):
+    def routines(a):
+        hermitian = a @ adjoint(a) + jnp.eye(len(a))
+        factors = [jax.scipy.linalg.cholesky(hermitian, lower=lower) for lower in (False, True)]
+        return (
+            factors,
+            lax.linalg.lu(a),
+            jnp.linalg.inv(hermitian),
+            jnp.linalg.qr(a),
+            jnp.linalg.eigvalsh(hermitian),
+            jnp.linalg.svdvals(a),
+        )
+
+    assert_like_xla(routines, normal(403, 403, dtype=dtype), tolerance=1e-8)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])
@@ -123,7 +144,7 @@ def test_cholesky_and_its_solves(dtype, n):
 def test_eigh(dtype, n):
     a = hard_matrices(n, n, dtype)
     a = a + adjoint(a)
-    for batch in a, a[0], a[-3]:
+    for batch in a, a[0], a[3], a[-3]:
         values, vectors = run(jnp.linalg.eigh, batch)
         assert (np.diff(values) >= 0).all()
         assert_orthonormal(vectors, a)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faer::{MatMut, MatRef, Par};
+use faer::{MatMut, MatRef};
 
 use crate::Array;
 
@@ -10,14 +10,13 @@ use crate::Array;
 pub struct Batch<'a> {
     arrays: &'a [Array],
     items: Range<usize>,
-    pub par: Par,
 }
 
 impl<'a> Batch<'a> {
     /// # Safety
     /// As for [`run`](crate::run).
-    pub unsafe fn new(arrays: &'a [Array], items: Range<usize>, par: Par) -> Self {
-        Self { arrays, items, par }
+    pub unsafe fn new(arrays: &'a [Array], items: Range<usize>) -> Self {
+        Self { arrays, items }
     }
 
     pub fn items(&self) -> Range<usize> {

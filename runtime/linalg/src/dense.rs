@@ -1,7 +1,7 @@
 //! Small operations on vectors and matrices. Workspaces are column-major, so that a column is a slice.
 
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{MatMut, MatRef, c64};
+use faer::{Mat, MatMut, MatRef, c64};
 
 use crate::scalar::Scalar;
 
@@ -15,6 +15,13 @@ macro_rules! vectorised {
     };
 }
 pub(crate) use vectorised;
+
+/// A matrix of zeros. Long columns are padded, so that the elements of a row do not all fall into a few cache sets.
+pub fn workspace<T: Scalar>(rows: usize, columns: usize) -> Mat<T> {
+    let mut matrix = Mat::zeros(if rows < 128 { rows } else { rows.next_multiple_of(32) + 16 }, columns);
+    matrix.truncate(rows, columns);
+    matrix
+}
 
 #[inline(always)]
 pub fn column<T>(a: MatRef<'_, T>, index: usize) -> &[T] {
@@ -85,7 +92,7 @@ pub fn divide<T: Scalar>(x: &mut [T], divisor: c64) {
 
 /// Copies between any two layouts in tiles, so that a transposition uses whole cache lines.
 pub fn copy_with<T: Copy, U>(mut to: MatMut<U>, from: MatRef<T>, change: impl Fn(T) -> U) {
-    const TILE: usize = 16;
+    const TILE: usize = 8;
     let (rows, columns) = from.shape();
     assert_eq!(to.shape(), (rows, columns));
     for top in (0..rows).step_by(TILE) {

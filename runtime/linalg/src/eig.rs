@@ -1,18 +1,19 @@
 //! Eigenvalues and eigenvectors of general matrices, from the Schur form of the balanced matrix.
 
 use faer::linalg::matmul::matmul;
-use faer::{Accum, Mat, MatRef, c64};
+use faer::{Accum, MatRef, Par, c64};
 
 use crate::batch::Batch;
-use crate::dense::{axpy, column, column_mut, copy_with, divide, norm, normalise, vectorised};
+use crate::dense::{axpy, column, column_mut, copy_with, divide, norm, normalise, vectorised, workspace};
 use crate::scalar::Scalar;
 use crate::schur::{Schur, rotate};
+use crate::threads::Threads;
 
-pub fn eig<T: Scalar>(batch: &Batch, left: bool, right: bool) {
+pub fn eig<T: Scalar>(batch: &Batch, threads: Threads, left: bool, right: bool) {
     let (n, _) = batch.size(0);
     let sides = || [(left, Side::Left), (right, Side::Right)].into_iter().filter(|side| side.0).map(|side| side.1);
-    let (mut schur, mut scales) = (Schur::<T>::new(n, left || right, batch.par), vec![1.0; n]);
-    let [mut t, mut z, mut x, mut vectors] = [(); 4].map(|()| Mat::<T::Complex>::zeros(schur.z.nrows(), n));
+    let (mut schur, mut scales) = (Schur::<T>::new(n, left || right, threads), vec![1.0; n]);
+    let [mut t, mut z, mut x, mut vectors] = [(); 4].map(|()| workspace::<T::Complex>(schur.z.nrows(), n));
     let mut values = vec![c64::ZERO; n];
     for item in batch.items() {
         let unit = schur.load(batch.matrix(0, item)).and_then(|unit| Some(unit * balance(&mut schur, &mut scales)?));
@@ -51,7 +52,9 @@ pub fn eig<T: Scalar>(batch: &Batch, left: bool, right: bool) {
             let triangle = if side == Side::Left { vectors.as_ref() } else { t.as_ref() };
             (0..n).for_each(|k| vectorised!(back_substitute(triangle, k, column_mut(x.as_mut(), k))));
             let x = if side == Side::Left { x.reverse_rows_and_cols() } else { x.as_ref() };
-            matmul(vectors.as_mut(), Accum::Replace, z.as_ref(), x, Scalar::ONE, batch.par);
+            threads.by_columns(vectors.as_mut(), n, |columns, strip| {
+                matmul(strip, Accum::Replace, z.as_ref(), x.get(.., columns), Scalar::ONE, Par::Seq)
+            });
 
             let mut result = batch.matrix_mut::<T::Complex>(array, item);
             for (k, value) in values.iter().enumerate() {

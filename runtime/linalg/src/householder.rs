@@ -1,11 +1,12 @@
 //! Householder reflectors in LAPACK's form: `I - scale · v · vᴴ`, where `v` starts with a 1 that is not stored.
 
 use faer::linalg::matmul::matmul;
-use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::reborrow::{IntoConst, Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use crate::dense::{axpy, column, column_mut, copy, divide, dot, keep_lower, norm, set_identity, vectorised};
 use crate::scalar::Scalar;
+use crate::threads::Threads;
 
 /// This many reflectors are applied together, as matmuls.
 const BLOCK: usize = 32;
@@ -71,20 +72,21 @@ pub fn eliminate_column<T: Scalar>(mut a: MatMut<T>, j: usize) -> T {
 }
 
 /// The workspace for sequences of reflectors, which lie below a matrix's diagonal. Their product is called Q.
-pub struct Reflectors<T> {
+pub struct Reflectors<'a, T> {
     /// A block's product is `I - v · t · vᴴ`.
     v: Mat<T>,
     t: Mat<T>,
-    products: [Mat<T>; 2],
-    par: Par,
+    /// `vᴴ · c`, above `t` times that.
+    products: Mat<T>,
+    threads: Threads<'a>,
 }
 
-impl<T: Scalar> Reflectors<T> {
+impl<'a, T: Scalar> Reflectors<'a, T> {
     /// For matrices of up to this size.
-    pub fn new(rows: usize, columns: usize, par: Par) -> Self {
+    pub fn new(rows: usize, columns: usize, threads: Threads<'a>) -> Self {
         let block = if Self::is_blocked(rows, columns) { BLOCK } else { 0 };
-        let products = [(); 2].map(|()| Mat::zeros(block, columns));
-        Self { v: Mat::zeros(rows, block), t: Mat::zeros(block, block), products, par }
+        let products = Mat::zeros(2 * block, columns);
+        Self { v: Mat::zeros(rows, block), t: Mat::zeros(block, block), products, threads }
     }
 
     fn is_blocked(rows: usize, columns: usize) -> bool {
@@ -127,7 +129,6 @@ impl<T: Scalar> Reflectors<T> {
             });
         }
         let (mut v, mut t) = (self.v.get_mut(..rows, ..count), self.t.get_mut(..count, ..count));
-        let [mut first, mut second] = self.products.each_mut().map(|product| product.get_mut(..count, ..columns));
         copy(v.rb_mut(), reflectors.get(.., ..count));
         keep_lower(v.rb_mut());
         v.rb_mut().diagonal_mut().fill(T::ONE);
@@ -145,14 +146,18 @@ impl<T: Scalar> Reflectors<T> {
             new[j] = scale;
         }
 
-        let par = if rows * columns < 128 * 128 { Par::Seq } else { self.par };
-        matmul(first.rb_mut(), Accum::Replace, v.rb().adjoint(), c.rb(), T::ONE, par);
-        if adjoint {
-            matmul(second.rb_mut(), Accum::Replace, t.rb().adjoint(), first.rb(), T::ONE, Par::Seq);
-        } else {
-            matmul(second.rb_mut(), Accum::Replace, t.rb(), first.rb(), T::ONE, Par::Seq);
-        }
-        matmul(c, Accum::Add, v.rb(), second.rb(), -T::ONE, par);
+        let (v, t, products) = (v.rb(), t.rb(), self.products.get_mut(..2 * count, ..columns).into_const());
+        self.threads.by_columns(c, 2 * count, |strip, c| {
+            // SAFETY: the products were borrowed mutably, and each strip has other columns of them.
+            let (mut first, mut second) = unsafe { products.get(.., strip).const_cast() }.split_at_row_mut(count);
+            matmul(first.rb_mut(), Accum::Replace, v.adjoint(), c.rb(), T::ONE, Par::Seq);
+            if adjoint {
+                matmul(second.rb_mut(), Accum::Replace, t.adjoint(), first.rb(), T::ONE, Par::Seq);
+            } else {
+                matmul(second.rb_mut(), Accum::Replace, t, first.rb(), T::ONE, Par::Seq);
+            }
+            matmul(c, Accum::Add, v, second.rb(), -T::ONE, Par::Seq);
+        });
     }
 }
 

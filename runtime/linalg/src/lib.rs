@@ -16,15 +16,17 @@ mod reductions;
 mod scalar;
 mod schur;
 mod spectral;
+mod threads;
 mod triangular;
 mod tridiagonal;
 
 use std::ops::Range;
 
-use faer::{Par, c32, c64};
+use faer::{c32, c64};
 
 use crate::batch::Batch;
 use crate::scalar::Scalar;
+pub use crate::threads::{Share, Threads};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Element {
@@ -77,39 +79,41 @@ pub struct Array {
     pub columns: usize,
 }
 
-/// Runs the routine on these matrices of the batch. With several `threads`, rayon's share the work on each matrix.
+/// Runs the routine on these matrices of the batch. The `threads` share the work on each matrix.
 ///
 /// # Safety
 /// The arrays have the types and sizes that the routine needs. Nothing else uses these matrices of the results.
-pub unsafe fn run(routine: Routine, element: Element, arrays: &[Array], items: Range<usize>, threads: usize) {
+pub unsafe fn run(routine: Routine, element: Element, arrays: &[Array], items: Range<usize>, threads: Threads) {
     // SAFETY: passed on from the caller.
-    let batch = unsafe { Batch::new(arrays, items, if threads > 1 { Par::rayon(threads) } else { Par::Seq }) };
+    let batch = unsafe { Batch::new(arrays, items) };
     match element {
-        Element::F32 => run_typed::<f32>(routine, &batch),
-        Element::F64 => run_typed::<f64>(routine, &batch),
-        Element::C64 => run_typed::<c32>(routine, &batch),
-        Element::C128 => run_typed::<c64>(routine, &batch),
+        Element::F32 => run_typed::<f32>(routine, &batch, threads),
+        Element::F64 => run_typed::<f64>(routine, &batch, threads),
+        Element::C64 => run_typed::<c32>(routine, &batch, threads),
+        Element::C128 => run_typed::<c64>(routine, &batch, threads),
     }
 }
 
-fn run_typed<T: Scalar>(routine: Routine, batch: &Batch) {
+fn run_typed<T: Scalar>(routine: Routine, batch: &Batch, threads: Threads) {
     match routine {
-        Routine::Cholesky { lower } => triangular::cholesky::<T>(batch, lower),
+        Routine::Cholesky { lower } => triangular::cholesky::<T>(batch, threads, lower),
         Routine::CholeskyUpdate => triangular::cholesky_update::<T::Re>(batch),
-        Routine::TriangularSolve { lower, left_side, unit_diagonal, transpose, conjugate } => {
-            triangular::solve::<T>(batch, triangular::System { lower, left_side, unit_diagonal, transpose, conjugate })
-        }
+        Routine::TriangularSolve { lower, left_side, unit_diagonal, transpose, conjugate } => triangular::solve::<T>(
+            batch,
+            threads,
+            triangular::System { lower, left_side, unit_diagonal, transpose, conjugate },
+        ),
         Routine::TridiagonalSolve { perturb } => tridiagonal::solve::<T>(batch, perturb),
-        Routine::Lu => lu::lu::<T>(batch),
-        Routine::Qr => qr::qr::<T>(batch),
+        Routine::Lu => lu::lu::<T>(batch, threads),
+        Routine::Qr => qr::qr::<T>(batch, threads),
         Routine::PivotedQr => qr::pivoted_qr::<T>(batch),
-        Routine::HouseholderProduct => qr::product::<T>(batch),
-        Routine::HouseholderMultiply { left_side, adjoint } => qr::multiply::<T>(batch, left_side, adjoint),
+        Routine::HouseholderProduct => qr::product::<T>(batch, threads),
+        Routine::HouseholderMultiply { left_side, adjoint } => qr::multiply::<T>(batch, threads, left_side, adjoint),
         Routine::Hessenberg => reductions::hessenberg::<T>(batch),
         Routine::Tridiagonal { lower } => reductions::tridiagonal::<T>(batch, lower),
-        Routine::Eigh { lower } => spectral::eigh::<T>(batch, lower),
-        Routine::Svd => spectral::svd::<T>(batch),
-        Routine::Schur => schur::schur::<T>(batch),
-        Routine::Eig { left, right } => eig::eig::<T>(batch, left, right),
+        Routine::Eigh { lower } => spectral::eigh::<T>(batch, threads, lower),
+        Routine::Svd => spectral::svd::<T>(batch, threads),
+        Routine::Schur => schur::schur::<T>(batch, threads),
+        Routine::Eig { left, right } => eig::eig::<T>(batch, threads, left, right),
     }
 }

@@ -1,27 +1,27 @@
 //! LU with partial pivoting. It recurses on halves of the columns, so that most of the work is matmuls.
 
-use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Accum, Mat, MatMut, Par};
+use faer::{MatMut, Par};
 
 use crate::batch::Batch;
-use crate::dense::{axpy, column_mut, copy, divide, vectorised};
+use crate::dense::{axpy, column_mut, divide, vectorised, workspace};
 use crate::scalar::Scalar;
+use crate::threads::Threads;
 
 /// Up to this many columns are eliminated one by one.
 const PANEL: usize = 16;
 
-pub fn lu<T: Scalar>(batch: &Batch) {
+pub fn lu<T: Scalar>(batch: &Batch, threads: Threads) {
     let (m, n) = batch.size(0);
-    let mut work = Mat::<T>::zeros(m, n);
+    let mut work = workspace::<T>(m, n);
     for item in batch.items() {
         let pivots = batch.slice_mut::<u32>(2, item);
-        copy(work.as_mut(), batch.matrix(0, item));
+        threads.copy(work.as_mut(), batch.matrix(0, item));
         let (mut tall, rest) = work.as_mut().split_at_col_mut(m.min(n));
-        factorise(tall.rb_mut(), pivots, batch.par);
-        eliminate(tall, pivots, rest, batch.par);
-        copy(batch.matrix_mut(1, item), work.as_ref());
+        factorise(tall.rb_mut(), pivots, threads);
+        eliminate(tall, pivots, rest, threads);
+        threads.copy(batch.matrix_mut(1, item), work.as_ref());
         if batch.has(3) {
             let rows = batch.slice_mut::<u32>(3, item);
             rows.iter_mut().zip(0..).for_each(|(row, index)| *row = index);
@@ -31,30 +31,32 @@ pub fn lu<T: Scalar>(batch: &Batch) {
 }
 
 /// `a` has no more columns than rows.
-fn factorise<T: Scalar>(mut a: MatMut<T>, pivots: &mut [u32], par: Par) {
+fn factorise<T: Scalar>(mut a: MatMut<T>, pivots: &mut [u32], threads: Threads) {
     if a.ncols() <= PANEL {
         return vectorised!(factorise_panel(a.rb_mut(), pivots));
     }
     let half = (a.ncols() / 2).next_multiple_of(8);
     let ((mut left, mut right), (first, second)) = (a.split_at_col_mut(half), pivots.split_at_mut(half));
-    factorise(left.rb_mut(), first, par);
-    eliminate(left.rb_mut(), first, right.rb_mut(), par);
-    factorise(right.get_mut(half.., ..), second, par);
+    factorise(left.rb_mut(), first, threads);
+    eliminate(left.rb_mut(), first, right.rb_mut(), threads);
+    factorise(right.get_mut(half.., ..), second, threads);
     exchange_rows(left.get_mut(half.., ..), second);
     second.iter_mut().for_each(|pivot| *pivot += half as u32);
 }
 
 /// Applies the row exchanges and the eliminations of the columns in `done` to `rest`.
-fn eliminate<T: Scalar>(done: MatMut<T>, pivots: &[u32], mut rest: MatMut<T>, par: Par) {
+fn eliminate<T: Scalar>(done: MatMut<T>, pivots: &[u32], mut rest: MatMut<T>, threads: Threads) {
     if rest.ncols() == 0 {
         return;
     }
-    exchange_rows(rest.rb_mut(), pivots);
-    let ((triangle, below), (mut top, bottom)) =
-        (done.rb().split_at_row(pivots.len()), rest.split_at_row_mut(pivots.len()));
-    let par = if top.nrows() * top.ncols() < 64 * 64 { Par::Seq } else { par };
-    solve_unit_lower_triangular_in_place(triangle, top.rb_mut(), par);
-    matmul(bottom, Accum::Add, below, top.rb(), -T::ONE, par);
+    let (triangle, below) = done.rb().split_at_row(pivots.len());
+    let work = pivots.len().pow(2) / done.nrows().max(1) + 8;
+    threads.by_columns(rest.rb_mut(), work, |_, mut strip| {
+        exchange_rows(strip.rb_mut(), pivots);
+        solve_unit_lower_triangular_in_place(triangle, strip.get_mut(..pivots.len(), ..), Par::Seq);
+    });
+    let (top, bottom) = rest.split_at_row_mut(pivots.len());
+    threads.subtract_product(bottom, below, top.rb());
 }
 
 #[inline(always)]

@@ -1,20 +1,20 @@
 //! QR factorisations, and products with their Q.
 
-use faer::Mat;
 use faer::perm::swap_cols_idx;
 
 use crate::batch::Batch;
-use crate::dense::{column, copy, copy_with, norm};
+use crate::dense::{column, copy, copy_with, norm, workspace};
 use crate::householder::{Reflectors, eliminate_column};
 use crate::scalar::Scalar;
+use crate::threads::Threads;
 
-pub fn qr<T: Scalar>(batch: &Batch) {
+pub fn qr<T: Scalar>(batch: &Batch, threads: Threads) {
     let (m, n) = batch.size(0);
-    let (mut a, mut reflectors) = (Mat::<T>::zeros(m, n), Reflectors::new(m, n, batch.par));
+    let (mut a, mut reflectors) = (workspace::<T>(m, n), Reflectors::new(m, n, threads));
     for item in batch.items() {
-        copy(a.as_mut(), batch.matrix(0, item));
+        threads.copy(a.as_mut(), batch.matrix(0, item));
         reflectors.factorise(a.as_mut(), batch.slice_mut(2, item));
-        copy(batch.matrix_mut(1, item), a.as_ref());
+        threads.copy(batch.matrix_mut(1, item), a.as_ref());
     }
 }
 
@@ -22,7 +22,7 @@ pub fn qr<T: Scalar>(batch: &Batch) {
 pub fn pivoted_qr<T: Scalar>(batch: &Batch) {
     let (m, n) = batch.size(0);
     // Each column's remaining norm, and what that was when last computed in full.
-    let (mut a, mut norms) = (Mat::<T>::zeros(m, n), vec![(0.0, 0.0); n]);
+    let (mut a, mut norms) = (workspace::<T>(m, n), vec![(0.0, 0.0); n]);
     for item in batch.items() {
         let (marks, order) = (batch.slice::<i32>(1, item), batch.slice_mut::<i32>(3, item));
         copy(a.as_mut(), batch.matrix(0, item));
@@ -58,28 +58,28 @@ pub fn pivoted_qr<T: Scalar>(batch: &Batch) {
     }
 }
 
-pub fn product<T: Scalar>(batch: &Batch) {
+pub fn product<T: Scalar>(batch: &Batch, threads: Threads) {
     let (m, n) = batch.size(0);
-    let (mut a, mut q, mut reflectors) = (Mat::<T>::zeros(m, n), Mat::zeros(m, n), Reflectors::new(m, n, batch.par));
+    let (mut a, mut q, mut reflectors) = (workspace::<T>(m, n), workspace(m, n), Reflectors::new(m, n, threads));
     for item in batch.items() {
-        copy(a.as_mut(), batch.matrix(0, item));
+        threads.copy(a.as_mut(), batch.matrix(0, item));
         reflectors.form(a.as_ref(), batch.slice(1, item), q.as_mut());
-        copy(batch.matrix_mut(2, item), q.as_ref());
+        threads.copy(batch.matrix_mut(2, item), q.as_ref());
     }
 }
 
-pub fn multiply<T: Scalar>(batch: &Batch, left_side: bool, adjoint: bool) {
+pub fn multiply<T: Scalar>(batch: &Batch, threads: Threads, left_side: bool, adjoint: bool) {
     let ((m, n), (rows, columns)) = (batch.size(0), batch.size(2));
     let width = if left_side { columns } else { rows };
-    let (mut a, mut c) = (Mat::<T>::zeros(m, n), Mat::<T>::zeros(m, width));
-    let mut reflectors = Reflectors::new(m, width, batch.par);
+    let (mut a, mut c) = (workspace::<T>(m, n), workspace::<T>(m, width));
+    let mut reflectors = Reflectors::new(m, width, threads);
     for item in batch.items() {
         let (scales, from, to) = (batch.slice(1, item), batch.matrix(2, item), batch.matrix_mut(3, item));
-        copy(a.as_mut(), batch.matrix(0, item));
+        threads.copy(a.as_mut(), batch.matrix(0, item));
         if left_side {
-            copy(c.as_mut(), from);
+            threads.copy(c.as_mut(), from);
             reflectors.apply(a.as_ref(), scales, c.as_mut(), adjoint);
-            copy(to, c.as_ref());
+            threads.copy(to, c.as_ref());
         } else {
             // `c · Q` is `(Qᴴ · cᴴ)ᴴ`.
             copy_with(c.as_mut(), from.transpose(), T::conjugate);

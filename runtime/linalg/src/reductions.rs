@@ -1,16 +1,16 @@
 //! Reductions to Hessenberg and tridiagonal form, by a reflector for each column.
 
+use faer::MatMut;
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Mat, MatMut};
 
 use crate::batch::Batch;
-use crate::dense::{axpy, column, column_mut, copy, dot, vectorised};
+use crate::dense::{axpy, column, column_mut, copy, dot, vectorised, workspace};
 use crate::householder::{reflect, reflect_from_right, reflector};
 use crate::scalar::Scalar;
 
 pub fn hessenberg<T: Scalar>(batch: &Batch) {
     let (n, _) = batch.size(0);
-    let (mut a, mut work) = (Mat::<T>::zeros(n, n), vec![T::ZERO; n]);
+    let (mut a, mut work) = (workspace::<T>(n, n), vec![T::ZERO; n]);
     for item in batch.items() {
         copy(a.as_mut(), batch.matrix(0, item));
         reduce_to_hessenberg(a.as_mut(), batch.slice_mut(2, item), &mut work);
@@ -31,7 +31,7 @@ pub fn reduce_to_hessenberg<T: Scalar>(mut a: MatMut<T>, scales: &mut [T], work:
 
 pub fn tridiagonal<T: Scalar>(batch: &Batch, lower: bool) {
     let (n, _) = batch.size(0);
-    let (mut a, mut work) = (Mat::<T>::zeros(n, n), vec![T::ZERO; n]);
+    let (mut a, mut work) = (workspace::<T>(n, n), vec![T::ZERO; n]);
     for item in batch.items() {
         let (from, to, scales) = (batch.matrix(0, item), batch.matrix_mut(1, item), batch.slice_mut::<T>(4, item));
         let [diagonal, off_diagonal] = [2, 3].map(|array| batch.slice_mut::<T::Re>(array, item));

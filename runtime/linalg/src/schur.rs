@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use faer::perm::{swap_cols_idx, swap_rows_idx};
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Mat, MatMut, MatRef, Par, c64};
+use faer::{Mat, MatMut, MatRef, c64};
 
 use crate::batch::Batch;
-use crate::dense::{column_mut, copy, copy_with, normalise, rotate_columns, set_identity, vectorised};
+use crate::dense::{column_mut, copy, copy_with, normalise, rotate_columns, set_identity, vectorised, workspace};
 use crate::householder::{Reflectors, reflector};
 use crate::reductions::reduce_to_hessenberg;
 use crate::scalar::Scalar;
+use crate::threads::Threads;
 
-pub fn schur<T: Scalar>(batch: &Batch) {
+pub fn schur<T: Scalar>(batch: &Batch, threads: Threads) {
     let (n, _) = batch.size(0);
-    let mut schur = Schur::<T>::new(n, batch.has(2), batch.par);
+    let mut schur = Schur::<T>::new(n, batch.has(2), threads);
     for item in batch.items() {
         let unit = schur.load(batch.matrix(0, item)).filter(|_| schur.decompose());
         copy_with(batch.matrix_mut(1, item), schur.t.as_ref(), |x| unit.map_or(T::NAN, |unit| x.scaled(unit)));
@@ -29,7 +30,7 @@ pub fn schur<T: Scalar>(batch: &Batch) {
 }
 
 /// The permuted and normalised matrix is `z · t · zᴴ`.
-pub struct Schur<T> {
+pub struct Schur<'a, T> {
     pub t: Mat<T>,
     /// It has no rows if vectors are not wanted.
     pub z: Mat<T>,
@@ -39,19 +40,19 @@ pub struct Schur<T> {
     pub coupled: Range<usize>,
     scales: Vec<T>,
     work: Vec<T>,
-    reflectors: Reflectors<T>,
+    reflectors: Reflectors<'a, T>,
 }
 
-impl<T: Scalar> Schur<T> {
-    pub fn new(n: usize, has_vectors: bool, par: Par) -> Self {
+impl<'a, T: Scalar> Schur<'a, T> {
+    pub fn new(n: usize, has_vectors: bool, threads: Threads<'a>) -> Self {
         Self {
-            t: Mat::zeros(n, n),
-            z: Mat::zeros(if has_vectors { n } else { 0 }, n),
+            t: workspace(n, n),
+            z: workspace(if has_vectors { n } else { 0 }, n),
             order: vec![0; n],
             coupled: 0..n,
             scales: vec![T::ZERO; n.saturating_sub(1)],
             work: vec![T::ZERO; n],
-            reflectors: Reflectors::new(n, n, par),
+            reflectors: Reflectors::new(n, n, threads),
         }
     }
 

@@ -5,19 +5,24 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams, svd_scratch};
 use faer::perm::swap_cols_idx;
-use faer::{Auto, Mat};
+use faer::{Auto, Par};
 
 use crate::batch::Batch;
-use crate::dense::{column_mut, copy, copy_with, keep_lower, normalise, set_identity};
+use crate::dense::{column_mut, copy, copy_with, keep_lower, normalise, set_identity, workspace};
 use crate::householder::Reflectors;
 use crate::scalar::Scalar;
+use crate::threads::Threads;
 
-pub fn eigh<T: Scalar>(batch: &Batch, lower: bool) {
-    let ((n, _), par) = (batch.size(0), batch.par);
+pub fn eigh<T: Scalar>(batch: &Batch, threads: Threads, lower: bool) {
+    threads.with_rayon(batch.size(0).0, |par| solve_eigh::<T>(batch, par, lower));
+}
+
+fn solve_eigh<T: Scalar>(batch: &Batch, par: Par, lower: bool) {
+    let (n, _) = batch.size(0);
     if n == 0 {
         return;
     }
-    let (mut a, mut vectors, mut values) = (Mat::<T>::zeros(n, n), Mat::<T>::zeros(n, n), Diag::<T>::zeros(n));
+    let (mut a, mut vectors, mut values) = (workspace::<T>(n, n), workspace::<T>(n, n), Diag::<T>::zeros(n));
     let mut memory =
         MemBuffer::new(self_adjoint_evd_scratch::<T>(n, ComputeEigenvectors::Yes, par, Default::default()));
     for item in batch.items() {
@@ -41,9 +46,14 @@ pub fn eigh<T: Scalar>(batch: &Batch, lower: bool) {
     }
 }
 
+pub fn svd<T: Scalar>(batch: &Batch, threads: Threads) {
+    let (rows, columns) = batch.size(0);
+    threads.with_rayon(rows.min(columns), |par| solve_svd::<T>(batch, par));
+}
+
 /// The solver sees a tall matrix: the transpose of a wide one, and the R of a very tall one.
-pub fn svd<T: Scalar>(batch: &Batch) {
-    let ((rows, columns), par, has_vectors) = (batch.size(0), batch.par, batch.has(2));
+fn solve_svd<T: Scalar>(batch: &Batch, par: Par) {
+    let ((rows, columns), has_vectors) = (batch.size(0), batch.has(2));
     let (wide, m, n) = (rows < columns, rows.max(columns), rows.min(columns));
     if n == 0 {
         let arrays = (2..4).filter(|_| has_vectors);
@@ -51,10 +61,10 @@ pub fn svd<T: Scalar>(batch: &Batch) {
             .for_each(|array| batch.items().for_each(|item| set_identity(batch.matrix_mut::<T>(array, item))));
     }
     let (u_columns, v_columns) = if has_vectors { (batch.size(2).1.max(batch.size(3).0), n) } else { (0, 0) };
-    let (mut a, mut values) = (Mat::<T>::zeros(m, n), Diag::<T>::zeros(n));
-    let (mut u, mut v) = (Mat::<T>::zeros(m, u_columns), Mat::<T>::zeros(n, v_columns));
-    let mut qr =
-        (m >= 2 * n).then(|| (Reflectors::new(m, n.max(u_columns), par), vec![T::ZERO; n], Mat::<T>::zeros(n, n)));
+    let (mut a, mut values) = (workspace::<T>(m, n), Diag::<T>::zeros(n));
+    let (mut u, mut v) = (workspace::<T>(m, u_columns), workspace::<T>(n, v_columns));
+    let mut qr = (m >= 2 * n)
+        .then(|| (Reflectors::new(m, n.max(u_columns), Threads::ONE), vec![T::ZERO; n], workspace::<T>(n, n)));
     let (solved_rows, solved_columns) = if qr.is_some() { (n, v_columns) } else { (m, u_columns) };
 
     // faer's own QR would round small singular values to zero.

@@ -165,8 +165,9 @@ impl Device {
 
     /// Vendors' calls that unload code wait for the device. While it works, they are left to a thread that waits anyway.
     pub(super) fn drop_without_waiting(&self, value: impl Send + 'static) {
-        if self.0.completions.is_busy() {
-            self.0.completions.push(move || drop(value));
+        if !self.0.is_host && self.is_working() {
+            let device = self.clone();
+            self.0.compute.push(move || device.0.completions.push(move || drop(value)));
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use parking_lot::Mutex;
 
-use super::kernel::Helpers;
+use super::kernel::ControlKernels;
 use super::library::Libraries;
 use super::staging::{DIRECT_BYTES, Staging, StagingQueue};
 use super::{Handle, check_not_forked};
@@ -43,7 +43,7 @@ pub struct Context {
     pub uploads: Mutex<Staging>,
     pub downloads: Mutex<Staging>,
     pub libraries: Libraries,
-    pub helpers: Helpers,
+    pub control: ControlKernels,
     staging_queue: Mutex<StagingQueue>,
     spare_events: Mutex<Vec<Event>>,
     /// Last, so that it outlives what was made in it.
@@ -110,7 +110,7 @@ impl Context {
             uploads: Staging::new()?.into(),
             downloads: Staging::new()?.into(),
             libraries: Libraries::default(),
-            helpers: Helpers::default(),
+            control: ControlKernels::default(),
             staging_queue: StagingQueue::new()?.into(),
             spare_events: Mutex::default(),
             primary,

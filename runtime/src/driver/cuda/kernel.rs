@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Handle;
 use super::context::{Stream, call};
 use crate::Result;
-use crate::format::{ElementType, GpuKernel};
+use crate::format::GpuKernel;
 
 pub struct Module(Handle<sys::CUmod_st>);
 
@@ -104,40 +104,13 @@ impl Kernel {
     }
 }
 
-/// The runtime's own small kernels, compiled when first needed.
+/// The one-thread kernels of `control.ptx`, compiled when first needed.
 #[derive(Default)]
-pub struct Helpers {
-    control: OnceLock<Result<Arc<Module>>>,
-    arrays: OnceLock<Result<Arc<Module>>>,
-    floats: [OnceLock<Result<Arc<Module>>>; 2],
-}
+pub struct ControlKernels(OnceLock<Result<Arc<Module>>>);
 
-impl Helpers {
-    /// A one-thread kernel of `control.ptx`.
-    pub fn control(&self, name: &str) -> Result<Kernel> {
-        let module = self.control.get_or_init(|| Module::load(include_bytes!("graph/control.ptx"))).clone()?;
+impl ControlKernels {
+    pub fn get(&self, name: &str) -> Result<Kernel> {
+        let module = self.0.get_or_init(|| Module::load(include_bytes!("graph/control.ptx"))).clone()?;
         Kernel::new(module, &GpuKernel { entry: name.into(), grid: 1, block: 1, ..GpuKernel::default() })
     }
-
-    /// A kernel of `arrays.ptx`, with at least this many threads.
-    pub fn array(&self, name: &str, threads: usize) -> Result<Kernel> {
-        let module = self.arrays.get_or_init(|| Module::load(include_bytes!("library/arrays.ptx"))).clone()?;
-        with_threads(module, name, threads)
-    }
-
-    /// A kernel of `floats.ptx` for the precision of `element`, with at least this many threads.
-    pub fn float(&self, name: &str, element: ElementType, threads: usize) -> Result<Kernel> {
-        let is_double = element.real() == ElementType::F64;
-        let [bits, bytes, exponent] =
-            if is_double { ["64", "8", "0x7ff0000000000000"] } else { ["32", "4", "0x7f800000"] };
-        let source = include_str!("library/floats.ptx");
-        let source = || source.replace("{BITS}", bits).replace("{BYTES}", bytes).replace("{EXPONENT}", exponent);
-        let module = self.floats[usize::from(is_double)].get_or_init(|| Module::load(source().as_bytes())).clone()?;
-        with_threads(module, name, threads)
-    }
-}
-
-fn with_threads(module: Arc<Module>, name: &str, threads: usize) -> Result<Kernel> {
-    let grid = threads.div_ceil(256).max(1) as u32;
-    Kernel::new(module, &GpuKernel { entry: name.into(), grid, block: 256, ..GpuKernel::default() })
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::context::{Context, Event};
 use super::graph::{self, GraphCache};
 use super::nvtx;
-use super::work::{Preparer, Work, can_be_captured};
+use super::work::{Preparer, Work, can_be_captured, may_wait};
 use crate::allocator::Allocator;
 use crate::driver::plan::{Action, Plan};
 use crate::driver::walk::{self, Machine};
@@ -41,7 +41,7 @@ pub fn load(
         Ok(Box::new(GpuRunner {
             name: pjx.program.name.clone(),
             graphs: wanted.then(|| GraphCache::new(graphs, branches).into()),
-            waits_for_card: !capturable
+            waits_for_card: specialisation.operations().any(may_wait)
                 || if branches { !wanted } else { graph::size(&plan.steps, MOST_QUEUED) == MOST_QUEUED },
             plan,
             context: context.clone(),

@@ -14,7 +14,7 @@ use crate::allocator::Allocator;
 use crate::driver::RunContext;
 use crate::driver::host_calls::HostWork;
 use crate::driver::plan::Action;
-use crate::format::{BlobId, GpuKernel, KernelCode, LinAlg, Operation, Pjx};
+use crate::format::{BlobId, GpuKernel, KernelCode, LinAlg, Operation, Pjx, Routine};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -32,6 +32,14 @@ pub enum Work {
 /// A graph can hold the operation: it neither waits for the card nor allocates.
 pub fn can_be_captured(operation: &Operation) -> bool {
     !operation.calls_host() && !matches!(operation, Operation::Fft(_) | Operation::LinAlg(_))
+}
+
+/// Enqueueing the operation may wait for the card.
+pub fn may_wait(operation: &Operation) -> bool {
+    match operation {
+        Operation::LinAlg(call) => !runs_on_card(call) || matches!(call.routine(), Routine::Eigh | Routine::Svd),
+        other => other.calls_host(),
+    }
 }
 
 /// Loads each module, and plans each distinct library call, once.

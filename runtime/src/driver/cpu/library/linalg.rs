@@ -1,11 +1,11 @@
 //! Runs a `LinAlg` command with `xlac-linalg`.
 
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
-use xlac_linalg::{Array, Element};
+use xlac_linalg::{Array, Element, Threads};
 
 use crate::Result;
 use crate::driver::cpu::pool::{self, Split};
@@ -13,7 +13,7 @@ use crate::error::ensure;
 use crate::format::{ElementType, LinAlg, Routine, Transpose};
 
 /// A matrix that takes one core this long repays several.
-const LARGE_NS: u64 = 1_000_000;
+const LARGE_NS: u64 = 200_000;
 
 /// Threads share out the matrices of a batch, or else the work on each of a few large ones.
 ///
@@ -34,20 +34,28 @@ pub unsafe fn run_linalg(command: &LinAlg, addresses: &[usize]) -> Result<()> {
         Array { address, rows, columns }
     });
     let (arrays, failed) = (arrays.collect::<SmallVec<[_; 5]>>(), AtomicBool::new(false));
-    let run = |items: Range<u64>, threads| {
+    let run = |items: Range<u64>, threads: Threads| {
         let (arrays, items) = (&arrays[..], items.start as usize..items.end as usize);
         // SAFETY: the loader checked the shapes, and no other thread has these matrices.
-        let outcome = catch_unwind(|| unsafe { xlac_linalg::run(routine, element, arrays, items, threads) });
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| unsafe { xlac_linalg::run(routine, element, arrays, items, threads) }));
         failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
     };
     let (each_ns, threads) = (estimated_ns(command.routine(), &arrays), pool::threads());
-    if each_ns >= LARGE_NS && batch <= threads as u64 / 2 {
-        run(0..batch, threads.min(1 + (each_ns / LARGE_NS) as usize));
+    if each_ns >= LARGE_NS && batch * 4 <= (threads as u64).max(4) {
+        run(0..batch, Threads { count: threads, share: &share });
     } else {
-        pool::run(Split::new(batch, batch.saturating_mul(each_ns)), std::ptr::null_mut(), 0, &|items, _| run(items, 1));
+        pool::run(Split::new(batch, batch.saturating_mul(each_ns)), std::ptr::null_mut(), 0, &|items, _| {
+            run(items, Threads::ONE)
+        });
     }
     ensure!(!failed.into_inner(), Internal, "the routine failed, perhaps for lack of host memory");
     Ok(())
+}
+
+fn share(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+    let split = Split::new(tasks as u64, tasks as u64 * LARGE_NS);
+    pool::run(split, std::ptr::null_mut(), 0, &|tasks, _| tasks.for_each(|index| task(index as usize)));
 }
 
 fn routine(command: &LinAlg) -> xlac_linalg::Routine {

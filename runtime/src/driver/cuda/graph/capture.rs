@@ -257,7 +257,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn control<const N: usize>(&mut self, kernel: &str, parameters: [usize; N]) -> Result<()> {
-        let kernel = self.setting.context.helpers.control(kernel)?;
+        let kernel = self.setting.context.control.get(kernel)?;
         // SAFETY: the callers pass the parameters that `control.ptx` declares.
         self.command(None::<std::iter::Empty<_>>, |stream| unsafe { kernel.launch(stream, &parameters) })
     }

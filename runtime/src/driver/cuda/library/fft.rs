@@ -4,6 +4,7 @@ use std::ptr::null_mut;
 
 use cudarc::cufft::sys::{self, cufftType_t, cufftType_t::*};
 
+use super::helpers::Grid;
 use super::{Scratch, status};
 use crate::Result;
 use crate::driver::cuda::context::Context;
@@ -95,13 +96,9 @@ impl FftPlan {
                 CUFFT_Z2D => status!(cufftExecZ2D(handle, from as _, to as _)),
             }?;
             if inverse {
-                let bytes = result.shape.element().real().bytes() as usize;
-                let (count, divisor) =
-                    (result.shape.bytes() as usize / bytes, lengths.iter().product::<i64>() as usize);
-                context
-                    .helpers
-                    .float("divide", result.shape.element(), count)?
-                    .launch(stream, &[count, to, divisor])?;
+                let (element, count) = (result.shape.element(), result.shape.elements() as usize);
+                let kernel = context.libraries.helpers.kernel("divide", element, Grid::of_threads(count))?;
+                kernel.launch(stream, &[count, to, lengths.iter().product::<i64>() as usize])?;
             }
             stream.copy(addresses[1], to, result.shape.bytes())
         }
@@ -117,7 +114,7 @@ impl FftPlan {
         let [last, rows, planes] = [(); 3].map(|()| lengths.next().map_or(1, |&length| length as usize));
         let (width, columns) = (last / 2 + 1, 2 - last % 2);
         let count = shape.elements() as usize / width * columns;
-        let kernel = context.helpers.float("hermitian", shape.element(), count)?;
+        let kernel = context.libraries.helpers.kernel("hermitian", shape.element(), Grid::of_threads(count))?;
         // SAFETY: passed on from the caller.
         unsafe { kernel.launch(&context.compute, &[count, to, from, planes, rows, width, columns]) }
     }

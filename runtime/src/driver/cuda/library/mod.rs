@@ -4,6 +4,7 @@ mod binding;
 mod convolution;
 mod cudnn;
 mod fft;
+mod helpers;
 mod linalg;
 mod matmul;
 pub mod nccl;
@@ -21,7 +22,7 @@ pub use self::matmul::MatmulPlan;
 use super::Handle;
 use super::context::Stream;
 use crate::allocator::{Allocator, Contents, Memory, Writer};
-use crate::format::{ALIGNMENT, Allocation, LEAST_ALIGNMENT, Slice};
+use crate::format::{ALIGNMENT, Allocation, ElementType, LEAST_ALIGNMENT, Slice};
 use crate::{Result, find_library};
 
 fn get<T>(cell: &OnceLock<Result<T>>, create: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -73,6 +74,7 @@ impl Solver {
 
 #[derive(Default)]
 pub struct Libraries {
+    helpers: helpers::Helpers,
     matmul: OnceLock<Result<Handle<cublaslt::sys::cublasLtContext>>>,
     convolution: OnceLock<Result<Mutex<cudnn::Cudnn>>>,
     solver: OnceLock<Result<Mutex<Solver>>>,
@@ -95,6 +97,11 @@ impl Libraries {
     pub fn solver(&self) -> Result<&Mutex<Solver>> {
         get(&self.solver, || Solver::new().map(Mutex::new))
     }
+}
+
+/// The type's place among the letters S, D, C and Z.
+fn type_index(element: ElementType) -> usize {
+    2 * usize::from(element.is_complex()) + usize::from(element.real() == ElementType::F64)
 }
 
 fn alignment(offset: u64) -> u64 {

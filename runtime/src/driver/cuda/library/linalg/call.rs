@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::driver::cuda::context::Context;
+use crate::driver::cuda::library::helpers::Grid;
 use crate::driver::cuda::library::{Scratch, Solver};
 use crate::format::{ElementType, LinAlg};
 
@@ -9,18 +10,13 @@ use crate::format::{ElementType, LinAlg};
 macro_rules! typed {
     ($element:expr, $function:ident($($argument:expr),* $(,)?)) => {{
         use $crate::driver::cuda::library::binding::{Symbol, status};
-        use $crate::driver::cuda::library::linalg::call::{type_index, typed_name};
+        use $crate::driver::cuda::library::{linalg::call::typed_name, type_index};
         static SYMBOLS: [Symbol; 4] = [const { Symbol::new() }; 4];
         let index = type_index($element);
         status!(@ $function, &SYMBOLS[index], typed_name(stringify!($function), index), $($argument as _),*)
     }};
 }
 pub(super) use typed;
-
-/// The type's place among the letters S, D, C and Z.
-pub fn type_index(element: ElementType) -> usize {
-    2 * usize::from(element.is_complex()) + usize::from(element.real() == ElementType::F64)
-}
 
 /// Complex routines are unitary and Hermitian where real ones are orthogonal and symmetric.
 pub fn typed_name(single: &str, index: usize) -> String {
@@ -51,6 +47,11 @@ impl Matrices {
         self.address + index * self.bytes()
     }
 
+    /// The batch that starts with this matrix.
+    pub fn skip(self, index: usize) -> Self {
+        Self { address: self.at(index), ..self }
+    }
+
     pub fn view(self) -> View {
         View { address: self.address, strides: [self.rows * self.columns, self.columns, 1], ..View::default() }
     }
@@ -68,7 +69,7 @@ pub struct View {
     strides: [usize; 3],
     conjugate: bool,
     is_checked: bool,
-    /// As `arrays.ptx` numbers the triangles.
+    /// A `Clear` of `helpers.cu`.
     clear: usize,
 }
 
@@ -165,22 +166,31 @@ impl<'a> Call<'a> {
 
     /// `from` is disjoint from `to`, or its plain view.
     pub fn gather(&self, to: Matrices, from: View) -> Result<()> {
-        let sizes = [self.batch * to.bytes() / 4, to.rows, to.columns, to.element_bytes / 4, to.address, from.address];
-        let conjugate = from.conjugate && self.element.is_complex();
-        let options = [conjugate.into(), if from.is_checked { self.statuses } else { 0 }, from.clear];
-        self.launch("gather", &[&sizes[..], &from.strides, &options].concat())
+        let sizes = [self.batch * to.rows * to.columns, to.rows, to.columns, to.address, from.address];
+        let options = [from.conjugate.into(), if from.is_checked { self.statuses } else { 0 }, from.clear];
+        let parameters = [&sizes[..], &from.strides, &options].concat();
+        if from.strides[1] != 1 || to.rows.min(to.columns) < 24 {
+            return self.launch("gather", &parameters);
+        }
+        let blocks = self.batch * to.rows.div_ceil(32) * to.columns.div_ceil(32);
+        self.launch_grid("transpose", Grid { blocks, threads: 256, shared_bytes: 0 }, &parameters)
     }
 
-    /// Runs a kernel of `arrays.ptx`.
+    /// Runs a kernel of `helpers.cu` whose first parameter counts its threads.
     pub fn launch(&self, kernel: &str, parameters: &[usize]) -> Result<()> {
-        // SAFETY: the callers pass the parameters that the kernel declares, of which the first counts the threads.
-        unsafe { self.context.helpers.array(kernel, parameters[0])?.launch(&self.context.compute, parameters) }
+        self.launch_grid(kernel, Grid::of_threads(parameters[0]), parameters)
     }
 
-    /// Runs a kernel of `floats.ptx`.
-    pub fn launch_typed(&self, kernel: &str, parameters: &[usize]) -> Result<()> {
-        let kernel = self.context.helpers.float(kernel, self.element, parameters[0])?;
-        // SAFETY: as in `launch`.
+    /// Runs one with a block for each matrix. Its first parameter, which this adds, says whether that fits shared memory.
+    pub fn launch_blocks(&self, kernel: &str, a: Matrices, parameters: &[usize]) -> Result<()> {
+        let shared_bytes = if a.bytes() <= 48 << 10 { a.bytes() } else { 0 };
+        let grid = Grid { blocks: self.batch, threads: a.columns.next_multiple_of(32).min(256), shared_bytes };
+        self.launch_grid(kernel, grid, &[&[shared_bytes], parameters].concat())
+    }
+
+    fn launch_grid(&self, kernel: &str, grid: Grid, parameters: &[usize]) -> Result<()> {
+        let kernel = self.context.libraries.helpers.kernel(kernel, self.element, grid)?;
+        // SAFETY: the callers pass the parameters that the kernel declares.
         unsafe { kernel.launch(&self.context.compute, parameters) }
     }
 }

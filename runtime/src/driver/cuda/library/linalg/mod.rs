@@ -1,4 +1,4 @@
-//! Dense linear algebra through cuSOLVER and cuBLAS, with one batched call wherever they have one.
+//! Dense linear algebra through cuSOLVER and cuBLAS, or through `helpers.cu` for batches of small matrices.
 //!
 //! They are column-major, so they see each of our matrices as its transpose. Where the routine is symmetric under
 //! that, the flags are flipped; elsewhere the matrices are transposed on the way in and out.
@@ -24,7 +24,7 @@ pub fn runs_on_card(command: &LinAlg) -> bool {
     let has_routine = match command.routine() {
         Routine::Cholesky | Routine::TriangularSolve | Routine::Qr | Routine::Eigh => true,
         Routine::HouseholderProduct | Routine::HouseholderMultiply => true,
-        Routine::Lu => m == n || !(is_batch && is_small),
+        Routine::Lu => m == n || m.max(n) as usize <= triangular::LARGEST_SMALL_ORDER || !(is_batch && is_small),
         Routine::Svd => m.max(n) as usize <= spectral::LARGEST_JACOBI_ORDER || !is_small,
         Routine::Eig | Routine::Schur | Routine::Hessenberg | Routine::Tridiagonal | Routine::PivotedQr => false,
         Routine::TridiagonalSolve | Routine::CholeskyUpdate => false,

@@ -8,10 +8,11 @@ use cudarc::cusolver::sys::cublasFillMode_t::*;
 use cudarc::cusolver::sys::cudaDataType_t::*;
 use cudarc::cusolver::sys::cusolverEigMode_t::{CUSOLVER_EIG_MODE_NOVECTOR, CUSOLVER_EIG_MODE_VECTOR as VECTORS};
 
-use super::call::{Call, Matrices, type_index, typed};
+use super::call::{Call, Matrices, typed};
 use crate::Result;
 use crate::driver::cuda::context::call;
 use crate::driver::cuda::library::binding::status;
+use crate::driver::cuda::library::type_index;
 
 /// The limit of the batched SVD.
 pub const LARGEST_JACOBI_ORDER: usize = 32;
@@ -54,8 +55,27 @@ impl Call<'_> {
                 typed!(element, cusolverDnSsyevd(handle, VECTORS, fill, n, a, n, w, work, size, self.statuses))?;
             }
         }
+        let failed = if self.batch > 1 { self.not_orthonormal(packed)? } else { Vec::new() };
         self.restore(values, units)?;
-        self.gather(vectors, packed.transposed().checked())
+        self.gather(vectors, packed.transposed().checked())?;
+
+        // The batched routine loses digits to underflow on some matrices of low rank, which the other does not.
+        self.batch = 1;
+        failed.into_iter().try_for_each(|index| {
+            let held = self.scratch.extra.len();
+            self.eigh(a.skip(index), vectors.skip(index), values.skip(index))
+                .map(|()| self.scratch.extra.truncate(held))
+        })
+    }
+
+    /// The matrices that failed, or that have a row whose length is not 1. It waits for the card.
+    fn not_orthonormal(&self, vectors: Matrices) -> Result<Vec<usize>> {
+        self.launch("check_lengths", &[self.batch * vectors.rows, vectors.columns, vectors.address, self.statuses])?;
+        let (mut statuses, stream) = (vec![0i32; self.batch], &self.context.compute);
+        // SAFETY: there is a status for each matrix, and the copy is done before they are read.
+        unsafe { stream.copy(statuses.as_mut_ptr() as usize, self.statuses, 4 * self.batch as u64) }?;
+        stream.synchronize()?;
+        Ok((0..self.batch).filter(|&index| statuses[index] != 0).collect())
     }
 
     pub fn svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
@@ -128,25 +148,18 @@ impl Call<'_> {
         })
     }
 
-    /// The first parameters of `measure` and `rescale`.
-    fn floats(&self, matrices: Matrices) -> [usize; 3] {
-        let each = matrices.bytes() / self.element.real().bytes() as usize;
-        [self.batch * each, each, matrices.address]
-    }
-
     /// Divides each matrix by a power of two, and gives the address of those.
     fn normalise(&mut self, matrices: Matrices) -> Result<usize> {
-        let ([count, each, address], units) = (self.floats(matrices), self.scratch.take(8 * self.batch)?);
+        let (size, units) = (matrices.rows * matrices.columns, self.scratch.take(8 * self.batch)?);
         // SAFETY: the memory was just taken.
         unsafe { call!(cuMemsetD8Async(units as u64, 0, 8 * self.batch, self.context.compute.raw())) }?;
-        self.launch_typed("measure", &[count, each, address, units])?;
-        self.launch_typed("rescale", &[count, each, address, units, 0]).map(|()| units)
+        let parameters = [self.batch * size, size, matrices.address, units];
+        self.launch("measure", &parameters)?;
+        self.launch("normalise", &parameters).map(|()| units)
     }
 
     /// Undoes that in the eigenvalues or singular values, and makes them NaNs for a matrix that failed.
     fn restore(&self, values: Matrices, units: usize) -> Result<()> {
-        let [count, each, address] = self.floats(values);
-        self.launch_typed("rescale", &[count, each, address, units, self.statuses])?;
-        self.gather(values, values.view().checked())
+        self.launch("restore", &[self.batch * values.rows, values.rows, values.address, units, self.statuses])
     }
 }
