@@ -229,10 +229,11 @@ def test_empty_and_tiny_matrices(shape):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 @pytest.mark.parametrize("n", [1, 2, 30])
-@pytest.mark.parametrize("perturb", [False, True])
-def test_tridiagonal_solve_pivots(dtype, n, perturb):
+@pytest.mark.parametrize(("perturb", "shift"), [(False, 0), (True, 0), (False, 9)])
+def test_tridiagonal_solve_pivots(dtype, n, perturb, shift):
     (lower, diagonal, upper), b = normal(3, 2, n, dtype=dtype), normal(2, n, 3, dtype=dtype)
     diagonal[:, :-1] = lower[:, 0] = upper[:, -1] = 0
+    diagonal += shift
     (x,) = run(functools.partial(lax.linalg.tridiagonal_solve, perturb_singular=perturb), lower, diagonal, upper, b)
     for i in range(2):
         want = scipy.linalg.solve_banded((1, 1), [np.roll(upper[i], 1), diagonal[i], np.roll(lower[i], -1)], b[i])

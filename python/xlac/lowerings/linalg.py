@@ -55,7 +55,19 @@ def _pivoted_qr(context: mlir.LoweringRuleContext, *operands: Any, **_: Any) -> 
 def _tridiagonal_solve(context: mlir.LoweringRuleContext, *operands: Any, perturb_singular: bool) -> Any:
     if perturb_singular:
         return _custom_call("xlac.perturbed_gtsv", context, *operands)
-    return mlir.lower_fun(_solve_with_pivoting, multiple_results=False)(context, *operands)
+    backend = context.module_context.get_backend(optional=True)
+    on_cpu = backend is None or backend.devices()[0].backend == "cpu"
+    solve = _solve_with_pivoting if on_cpu else _solve_with_pivoting_if_needed
+    return mlir.lower_fun(solve, multiple_results=False)(context, *operands)
+
+
+def _solve_with_pivoting_if_needed(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> Any:
+    """Diagonally dominant systems need no pivots, and on a GPU JAX's Thomas algorithm is several times faster."""
+    if b.size == 0:
+        return b
+    is_dominant = (abs(diagonal) >= abs(lower.at[..., 0].set(0)) + abs(upper.at[..., -1].set(0))).all()
+    thomas = functools.partial(linalg._tridiagonal_solve_jax, perturb_singular=False)
+    return jax.lax.cond(is_dominant, thomas, _solve_with_pivoting, lower, diagonal, upper, b)
 
 
 def _solve_with_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> jax.Array:
