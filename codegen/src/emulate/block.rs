@@ -103,7 +103,9 @@ fn warp_step(threads: &mut [Thread], width: usize, around: &mut Surroundings) ->
     let code = around.code;
     match code.steps[threads[0].next - 1] {
         Step::Matrix(Matrix::Multiply(products)) => multiply(threads, around, products)?,
-        Step::Matrix(Matrix::Mfma { dtype, factors, sums }) => accumulate(threads, code, *dtype, factors, sums)?,
+        Step::Matrix(Matrix::Mfma { dtype, operands, accumulators }) => {
+            accumulate(threads, code, *dtype, operands, accumulators)?
+        }
         Step::Let(reg, &Inst::Shuffle(how, value, operand)) => {
             for lane in 0..threads.len() {
                 let operand = threads[lane].control(code, operand, 0)? as usize;

@@ -1,20 +1,13 @@
 //! Copies that finish later, and the products of matrix units.
 
 use xlac_ir::DType;
-use xlac_ir::lir::matrix::{GROUP_WARPS, Left, Matrix, Product, Tile, WARP_ROWS};
+use xlac_ir::lir::matrix::{Left, Matrix, Mma, Tile, WARP_ROWS, WARPGROUP_WARPS};
 use xlac_ir::lir::{Address, Memory, Reg, Var};
 use xlac_ir::scalar::Scalar;
 
 use super::bytecode::Code;
 use super::memory::{Access, Cell};
-use super::thread::{Surroundings, Thread};
-
-/// A word on its way to shared memory. Until it lands, its place holds poison.
-pub struct InFlight {
-    array: usize,
-    at: usize,
-    word: Cell,
-}
+use super::thread::{InFlight, Surroundings, Thread};
 
 const WORD: usize = 4;
 
@@ -35,8 +28,8 @@ impl Thread {
                     around.shared[array].record(at, WORD, Access::Write, self.now)?;
                 }
             }
-            Matrix::AwaitProducts(_) | Matrix::AwaitEarlierProducts => {
-                let finished = self.tile_reads.len().saturating_sub((*step == Matrix::AwaitEarlierProducts).into());
+            Matrix::AwaitMma(_) | Matrix::AwaitEarlierMma => {
+                let finished = self.tile_reads.len().saturating_sub((*step == Matrix::AwaitEarlierMma).into());
                 for (array, at) in self.tile_reads.drain(..finished).flatten() {
                     around.shared[array].record(at, 2, Access::Read, self.now)?;
                 }
@@ -115,17 +108,17 @@ fn read_tile(
     (0..count).map(|line| Ok(decode(dtype, &places(line)?))).collect()
 }
 
-pub fn multiply(warp: &mut [Thread], around: &mut Surroundings, products: &[Product]) -> Result<(), String> {
+pub fn multiply(warp: &mut [Thread], around: &mut Surroundings, products: &[Mma]) -> Result<(), String> {
     warp[0].tile_reads.push(Vec::new());
     products.iter().try_for_each(|product| multiply_one(warp, around, product))
 }
 
-fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Product) -> Result<(), String> {
-    let (code, depth, dtype) = (around.code, product.depth, product.dtype);
+fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Mma) -> Result<(), String> {
+    let (code, depth, dtype) = (around.code, product.k, product.dtype);
     if warp.len() != 32 || depth % WARP_ROWS != 0 {
         return Err(format!("a product of depth {depth} in a warp of {}", warp.len()));
     }
-    let (first, size) = (i64::from(warp[0].now.warp) % GROUP_WARPS * WARP_ROWS, (WARP_ROWS, depth));
+    let (first, size) = (i64::from(warp[0].now.warp) % WARPGROUP_WARPS * WARP_ROWS, (WARP_ROWS, depth));
     let left = match &product.left {
         Left::Shared(tile) => read_tile(warp, around, (tile, dtype), size, |row, step| (first + row, step))?,
         Left::Transposed(tile) => read_tile(warp, around, (tile, dtype), size, |row, step| (step, first + row))?,
@@ -142,9 +135,10 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Produc
         }
     };
     let element = |column, step| if product.transposed { (column, step) } else { (step, column) };
-    let right = read_tile(warp, around, (&product.right, dtype), (2 * product.sums.len() as i64, depth), element)?;
+    let right =
+        read_tile(warp, around, (&product.right, dtype), (2 * product.accumulators.len() as i64, depth), element)?;
     for (lane, thread) in warp.iter_mut().enumerate() {
-        for (number, &var) in product.sums.iter().enumerate() {
+        for (number, &var) in product.accumulators.iter().enumerate() {
             let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);
             let old = if product.accumulate { *cell } else { Cell::new(0) };
             let mut sum = f32::from_bits(old.bits as u32);
@@ -163,18 +157,18 @@ pub fn accumulate(
     warp: &mut [Thread],
     code: &Code,
     dtype: DType,
-    factors: &[[Reg; 4]; 2],
-    sums: &[Var; 4],
+    operands: &[[Reg; 4]; 2],
+    accumulators: &[Var; 4],
 ) -> Result<(), String> {
     if warp.len() != 64 {
         return Err(format!("a product for 64 threads in a warp of {}", warp.len()));
     }
     for thread in 0..warp.len() {
-        for (number, &var) in sums.iter().enumerate() {
+        for (number, &var) in accumulators.iter().enumerate() {
             let (lines, mut total) = ([thread / 16 * 4 + number, thread % 16], warp[thread].cells[code.var_slot(var)]);
             for depth in 0..16 {
                 let [x, y] =
-                    [0, 1].map(|side| warp[depth / 4 * 16 + lines[side]].cells[code.slot(factors[side][depth % 4])]);
+                    [0, 1].map(|side| warp[depth / 4 * 16 + lines[side]].cells[code.slot(operands[side][depth % 4])]);
                 let product: f64 = [x, y].iter().map(|cell| Scalar::from_bits(dtype, cell.bits).to_f64()).product();
                 let sum = f32::from_bits(total.bits as u32) + product as f32;
                 total = Cell { bits: sum.to_bits().into(), poison: total.poison | x.poison | y.poison };

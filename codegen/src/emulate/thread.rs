@@ -6,7 +6,6 @@ use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp, eval};
 
 use super::bytecode::{Code, Step};
-use super::matrix::InFlight;
 use super::memory::{Access, Cell, Memories, Moment, Shared};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -242,4 +241,11 @@ fn intrinsic(which: Intrinsic, first: Scalar, second: Scalar) -> u64 {
         Intrinsic::Scale => x * (y / 2.0).floor().exp2() * (y / 2.0).ceil().exp2(),
     };
     Scalar::from_f64(first.dtype(), value).bits()
+}
+
+/// A word on its way to shared memory. Until it lands, its place holds poison.
+pub struct InFlight {
+    pub array: usize,
+    pub at: usize,
+    pub word: Cell,
 }

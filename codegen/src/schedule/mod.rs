@@ -1,52 +1,99 @@
-//! Spreads the nests of a kernel over threads, SIMD lanes or strips.
+//! Schedules: how the axes of a kernel are spread over a device.
+//!
+//! A schedule is a plain value. For each nest, every family of schedules that applies proposes candidates, the cost model
+//! in `common/cost.rs` ranks them, and lowering builds LIR from the one that was chosen.
+//!
+//! There is a folder for each kind of device, and within it a file or folder for each family. The devices share `common`,
+//! and never use each other.
 
-mod alternatives;
-mod arithmetic;
-mod attention;
-mod evaluate;
-mod phase;
-mod product;
-mod scan;
-mod sort;
-mod space;
-mod strips;
+mod common;
+mod cpu;
+mod gpu;
+mod npu;
 #[cfg(test)]
 mod tests;
-mod threads;
-mod tiles;
-mod vectors;
 
-pub use alternatives::alternatives;
-use xlac_ir::kernel::Kernel;
+use std::fmt;
+
+use common::cost::{Candidate, Search};
+use xlac_ir::kernel::{Form, Kernel, Nest, Step};
 use xlac_ir::lir::Module;
 use xlac_ir::{Execution, Target};
 
-/// Every decision between a kernel and its LIR.
+/// The most schedules of one kernel that a tuner is given.
+const MOST_ALTERNATIVES: usize = 9;
+
+/// Every decision between a kernel and its LIR. It prints as a line for each nest, with the time that is expected.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Schedule(Module);
+pub struct Schedule(Steps);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Steps {
+    /// One for each nest, those in loops included, or one for an attention.
+    Cpu(Vec<Candidate<cpu::NestSchedule>>),
+    Gpu(Vec<gpu::StepSchedule>),
+    Npu(Vec<Candidate<npu::NestSchedule>>),
+}
+
+/// The schedules for a tuner to measure. All differ, and the first is the one that [`crate::schedule`] gives. There are
+/// no others for a kernel whose time depends on its data, which a tuner does not have.
+pub fn alternatives(kernel: &Kernel, target: &Target) -> Vec<Schedule> {
+    let is_regular = |nest: &Nest| {
+        matches!(nest.form, Form::Map | Form::Reduce | Form::Contraction { .. })
+            && nest.stores.iter().all(|store| !store.offset.has_symbols())
+    };
+    let is_tunable = |step: &Step| match step {
+        Step::Nest(nest) => is_regular(nest),
+        Step::Attention(_) => true,
+        Step::Loop(_) => false,
+    };
+    let mut distinct = vec![Schedule::choose(kernel, target)];
+    if kernel.steps.iter().all(is_tunable) {
+        for other in Schedule::search(kernel, target, Search::Wide) {
+            if !distinct.contains(&other) && distinct.len() < MOST_ALTERNATIVES {
+                distinct.push(other);
+            }
+        }
+    }
+    distinct
+}
 
 impl Schedule {
     pub(crate) fn choose(kernel: &Kernel, target: &Target) -> Self {
-        Self(schedule(kernel, target))
+        Self::search(kernel, target, Search::Usual).swap_remove(0)
     }
 
-    pub(crate) fn lower(&self, _: &Kernel, _: &Target) -> Module {
-        self.0.clone()
+    /// At least one, and the best first.
+    fn search(kernel: &Kernel, target: &Target, search: Search) -> Vec<Self> {
+        let all = match target.execution {
+            Execution::Cpu => by_rank(cpu::candidates(kernel, target, search), Steps::Cpu),
+            Execution::Gpu { .. } => by_rank(gpu::candidates(kernel, target, search), Steps::Gpu),
+            Execution::Npu => by_rank(npu::candidates(kernel, target, search), Steps::Npu),
+        };
+        all.into_iter().map(Self).collect()
+    }
+
+    pub(crate) fn lower(&self, kernel: &Kernel, target: &Target) -> Module {
+        match &self.0 {
+            Steps::Cpu(nests) => cpu::lower(kernel, target, nests),
+            Steps::Gpu(steps) => gpu::lower(kernel, target, steps),
+            Steps::Npu(nests) => npu::lower(kernel, target, nests),
+        }
     }
 }
 
-impl std::fmt::Display for Schedule {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut launches = self.0.launches.iter();
-        launches
-            .try_for_each(|launch| writeln!(f, "{}: blocks={} threads={}", launch.name, launch.blocks, launch.threads))
-    }
+/// Given the ranked candidates of each step: the best of all steps, then the second best of all, and so on.
+fn by_rank<T: Clone>(steps: Vec<Vec<T>>, wrap: fn(Vec<T>) -> Steps) -> Vec<Steps> {
+    let of_rank = |rank| wrap(steps.iter().map(|ranked| ranked.get(rank).unwrap_or(&ranked[0]).clone()).collect());
+    (0..steps.iter().map(Vec::len).max().unwrap_or(1)).map(of_rank).collect()
 }
 
-fn schedule(kernel: &Kernel, target: &Target) -> Module {
-    match target.execution {
-        Execution::Npu => strips::schedule(kernel, target),
-        Execution::Cpu => vectors::schedule(kernel, target),
-        Execution::Gpu { warp } => threads::schedule(kernel, target, warp, None),
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Steps::Cpu(nests) => nests.iter().try_for_each(|nest| writeln!(f, "{nest}")),
+            Steps::Gpu(steps) => steps.iter().try_for_each(|step| writeln!(f, "{step}")),
+            Steps::Npu(nests) => nests.iter().try_for_each(|nest| writeln!(f, "{nest}")),
+        }
     }
 }

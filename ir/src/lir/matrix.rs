@@ -1,4 +1,4 @@
-//! Statements that feed and drive matrix units. They need warps of 32 threads, in groups of four.
+//! Statements that feed and drive matrix units. They need warps of 32 threads, in warpgroups of four.
 //!
 //! A warp's matrix of 16 rows is spread over its threads as *pairs* of neighbours in a row: pair `p` of thread `t` is
 //! in row `t / 4 + 8 * (p % 2)`, and starts at column `2 * (t % 4) + 8 * (p / 2)`.
@@ -9,7 +9,7 @@ use crate::DType;
 /// The rows of a warp's matrix, and the step of a product's depth.
 pub const WARP_ROWS: i64 = 16;
 /// The warps that multiply together.
-pub const GROUP_WARPS: i64 = 4;
+pub const WARPGROUP_WARPS: i64 = 4;
 /// The columns of a panel of a [`Tile`].
 pub const PANEL: i64 = 64;
 /// The elements of 16 bytes, which stay together in a [`Tile`].
@@ -32,27 +32,27 @@ pub struct Tile {
 pub enum Left {
     /// The warp's own matrix, with each pair in a `U32`.
     Pairs(Vec<Reg>),
-    /// The warps of a group take 16 rows each, in order.
+    /// The warps of a warpgroup take 16 rows each, in order.
     Shared(Tile),
     /// The same, from a panel that has a column for each of their rows.
     Transposed(Tile),
 }
 
-/// `sums = left * right`, or `sums += left * right`, for each warp.
+/// `accumulators = left * right`, or `accumulators += left * right`, for each warp.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Product {
+pub struct Mma {
     /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. Sizes and offsets still
     /// count places, and both tiles must have their depth along their rows.
     pub dtype: DType,
     /// An `F32` for each element of each pair: half as many as the result has columns.
-    pub sums: Vec<Var>,
+    pub accumulators: Vec<Var>,
     pub accumulate: bool,
     pub left: Left,
-    /// The same for all warps of a group.
+    /// The same for all warps of a warpgroup.
     pub right: Tile,
     /// The tile has a row for each column of the result. Otherwise the result is whole panels wide.
     pub transposed: bool,
-    pub depth: i64,
+    pub k: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,16 +66,16 @@ pub enum Matrix {
     AwaitCopies(u32),
     /// A `Barrier` that whole warps may reach at different statements.
     Rendezvous,
-    /// Starts products. The whole group takes part.
-    Multiply(Vec<Product>),
-    /// Waits for all products. Until then their sums, which these are, may only be added to by further products.
-    AwaitProducts(Vec<Var>),
+    /// Starts products. The whole warpgroup takes part.
+    Multiply(Vec<Mma>),
+    /// Waits for all products. Until then their accumulators, which these are, may only be added to by further products.
+    AwaitMma(Vec<Var>),
     /// Waits until no `Multiply` but the latest is reading its tiles.
-    AwaitEarlierProducts,
-    /// The one statement for warps of 64 threads, which needs no other: adds a product of 16 by 16 by 16 to the sums.
+    AwaitEarlierMma,
+    /// The one statement for warps of 64 threads, which needs no other: adds a product of 16 by 16 by 16 to the accumulators.
     /// Thread `t` has elements `4 * (t / 16)` and the next three of the left factor's row `t % 16`, and of that column
-    /// of the right factor and of the sums.
-    Mfma { dtype: DType, factors: [[Reg; 4]; 2], sums: [Var; 4] },
+    /// of the right factor and of the accumulators.
+    Mfma { dtype: DType, operands: [[Reg; 4]; 2], accumulators: [Var; 4] },
 }
 
 impl Tile {
@@ -103,15 +103,15 @@ impl Matrix {
                         Left::Shared(tile) | Left::Transposed(tile) => reg(&mut tile.offset),
                     }
                     reg(&mut product.right.offset);
-                    product.sums.iter_mut().for_each(&mut var);
+                    product.accumulators.iter_mut().for_each(&mut var);
                 }
             }
-            Self::Mfma { factors, sums, .. } => {
-                factors.as_flattened_mut().iter_mut().for_each(reg);
-                sums.iter_mut().for_each(var);
+            Self::Mfma { operands, accumulators, .. } => {
+                operands.as_flattened_mut().iter_mut().for_each(reg);
+                accumulators.iter_mut().for_each(var);
             }
-            Self::AwaitProducts(sums) => sums.iter_mut().for_each(var),
-            Self::CommitCopies | Self::AwaitCopies(_) | Self::Rendezvous | Self::AwaitEarlierProducts => {}
+            Self::AwaitMma(accumulators) => accumulators.iter_mut().for_each(var),
+            Self::CommitCopies | Self::AwaitCopies(_) | Self::Rendezvous | Self::AwaitEarlierMma => {}
         }
         renamed
     }

@@ -4,7 +4,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::matrix::{Left, Matrix, Product, Tile};
+use super::matrix::{Left, Matrix, Mma, Tile};
 use super::strip::{Call, Layout, Operand, Operation, Strip};
 use super::{Address, Block, Inst, Intrinsic, Memory, Module, Program, Stmt, Type};
 use crate::commas;
@@ -151,15 +151,15 @@ impl Display for Tile {
     }
 }
 
-impl Display for Product {
+impl Display for Mma {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}] {}= ", commas(&self.sums), flag(self.accumulate, "+"))?;
+        write!(f, "[{}] {}= ", commas(&self.accumulators), flag(self.accumulate, "+"))?;
         match &self.left {
             Left::Pairs(pairs) => write!(f, "[{}]", commas(pairs))?,
             Left::Shared(tile) => tile.fmt(f)?,
             Left::Transposed(tile) => write!(f, "{tile}^T")?,
         }
-        write!(f, " * {}{} in {}, k={}", self.right, flag(self.transposed, "^T"), self.dtype, self.depth)
+        write!(f, " * {}{} in {}, k={}", self.right, flag(self.transposed, "^T"), self.dtype, self.k)
     }
 }
 
@@ -173,10 +173,10 @@ impl Display for Matrix {
             Self::AwaitCopies(pending) => write!(f, "await_copies pending={pending}"),
             Self::Rendezvous => f.write_str("rendezvous"),
             Self::Multiply(products) => write!(f, "mma {}", commas(products)),
-            Self::AwaitProducts(sums) => write!(f, "await_mma [{}]", commas(sums)),
-            Self::AwaitEarlierProducts => f.write_str("await_earlier_mma"),
-            Self::Mfma { dtype, factors: [left, right], sums } => {
-                write!(f, "mfma [{}] += [{}] * [{}] in {dtype}", commas(sums), commas(left), commas(right))
+            Self::AwaitMma(accumulators) => write!(f, "await_mma [{}]", commas(accumulators)),
+            Self::AwaitEarlierMma => f.write_str("await_earlier_mma"),
+            Self::Mfma { dtype, operands: [left, right], accumulators } => {
+                write!(f, "mfma [{}] += [{}] * [{}] in {dtype}", commas(accumulators), commas(left), commas(right))
             }
         }
     }
@@ -220,7 +220,7 @@ impl Display for Call {
             }
             Self::Multiply(gemm) => {
                 let ([left, right, result], [m, n]) = (gemm.matrices, gemm.size);
-                write!(f, "gemm {result} = {left} * {right} in {}, m={m} n={n} k={}", gemm.dtype, gemm.depth)
+                write!(f, "gemm {result} = {left} * {right} in {}, m={m} n={n} k={}", gemm.dtype, gemm.k)
             }
         }
     }

@@ -39,16 +39,16 @@ pub struct Layout {
     pub transposed: bool,
 }
 
-/// Writes a product as `F32`s. A program has at most one, and no other statement for strips.
+/// Writes a gemm as `F32`s. A program has at most one, and no other statement for strips.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Product {
+pub struct Gemm {
     pub dtype: DType,
     /// The left and right factors, and the result, which is not transposed.
     pub matrices: [Layout; 3],
     /// The result's rows and columns, and bounds on them.
     pub size: [Reg; 2],
     pub most: [i64; 2],
-    pub depth: i64,
+    pub k: i64,
 }
 
 /// The strip of a `Fetch` or a `Send` is a *queue*: its halves take turns, so that copies overlap with other work.
@@ -77,7 +77,7 @@ pub enum Call {
         from: Vec<Operand>,
         count: Reg,
     },
-    Multiply(Box<Product>),
+    Multiply(Box<Gemm>),
 }
 
 impl Call {
@@ -92,9 +92,9 @@ impl Call {
                     from.iter_mut().filter_map(|from| if let Operand::Scalar(reg) = from { Some(reg) } else { None });
                 scalars.chain([count]).collect()
             }
-            Self::Multiply(product) => {
-                let starts = product.matrices.iter_mut().map(|matrix| &mut matrix.start.offset);
-                starts.chain(&mut product.size).collect()
+            Self::Multiply(gemm) => {
+                let starts = gemm.matrices.iter_mut().map(|matrix| &mut matrix.start.offset);
+                starts.chain(&mut gemm.size).collect()
             }
         }
     }

@@ -24,9 +24,12 @@ impl Dialect for Hip {
     }
 
     fn statement(&self, printer: &Printer, stmt: &Stmt) -> Option<String> {
-        let Stmt::Matrix(Matrix::Mfma { dtype, factors, sums }) = stmt else { return gpu::synchronization(stmt) };
-        let factors = factors.map(|four| lanes(Type { lanes: 4, ..printer.program.ty(four[0]) }, &printer.list(&four)));
-        Some(format!("mfma_{dtype}({}, {});", commas(factors), commas(sums)))
+        let Stmt::Matrix(Matrix::Mfma { dtype, operands, accumulators }) = stmt else {
+            return gpu::synchronization(stmt);
+        };
+        let operands =
+            operands.map(|four| lanes(Type { lanes: 4, ..printer.program.ty(four[0]) }, &printer.list(&four)));
+        Some(format!("mfma_{dtype}({}, {});", commas(operands), commas(accumulators)))
     }
 }
 

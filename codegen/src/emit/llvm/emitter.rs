@@ -7,17 +7,25 @@ use inkwell::context::Context;
 use inkwell::llvm_sys::core::LLVMBuildGEP2;
 use inkwell::module::Module;
 use inkwell::types::{AsTypeRef, BasicTypeEnum};
+use inkwell::values::VectorValue;
 use inkwell::values::{AsValueRef, BasicValueEnum, FunctionValue, IntValue, PhiValue, PointerValue};
 use xlac_ir::DType;
 use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Address, Block, Inst, Memory, Program, Reg, Stmt, Type, Var};
 
 use super::failure;
-use super::masks::Mask;
 use crate::error::Error;
 use crate::legalize::Definitions;
 
 pub type Value<'c> = BasicValueEnum<'c>;
+/// A vector of `Bool` as words of all ones or zeros. `masks.rs` says why.
+#[derive(Clone, Copy)]
+pub struct Mask<'c> {
+    pub words: VectorValue<'c>,
+    /// Where the flags themselves were computed, and are as good as the words.
+    pub home: Option<BasicBlock<'c>>,
+}
+
 pub type Built<T> = Result<T, Error>;
 
 /// The instructions that differ between machines.

@@ -4,20 +4,12 @@
 //! unpacks it for every use. So each is kept as words of all ones or zeros, which is what the instructions take.
 
 use inkwell::IntPredicate;
-use inkwell::basic_block::BasicBlock;
-use inkwell::values::{InstructionOpcode as Opcode, VectorValue};
+use inkwell::values::InstructionOpcode as Opcode;
 use xlac_ir::DType;
 use xlac_ir::lir::{Inst, Reg, Type};
 use xlac_ir::scalar::ScalarOp;
 
-use super::emitter::{Built, Emitter, Value};
-
-#[derive(Clone, Copy)]
-pub struct Mask<'c> {
-    words: VectorValue<'c>,
-    /// Where the flags themselves were computed, and are as good as the words.
-    home: Option<BasicBlock<'c>>,
-}
+use super::emitter::{Built, Emitter, Mask, Value};
 
 impl<'c> Emitter<'_, 'c> {
     /// The words of the `flags` that `inst` gave.

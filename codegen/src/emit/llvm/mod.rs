@@ -6,7 +6,6 @@ mod cpu;
 mod emitter;
 mod link;
 mod masks;
-mod matrix;
 mod nvptx;
 mod operations;
 mod options;

@@ -14,6 +14,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::emitter::{Built, Emitter, Platform, Value};
 use super::failure;
+use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
 
 const KERNEL_CONVENTION: u32 = 71;
 const GLOBAL: u16 = 1;
@@ -117,7 +118,7 @@ impl<'c> Platform<'c> for Nvptx {
     }
 
     fn matrix(&self, e: &Emitter<'_, 'c>, statement: &Matrix) -> Built<Vec<(Var, Value<'c>)>> {
-        super::matrix::build(e, statement, self.sm)
+        matrix_statement(e, statement, self.sm)
     }
 
     fn synchronize(&self, e: &Emitter<'_, 'c>, stmt: &Stmt) -> Built<()> {
@@ -257,4 +258,25 @@ pub fn inline_updating<'c>(
         }
         result => Ok(result.into_iter().collect()),
     }
+}
+
+/// A statement for tensor cores, as inline PTX. Gives the variables that the statement changes, with their new values.
+fn matrix_statement<'c>(e: &Emitter<'_, 'c>, statement: &Matrix, sm: u32) -> Built<Vec<(Var, Value<'c>)>> {
+    let Assembly { text, variables, operands } = assembly(statement, sm, e.program.threads);
+    let word = e.ty(Type::scalar(DType::U32)).into_int_type();
+    let operand = |operand: &Operand| {
+        Ok(match operand {
+            Operand::Word(reg) => e.get(*reg),
+            Operand::Flag(reg) => e.builder.build_int_z_extend(e.get(*reg).into_int_value(), word, "")?.into(),
+            Operand::Pointer(address, dtype) if matches!(address.memory, Memory::Shared(_)) => {
+                e.builder.build_ptr_to_int(e.pointer(address, *dtype).into_pointer_value(), word, "")?.into()
+            }
+            Operand::Pointer(address, dtype) => e.pointer(address, *dtype),
+        })
+    };
+    let operands: Vec<Value> = operands.iter().map(operand).collect::<Built<_>>()?;
+    let read = variables.iter().enumerate().filter(|(_, (_, is_read))| *is_read);
+    let updated: Vec<_> = read.map(|(number, (var, _))| (number, e.variable(*var))).collect();
+    let results = inline_updating(e, &text, &vec![DType::F32; variables.len()], &operands, &updated, Effect::Memory)?;
+    Ok(variables.into_iter().map(|(var, _)| var).zip(results).collect())
 }

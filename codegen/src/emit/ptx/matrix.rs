@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use xlac_ir::lir::matrix::{Left, Matrix, PANEL, Product, Tile, WARP_ROWS};
+use xlac_ir::lir::matrix::{Left, Matrix, Mma, PANEL, Tile, WARP_ROWS};
 use xlac_ir::lir::{Address, Reg, Var};
 use xlac_ir::{DType, commas};
 
@@ -24,14 +24,14 @@ pub enum Operand {
     Pointer(Address, DType),
 }
 
-/// From this version on, a group of warps multiplies straight from shared memory, without waiting.
+/// From this version on, a warpgroup multiplies straight from shared memory, without waiting.
 const GROUPS_FROM: u32 = 90;
 const ROW_BYTES: i64 = 2 * PANEL;
 /// The steps of depth in a panel.
 const STEPS: i64 = PANEL / WARP_ROWS;
 
 pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
-    let (mut code, groups) = (Assembly::default(), sm >= GROUPS_FROM);
+    let (mut code, warpgroups) = (Assembly::default(), sm >= GROUPS_FROM);
     match statement {
         Matrix::Copy { from, to, dtype, bytes } => {
             let [target, source] = [to, from].map(|address| code.operand(Operand::Pointer(*address, *dtype)));
@@ -48,40 +48,41 @@ pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
         Matrix::CommitCopies => code.line("cp.async.commit_group"),
         Matrix::AwaitCopies(unfinished) => {
             code.line(format!("cp.async.wait_group {unfinished}"));
-            if groups {
+            if warpgroups {
                 code.line("fence.proxy.async.shared::cta");
             }
         }
         Matrix::Rendezvous => code.line(format!("bar.sync 1, {threads}")),
         Matrix::Multiply(products) => {
-            let sums = products.iter().flat_map(|product| product.sums.iter().map(|&sum| (sum, product.accumulate)));
-            code.variables = sums.collect();
-            if groups {
+            let accumulators =
+                products.iter().flat_map(|product| product.accumulators.iter().map(|&sum| (sum, product.accumulate)));
+            code.variables = accumulators.collect();
+            if warpgroups {
                 code.line("wgmma.fence.sync.aligned");
             }
             products.iter().fold(0, |first, product| {
-                let sums: Vec<String> =
-                    (first..first + product.sums.len()).map(|number| format!("${number}")).collect();
+                let accumulators: Vec<String> =
+                    (first..first + product.accumulators.len()).map(|number| format!("${number}")).collect();
                 code.text += "{\n";
-                if groups {
-                    code.by_group(product, &sums)
+                if warpgroups {
+                    code.by_group(product, &accumulators)
                 } else {
-                    code.by_warp(product, &sums)
+                    code.by_warp(product, &accumulators)
                 }
                 code.text += "}\n";
-                first + sums.len()
+                first + accumulators.len()
             });
-            if groups {
+            if warpgroups {
                 code.line("wgmma.commit_group.sync.aligned");
             }
             code.copy_words_first();
         }
-        Matrix::AwaitProducts(sums) if groups => {
-            code.variables = sums.iter().map(|&sum| (sum, true)).collect();
+        Matrix::AwaitMma(accumulators) if warpgroups => {
+            code.variables = accumulators.iter().map(|&sum| (sum, true)).collect();
             code.line("wgmma.wait_group.sync.aligned 0");
         }
-        Matrix::AwaitEarlierProducts if groups => code.line("wgmma.wait_group.sync.aligned 1"),
-        Matrix::AwaitProducts(_) | Matrix::AwaitEarlierProducts => {}
+        Matrix::AwaitEarlierMma if warpgroups => code.line("wgmma.wait_group.sync.aligned 1"),
+        Matrix::AwaitMma(_) | Matrix::AwaitEarlierMma => {}
     }
     code
 }
@@ -128,7 +129,7 @@ impl Assembly {
         ));
     }
 
-    /// The descriptor of `name` from some `bytes` further on. Its high word has the distance between groups of eight
+    /// The descriptor of `name` from some `bytes` further on. Its high word has the distance between warpgroups of eight
     /// rows, and says that rows of 128 bytes are swizzled.
     fn descriptor(&mut self, name: &str, bytes: i64) -> String {
         let high = 1 << 30 | (8 * ROW_BYTES / 16);
@@ -136,14 +137,14 @@ impl Assembly {
         format!("{name}_at")
     }
 
-    fn by_group(&mut self, product: &Product, sums: &[String]) {
-        let Product { dtype, left, right, transposed, .. } = product;
+    fn by_group(&mut self, product: &Mma, accumulators: &[String]) {
+        let Mma { dtype, left, right, transposed, .. } = product;
         self.line(".reg .b32 low");
         self.describe("right", right);
         if let Left::Shared(tile) | Left::Transposed(tile) = left {
             self.describe("left", tile);
         }
-        for step in 0..product.depth / WARP_ROWS {
+        for step in 0..product.k / WARP_ROWS {
             let along_row = |tile: &Tile| step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS;
             let down = step * WARP_ROWS * ROW_BYTES;
             let (a, a_is_transposed) = match left {
@@ -158,8 +159,9 @@ impl Assembly {
                 DType::F32 => (8, "tf32", String::new()),
                 _ => (16, dtype.name(), format!(", {a_is_transposed}{across}")),
             };
-            let operation = format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.f32.{dtype}.{dtype}", 2 * sums.len());
-            self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}, 1, 1{layouts}", commas(sums)));
+            let operation =
+                format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.f32.{dtype}.{dtype}", 2 * accumulators.len());
+            self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}, 1, 1{layouts}", commas(accumulators)));
         }
     }
 
@@ -183,8 +185,8 @@ impl Assembly {
         self.line(format!("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{{words}}}, [at+{rest}]"));
     }
 
-    fn by_warp(&mut self, product: &Product, sums: &[String]) {
-        let Product { dtype, left, right, transposed, .. } = product;
+    fn by_warp(&mut self, product: &Mma, accumulators: &[String]) {
+        let Mma { dtype, left, right, transposed, .. } = product;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
         let (depth, dtype) = if *dtype == DType::F32 { (8, "tf32") } else { (16, dtype.name()) };
         let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
@@ -200,7 +202,7 @@ impl Assembly {
                 2 * WARP_ROWS
             ));
         }
-        for step in 0..product.depth / WARP_ROWS {
+        for step in 0..product.k / WARP_ROWS {
             let a = match left {
                 Left::Pairs(pairs) => self.pairs(pairs, step),
                 Left::Shared(tile) => {
@@ -212,12 +214,13 @@ impl Assembly {
                     "{a0, a1, a2, a3}".into()
                 }
             };
-            for (part, sums) in (0..).zip(sums.chunks(8)) {
+            for (part, accumulators) in (0..).zip(accumulators.chunks(8)) {
                 self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
-                for (sums, b) in sums.chunks(4).zip(["{b0, b1}", "{b2, b3}"]) {
-                    let old = if product.accumulate || step > 0 { commas(sums) } else { commas(["0f00000000"; 4]) };
+                for (accumulators, b) in accumulators.chunks(4).zip(["{b0, b1}", "{b2, b3}"]) {
+                    let old =
+                        if product.accumulate || step > 0 { commas(accumulators) } else { commas(["0f00000000"; 4]) };
                     let operation = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{dtype}.{dtype}.f32");
-                    self.line(format!("{operation} {{{}}}, {a}, {b}, {{{old}}}", commas(sums)));
+                    self.line(format!("{operation} {{{}}}, {a}, {b}, {{{old}}}", commas(accumulators)));
                 }
             }
         }

@@ -8,8 +8,8 @@ use xlac_ir::kernel::{Form, NodeId, Op};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::sketch::Sketch;
+use super::sketch::schedule;
 use crate::emulate;
-use crate::schedule::schedule;
 
 /// An array over `axes`, as `F32`s.
 fn input(s: &mut Sketch, dtype: DType, axes: &[usize]) -> NodeId {

@@ -7,7 +7,7 @@ use xlac_ir::scalar::ScalarOp::{Add, Compare, Mul, Xor};
 
 use super::sketch::Sketch;
 
-fn lane_loop(s: &mut Sketch, id: u32, trip: Trip, init: NodeId, next: NodeId, stores: usize) -> NodeId {
+fn register_loop(s: &mut Sketch, id: u32, trip: Trip, init: NodeId, next: NodeId, stores: usize) -> NodeId {
     let stores = s.stores.split_off(s.stores.len() - stores);
     let all =
         s.nodes.push(Op::Loop(Box::new(RegisterLoop { id, trip, inits: vec![init], next: vec![next], stores })), I32);
@@ -21,10 +21,10 @@ fn rows_loop_by_themselves_and_stop_apart() {
     let [outer, inner] = [0, 1].map(|id| s.nodes.push(Op::Carried { id, slot: 0 }, I32));
     let (iteration, limit, seven) = (s.nodes.push(Op::Iteration { id: 0 }, I32), s.int(100), s.int(7));
     let (small, more) = (s.op(Compare(Lt), &[inner, limit]), s.op(Add, &[inner, seven]));
-    let grown = lane_loop(&mut s, 1, Trip::While(small), outer, more, 0);
+    let grown = register_loop(&mut s, 1, Trip::While(small), outer, more, 0);
     let next = s.op(Xor, &[grown, limit]);
     s.store_at(history, Expr::symbol(iteration.0, 0, 4) * 77 + s.axis(0), next);
-    let last = lane_loop(&mut s, 0, Trip::Times(5), start, next, 1);
+    let last = register_loop(&mut s, 0, Trip::Times(5), start, next, 1);
     s.output(I32, &[0], last);
     s.check_nest(Form::Loop, 1);
 }

@@ -5,7 +5,7 @@ use xlac_ir::index::{Expr, Guard, Variable};
 use xlac_ir::kernel::{AxisSet, BufferId, Nest, NodeId, Op, Repeat, Span, Step, Store, Trip, Write};
 use xlac_ir::scalar::{Scalar, eval};
 
-use crate::schedule::evaluate::{Evaluator, members};
+use crate::schedule::common::evaluate::{Evaluator, members};
 
 pub type Memory = Vec<Vec<Scalar>>;
 

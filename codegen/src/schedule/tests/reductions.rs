@@ -5,9 +5,9 @@ use xlac_ir::kernel::{Form, NodeId, Op};
 use xlac_ir::lir::Module;
 use xlac_ir::scalar::ScalarOp::{Add, Exp, Max, Mul, Sub};
 
+use super::sketch::schedule;
 use super::sketch::{Sketch, targets};
 use crate::emulate;
-use crate::schedule::schedule;
 
 const BY_ROWS: &[usize] = &[0, 1];
 const BY_COLUMNS: &[usize] = &[1, 0];

@@ -6,11 +6,15 @@ use xlac_ir::index::{Expr, Guard, axes_of, linearize};
 use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, NestBuilder, NodeId, Op, Span, Step, Store};
 use xlac_ir::lir::Module;
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
-use xlac_ir::{DType, Execution, Target};
+use xlac_ir::{DType, Target};
 
 use super::oracle;
 use crate::emulate;
-use crate::schedule::schedule;
+use crate::schedule::{Schedule, alternatives};
+
+pub fn schedule(kernel: &Kernel, target: &Target) -> Module {
+    Schedule::choose(kernel, target).lower(kernel, target)
+}
 
 /// Few cores, so that small nests fill them.
 pub fn targets() -> [Target; 3] {
@@ -28,6 +32,8 @@ pub struct Sketch {
     pub nodes: NestBuilder,
     pub stores: Vec<Store>,
     extents: Vec<i64>,
+    /// Whether the checks run every schedule that a tuner may pick.
+    pub tuned: bool,
 }
 
 impl Sketch {
@@ -121,7 +127,7 @@ impl Sketch {
 
     #[track_caller]
     pub fn check_on<const N: usize>(self, steps: Vec<Step>, targets: [Target; N]) -> [Module; N] {
-        let kernel = self.kernel(steps);
+        let (tuned, kernel) = (self.tuned, self.kernel(steps));
         let mut seed = 1u64;
         let mut random = |dtype: DType| {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
@@ -140,16 +146,23 @@ impl Sketch {
         let spare: Vec<_> = kernel.steps.iter().flat_map(spare).map(|(_, next)| next.index()).collect();
 
         targets.map(|target| {
-            let warp = if let Execution::Gpu { warp } = target.execution { warp } else { 1 };
+            let warp = target.warp();
             let scheduled = schedule(&kernel, &target);
             let shared = scheduled.launches.iter().map(|launch| launch.shared_layout().1).max().unwrap_or(0);
             assert!(warp == 1 || shared <= target.scratch_bytes.into(), "{kernel}");
             let mut on_a_small_card = scheduled.clone();
             let cooperative = on_a_small_card.launches.iter_mut().filter(|launch| launch.cooperative);
             cooperative.for_each(|launch| launch.blocks = launch.blocks.min(2));
-            for run in [&scheduled].into_iter().chain((on_a_small_card != scheduled).then_some(&on_a_small_card)) {
+            let others = if tuned { alternatives(&kernel, &target).split_off(1) } else { Vec::new() };
+            assert!(!tuned || !others.is_empty(), "{kernel}");
+            let others = others.iter().map(|other| other.lower(&kernel, &target));
+            for run in [scheduled.clone()]
+                .into_iter()
+                .chain((on_a_small_card != scheduled).then_some(on_a_small_card))
+                .chain(others)
+            {
                 let mut buffers = inputs.clone();
-                emulate::run(run, warp, &mut buffers).unwrap_or_else(|error| panic!("{error}\n{kernel}"));
+                emulate::run(&run, warp, &mut buffers).unwrap_or_else(|error| panic!("{error}\n{kernel}"));
                 for buffer in (0..buffers.len()).filter(|buffer| !spare.contains(buffer)) {
                     let wrong = buffers[buffer].iter().zip(&expected[buffer]).position(|(found, right)| found != right);
                     assert_eq!(wrong, None, "the first wrong byte of b{buffer}, with warps of {warp}, in\n{kernel}");

@@ -1,6 +1,6 @@
 //! Copies, vector calls and matrix products.
 
-use xlac_ir::lir::strip::{Call, Operand, Operation, Product, Strip};
+use xlac_ir::lir::strip::{Call, Gemm, Operand, Operation, Strip};
 use xlac_ir::lir::{Address, Memory, Reg};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, commas};
@@ -31,7 +31,7 @@ impl Ascend {
             Call::Release(strip) => queue(strip).map(|(queue, tensor)| format!("{queue}.FreeTensor({tensor});")),
             Call::Apply { operation, to, from, count } => self.apply(printer, *operation, *to, from, *count),
             Call::Multiply(product) => {
-                let (Product { matrices: [left, right, result], dtype, depth, .. }, size) =
+                let (Gemm { matrices: [left, right, result], dtype, k: depth, .. }, size) =
                     (&**product, printer.list(&product.size));
                 Some(format!(
                     "cube.SetSingleShape({size}, {depth});\ncube.SetTensorA({}, {});\ncube.SetTensorB({}, {});\n\
@@ -97,8 +97,8 @@ impl Ascend {
 }
 
 /// The tiling is constant, so the kernel needs none from the host.
-pub fn declare_product(product: &Product) -> Vec<String> {
-    let Product { matrices: [left, right, result], most: [rows, columns], depth, .. } = product;
+pub fn declare_product(product: &Gemm) -> Vec<String> {
+    let Gemm { matrices: [left, right, result], most: [rows, columns], k: depth, .. } = product;
     let matrix = |name: &str, dtype, transposed: bool| {
         format!("using {name} = MatmulType<TPosition::GM, CubeFormat::ND, {}, {transposed}>;", tensor_element(dtype))
     };

@@ -8,7 +8,7 @@ mod helpers;
 use std::collections::{BTreeMap, BTreeSet};
 
 use xlac_ir::DType;
-use xlac_ir::lir::strip::{Call, Product};
+use xlac_ir::lir::strip::{Call, Gemm};
 use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type};
 use xlac_ir::scalar::ScalarOp;
 
@@ -24,7 +24,7 @@ pub struct Ascend {
     locals: BTreeMap<u32, DType>,
     /// The arrays that are queues, with their positions.
     queues: BTreeMap<u32, &'static str>,
-    product: Option<Product>,
+    product: Option<Gemm>,
     /// An argument that scalars are stored to.
     stored: Option<String>,
     /// Whether those stores go through the cache, which is sound only if nothing else writes to global memory.
@@ -80,7 +80,7 @@ impl Ascend {
             Call::Multiply(product) => {
                 let types = [product.dtype, product.dtype, DType::F32];
                 product.matrices.iter().zip(types).for_each(|(matrix, dtype)| self.note(matrix.start.memory, dtype));
-                return self.product = Some(Product::clone(product));
+                return self.product = Some(Gemm::clone(product));
             }
             _ => return,
         };

@@ -1,0 +1,203 @@
+//! Loads and stores of arrays, as wide as their offsets allow.
+
+use xlac_ir::DType;
+use xlac_ir::index::{Expr, Guard};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type};
+use xlac_ir::scalar::{Scalar, ScalarOp};
+
+use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard};
+use crate::schedule::common::arithmetic::power_above;
+
+/// The most consecutive vectors that are loaded to pick one vector's lanes from.
+const MOST_PIECES: usize = 4;
+
+/// An array somewhere in memory: a kernel's buffer, or a part of the workspace or of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub memory: Memory,
+    /// In elements, and a multiple of 16 bytes.
+    pub start: i64,
+    pub dtype: DType,
+    pub elements: i64,
+    /// Nothing writes it during the launch, so its loads may be shared and moved.
+    pub constant: bool,
+    /// A wide access is fast only if it is aligned and has one mask for all lanes, as on a GPU.
+    pub strict: bool,
+    /// See [`Address::streams`].
+    pub streams: bool,
+}
+
+impl Place {
+    /// A new array in the shared memory of a block of threads.
+    pub fn shared(b: &mut Builder, dtype: DType, elements: i64) -> Self {
+        Self {
+            memory: b.shared(elements * dtype.bytes()),
+            start: 0,
+            dtype,
+            elements,
+            constant: false,
+            strict: true,
+            streams: false,
+        }
+    }
+
+    /// The same bytes as elements of another type.
+    pub fn viewed_as(self, dtype: DType) -> Self {
+        let [start, elements] = [self.start, self.elements].map(|count| count * self.dtype.bytes() / dtype.bytes());
+        Self { dtype, start, elements, ..self }
+    }
+
+    /// The address of consecutive elements from a scalar `offset`, or of each lane's own from a vector.
+    pub fn address(&self, b: &mut Builder, offset: &Expr, lanes: u32) -> Address {
+        let offset = offset.clone() + self.start;
+        let most = lanes.min((16 / self.dtype.bytes()) as u32);
+        let reg = if self.strict { b.index(&offset) } else { b.wide_index(&offset) };
+        Address::new(self.memory, reg).aligned(if b.ty(reg).lanes == 1 { alignment(&offset, most) } else { 1 })
+    }
+
+    fn read(&self, b: &mut Builder, offset: &Expr, mask: Option<Reg>, lanes: u32) -> Reg {
+        let (address, ty) = (self.address(b, offset, lanes).masked(mask), Type { dtype: self.dtype, lanes });
+        if self.constant { b.invariant(Inst::Load(address), ty) } else { b.load(address, ty) }
+    }
+
+    /// The element at `offset` in each lane, or zero where `guard` fails. A scalar if neither depends on the lane.
+    pub fn load(&self, b: &mut Builder, offset: &Expr, guard: &Guard, lanes: u32) -> Reg {
+        self.load_within(b, offset, guard, &Guard::default(), lanes)
+    }
+
+    /// As [`Self::load`], but where `needed` fails the offset may be out of range, and the value does not matter.
+    pub(super) fn load_within(&self, b: &mut Builder, offset: &Expr, guard: &Guard, needed: &Guard, lanes: u32) -> Reg {
+        let whole = plain_guard(&guard.clone().and(needed));
+        let zero = b.constant(Scalar::zero(self.dtype), 1);
+        if whole.is_never() {
+            return zero;
+        }
+        let mask = b.holds(&whole);
+        let varies = mask.is_some_and(|mask| b.ty(mask).lanes > 1);
+        let Some((base, steps)) = lane_steps(b, offset, lanes) else {
+            return self.read(b, offset, mask, lanes);
+        };
+        let first = base.clone() + steps[0];
+        if steps.iter().all(|&step| step == steps[0]) {
+            if !varies {
+                return self.read(b, &first, mask, 1);
+            }
+            let exists = b.holds(&Guard::within(&first, self.elements));
+            let value = self.read(b, &first, exists, 1);
+            return b.holds(guard).map_or(value, |mask| b.select(mask, value, zero));
+        }
+        let consecutive = is_consecutive(&steps);
+        let piece = self.piece(lanes);
+        if consecutive && (!self.strict || !varies && alignment(&first, piece) == piece) {
+            return self.read(b, &first, mask, lanes);
+        }
+        if let Some(picked) = self.pick(b, &base, &steps).or_else(|| self.spread(b, &base, &steps)) {
+            return b.holds(guard).map_or(picked, |mask| b.select(mask, picked, zero));
+        }
+        if !self.strict && !varies {
+            // Scalar loads at known distances are quicker than a gather.
+            let elements: Vec<Reg> = steps.iter().map(|&step| self.read(b, &(base.clone() + step), mask, 1)).collect();
+            return b.pack(&elements);
+        }
+        self.read(b, if consecutive { &first } else { offset }, mask, lanes)
+    }
+
+    /// Asks for the cache line of the element at a scalar `offset`, which may be out of range.
+    pub fn prefetch(&self, b: &mut Builder, offset: &Expr) {
+        let byte = b.wide_index(&((offset.clone() + self.start) * self.dtype.bytes()));
+        b.stmt(Stmt::Prefetch(Address::new(self.memory, byte)));
+    }
+
+    /// The lanes of the widest access that a vector of `lanes` is moved in.
+    fn piece(&self, lanes: u32) -> u32 {
+        if self.strict { lanes.min((16 / self.dtype.bytes()) as u32) } else { lanes }
+    }
+
+    /// Loads the whole vectors that cover the lanes, if they are few, and picks from them. Shifted, reversed and
+    /// interleaved reads of one array thereby share their loads.
+    fn pick(&self, b: &mut Builder, base: &Expr, steps: &[i64]) -> Option<Reg> {
+        let lanes = steps.len() as u32;
+        let piece = self.piece(lanes);
+        let width = i64::from(piece);
+        let mut pieces: Vec<i64> = steps.iter().map(|step| step.div_euclid(width)).collect();
+        pieces.sort_unstable();
+        pieces.dedup();
+        let tiles = alignment(base, piece) == piece && self.elements % width == 0;
+        if !tiles || pieces.len() > MOST_PIECES * (lanes / piece) as usize || pieces.len() == steps.len() {
+            return None;
+        }
+        let loaded: Vec<Reg> = (pieces.iter())
+            .map(|number| {
+                let start = base.clone() + number * width;
+                let mask = b.holds(&Guard::within(&start, self.elements));
+                self.read(b, &start, mask, piece)
+            })
+            .collect();
+        let source = |step: &i64| (pieces.partition_point(|&at| at < step.div_euclid(width)), step.rem_euclid(width));
+        let sources: Vec<(usize, i64)> = steps.iter().map(source).collect();
+        if self.strict {
+            let scalars: Vec<Reg> = sources.iter().map(|&(at, lane)| b.extract(loaded[at], lane as u32)).collect();
+            return Some(b.pack(&scalars));
+        }
+        let first = b.permute(loaded[0], loaded[0], sources.iter().map(|source| source.1 as u32).collect());
+        Some((1..loaded.len()).fold(first, |merged, next| {
+            let pick = |(lane, &(at, from)): (u32, &(usize, i64))| if at == next { lanes + from as u32 } else { lane };
+            b.permute(merged, loaded[next], (0..).zip(&sources).map(pick).collect())
+        }))
+    }
+
+    /// Where alignment does not matter: loads all that lies between the lanes, if that is little, and picks from it.
+    fn spread(&self, b: &mut Builder, base: &Expr, steps: &[i64]) -> Option<Reg> {
+        let (least, most) = (*steps.iter().min()?, *steps.iter().max()?);
+        let width = power_above(most - least + 1);
+        if self.strict || width > (MOST_PIECES * steps.len()) as i64 {
+            return None;
+        }
+        let start = base.clone() + least;
+        let mask = b.holds(&Guard::within(&(start.clone() + lane(width as u32)), self.elements));
+        let all = self.read(b, &start, mask, width as u32);
+        Some(b.permute(all, all, steps.iter().map(|step| (step - least) as u32).collect()))
+    }
+
+    /// Writes `value` at `offset` in each lane where `mask` is true. Of lanes that collide, any one wins.
+    pub fn store(&self, b: &mut Builder, offset: &Expr, mask: Option<Reg>, value: Reg, lanes: u32) {
+        let varying = mask.filter(|&mask| b.ty(mask).lanes > 1);
+        let steps = lane_steps(b, offset, lanes);
+        if steps.is_some() && !offset.uses_axis(LANE) && b.ty(value).lanes == 1 {
+            let any = varying.map(|mask| b.inst(Inst::Any(mask), Type::scalar(DType::Bool)));
+            let address = self.address(b, offset, 1).masked(any.or(mask));
+            return b.store(address, value);
+        }
+        let value = b.splat(value, lanes);
+        if let Some((base, steps)) =
+            steps.as_ref().filter(|(_, steps)| !self.strict && varying.is_none() && !is_consecutive(steps))
+        {
+            return b.masked(mask, |b| {
+                for (lane, &step) in (0..).zip(steps) {
+                    let (address, element) = (self.address(b, &(base.clone() + step), 1), b.extract(value, lane));
+                    b.store(address, element);
+                }
+            });
+        }
+        let Some((base, steps)) = steps.filter(|(_, steps)| is_consecutive(steps)) else {
+            let offsets = b.index(&(offset.clone() + self.start));
+            let offsets = b.splat(offsets, lanes);
+            return b.store(Address::new(self.memory, offsets).masked(mask), value);
+        };
+        let address = self.address(b, &(base + steps[0]), lanes);
+        let address =
+            Address { streams: self.streams && i64::from(address.aligned) * self.dtype.bytes() >= 16, ..address };
+        match varying {
+            Some(varying) if self.strict && address.aligned > 1 => {
+                let missing = b.map(ScalarOp::Not, &[varying]);
+                let partial = b.inst(Inst::Any(missing), Type::scalar(DType::Bool));
+                b.branch(partial, |b| b.store(address.masked(mask), value), |b| b.store(address, value));
+            }
+            _ => b.store(address.masked(mask), value),
+        }
+    }
+}
+
+pub(super) fn is_consecutive(steps: &[i64]) -> bool {
+    steps.windows(2).all(|pair| pair[1] == pair[0] + 1)
+}

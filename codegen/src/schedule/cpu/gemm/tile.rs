@@ -1,0 +1,287 @@
+//! The loops of one block: over slices of the sum, tiles of rows and the panels of its panel set.
+
+use xlac_ir::index::{Expr, Guard, linearize};
+use xlac_ir::kernel::Nest;
+use xlac_ir::lir::{Builder, Reg, Var};
+use xlac_ir::scalar::{Scalar, ScalarOp};
+
+use super::axes::Slice;
+use super::blocking::{Columns, Rows};
+use super::pack::{PackedRows, Panels, Site, each_panel};
+use super::shape::Gemm;
+use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
+use crate::schedule::common::evaluate::{Evaluator, Indexing, Place, lane};
+use crate::schedule::cpu::block::{digits, origin, scratch};
+use crate::schedule::cpu::hints::prefetch;
+use crate::schedule::cpu::walk::{Share, count, shifted_back};
+
+pub fn block(b: &mut Builder, nest: &Nest, gemm: &Gemm, places: &[Place], number: &Expr) {
+    let (evaluator, blocking) = (Evaluator::new(nest, places), gemm.blocking);
+    let (origin, at) = (origin(b, &evaluator), digits(b, number, &gemm.blocks()));
+    let share = |number: &Expr, size: i64| number.clone() * size..(number.clone() + 1) * size;
+    let waiting_tiles = if gemm.slices.blocks() > 1 { blocking.tiles } else { 1 };
+    let accumulators = waiting_tiles * gemm.tile.rows * gemm.panel_set_width() + i64::from(gemm.lanes);
+    let block = Block {
+        gemm,
+        site: Site {
+            evaluator: &evaluator,
+            point: &evaluator.moved(&origin, gemm.batch.at(&origin.coords, &at[0]), 1),
+        },
+        tiles: share(&at[1], blocking.tiles),
+        panel_set: share(&at[2], blocking.panels),
+        panels: (blocking.columns != Columns::InPlace).then(|| Panels::new(b, gemm)),
+        packed_rows: (blocking.rows == Rows::Copied).then(|| PackedRows::new(b, gemm)),
+        accumulators: (0..gemm.cascade().levels()).map(|_| scratch(b, gemm.dtype, accumulators)).collect(),
+    };
+    b.repeat(gemm.slices.blocks(), |b, number| block.slice(b, number));
+}
+
+struct Block<'a> {
+    gemm: &'a Gemm,
+    /// In the block's batch.
+    site: Site<'a>,
+    tiles: Share,
+    panel_set: Share,
+    panels: Option<Panels<'a>>,
+    packed_rows: Option<PackedRows<'a>>,
+    /// The accumulators of one tile of rows across the panel set, or of all the tiles if they wait for further slices. There
+    /// is an array for each level of the cascade.
+    accumulators: Vec<Place>,
+}
+
+/// One slice of one tile of rows.
+struct Pass {
+    first_row: Expr,
+    /// Where its accumulators are.
+    accumulators: Expr,
+    /// The steps of the whole sum that it takes, and the one that what is packed starts with.
+    steps: Share,
+    packed_from: Expr,
+    /// The number of the slice.
+    slice: Expr,
+}
+
+impl Block<'_> {
+    fn slice(&self, b: &mut Builder, number: Expr) {
+        let (gemm, k_extents, height) = (self.gemm, &self.gemm.k.extents, self.gemm.rows.points());
+        let firsts: Vec<Expr> = gemm.slices.shares(b, &number).into_iter().map(|share| share.start).collect();
+        let sizes = &gemm.slices.chunks;
+        let starts = (0..sizes.len()).map(|level| shifted_back(b, &firsts[level], sizes[level], k_extents[level]));
+        let slice = Slice { axes: &gemm.k, starts: starts.collect(), sizes };
+        self.panels.iter().for_each(|panels| panels.pack(b, self.site, &self.panel_set, &slice));
+
+        let packed_from = linearize(&slice.starts, k_extents);
+        let is_last = b.holds(&Guard::default().and_at_least_zero(number.clone() - (gemm.slices.blocks() - 1)));
+        count(b, &self.tiles, 0..ceil_div(height, gemm.tile.rows), |b, tile| {
+            let waiting = if gemm.slices.blocks() > 1 { tile.clone() - self.tiles.start.clone() } else { 0.into() };
+            // The last tile overlaps the one before, and stores only its own rows.
+            let first_own = tile * gemm.tile.rows;
+            let pass = Pass {
+                first_row: shifted_back(b, &first_own, gemm.tile.rows, height),
+                accumulators: waiting * (gemm.tile.rows * gemm.panel_set_width()),
+                steps: linearize(&firsts, k_extents)..packed_from.clone() + gemm.slice_steps(),
+                packed_from: packed_from.clone(),
+                slice: number,
+            };
+            self.packed_rows.iter().for_each(|packed_rows| packed_rows.pack(b, self.site, &pass.first_row, &slice));
+            each_panel(b, gemm, &self.panel_set, |b, panel, first_column| {
+                b.masked(is_last, |b| self.prefetch_results(b, &pass, &first_column));
+                self.panel(b, &pass, &panel, &first_column);
+            });
+            b.masked(is_last, |b| self.finish(b, &pass, &(first_own - pass.first_row.clone()..gemm.tile.rows.into())));
+        });
+    }
+
+    /// The lines that `finish` needs arrive while the tile is multiplied.
+    fn prefetch_results(&self, b: &mut Builder, pass: &Pass, first_column: &Expr) {
+        let (gemm, Site { evaluator, point }) = (self.gemm, self.site);
+        b.repeat(gemm.tile.rows, |b, row| {
+            let coords = gemm.columns.at(&gemm.rows.at(&point.coords, &(pass.first_row.clone() + row)), first_column);
+            prefetch(b, evaluator, &gemm.result_streams, evaluator.moved(point, coords, 1), gemm.panel_width());
+        });
+    }
+
+    fn panel(&self, b: &mut Builder, pass: &Pass, panel: &Expr, first_column: &Expr) {
+        let (gemm, tile) = (self.gemm, self.gemm.tile);
+        let multiply = |vectors| move |b: &mut Builder| self.multiply(b, pass, (panel, first_column), vectors);
+        let beyond = first_column.clone() + gemm.panel_width() - gemm.columns.points();
+        match (tile.last_vectors < tile.vectors).then(|| b.holds(&Guard::default().and_at_least_zero(beyond))) {
+            Some(Some(is_last)) => b.branch(is_last, multiply(tile.last_vectors), multiply(tile.vectors)),
+            _ => multiply(tile.vectors)(b),
+        }
+    }
+
+    /// Adds one slice to the accumulators of one tile.
+    fn multiply(&self, b: &mut Builder, pass: &Pass, (panel, first_column): (&Expr, &Expr), vectors: i64) {
+        let (gemm, site, lanes) = (self.gemm, self.site, self.gemm.lanes);
+        let columns = || (0..vectors).map(|vector| vector * i64::from(lanes));
+        let corner = pass.accumulators.clone() + panel.clone() * gemm.panel_width() + lane(lanes);
+        let cells =
+            (0..gemm.tile.rows).flat_map(|row| columns().map(move |column| row * gemm.panel_set_width() + column));
+        let offsets: Vec<Expr> = cells.map(|cell| corner.clone() + cell).collect();
+        let init = site.value(b, gemm.init, site.point.coords.clone(), 1);
+        let init = b.splat(init, lanes);
+        let Some(runs) = gemm.runs_in_slice() else {
+            let accumulators: Vec<Var> = offsets.iter().map(|_| b.var(init)).collect();
+            self.update_if_resumed(b, &pass.slice, &accumulators, &offsets, |_, _, stored| stored);
+            self.steps(b, pass, (panel, first_column), &accumulators, None);
+            return self.store(b, &accumulators, &offsets);
+        };
+        let (cascade, length) = (gemm.cascade(), ceil_div(gemm.slice_steps(), runs));
+        let zero = b.constant(Scalar::from_f64(gemm.dtype, -0.0), lanes);
+        let each_cell = |b: &mut Builder, body: &dyn Fn(&mut Builder, Expr)| {
+            b.repeat(gemm.tile.rows * vectors, |b, cell| {
+                let (row, vector) = (cell.floor_div(vectors), cell.modulo(vectors));
+                body(b, corner.clone() + row * gemm.panel_set_width() + vector * lanes.into());
+            });
+        };
+        let carry = &mut |b: &mut Builder, level: usize| {
+            each_cell(b, &|b, offset| {
+                let [lower, upper] =
+                    [level, level + 1].map(|at| self.accumulators[at].load(b, &offset, &Guard::default(), lanes));
+                let merged = b.add(upper, lower);
+                self.accumulators[level + 1].store(b, &offset, None, merged, lanes);
+                self.accumulators[level].store(b, &offset, None, zero, lanes);
+            });
+        };
+        b.repeat(runs, |b, run| {
+            let number = pass.slice.clone() * runs + run.clone();
+            let is_first = b.holds(&Guard::within(&number, 1));
+            let start = is_first.map_or(init, |is_first| b.select(is_first, init, zero));
+            let accumulators: Vec<Var> = offsets.iter().map(|_| b.var(start)).collect();
+            let first = run * length;
+            self.steps(
+                b,
+                pass,
+                (panel, first_column),
+                &accumulators,
+                (runs > 1).then(|| first.clone()..first + length),
+            );
+            self.update_if_resumed(b, &number, &accumulators, &offsets, |b, sum, stored| {
+                let sum = b.get(sum);
+                b.add(stored, sum)
+            });
+            self.store(b, &accumulators, &offsets);
+            if cascade.levels() > 1 {
+                b.masked(is_first, |b| {
+                    each_cell(b, &|b, at| {
+                        self.accumulators[1..].iter().for_each(|level| level.store(b, &at, None, zero, lanes))
+                    });
+                });
+                // All levels are due after the last run, as they are after none.
+                let done = b.index(&(number + 1).modulo(runs * gemm.slices.blocks()));
+                cascade.carry_due(b, done, carry);
+            }
+        });
+    }
+
+    /// Sets each of `accumulators` from its stored value, unless this is the first `run`.
+    fn update_if_resumed(
+        &self,
+        b: &mut Builder,
+        run: &Expr,
+        accumulators: &[Var],
+        offsets: &[Expr],
+        update: impl Fn(&mut Builder, Var, Reg) -> Reg,
+    ) {
+        let is_resumed = Guard::default().and_at_least_zero(run.clone() - 1);
+        if !is_resumed.is_never() {
+            let is_resumed = b.holds(&is_resumed);
+            b.masked(is_resumed, |b| {
+                for (&sum, offset) in accumulators.iter().zip(offsets) {
+                    let stored = self.accumulators[0].load(b, offset, &Guard::default(), self.gemm.lanes);
+                    let value = update(b, sum, stored);
+                    b.set(sum, value);
+                }
+            });
+        }
+    }
+
+    fn store(&self, b: &mut Builder, accumulators: &[Var], offsets: &[Expr]) {
+        for (&sum, offset) in accumulators.iter().zip(offsets) {
+            let value = b.get(sum);
+            self.accumulators[0].store(b, offset, None, value, self.gemm.lanes);
+        }
+    }
+
+    /// The micro-kernel: adds the steps of the slice to `accumulators`, or only one `run` of them.
+    fn steps(
+        &self,
+        b: &mut Builder,
+        pass: &Pass,
+        (panel, first_column): (&Expr, &Expr),
+        accumulators: &[Var],
+        run: Option<Share>,
+    ) {
+        let (gemm, site, lanes) = (self.gemm, self.site, self.gemm.lanes);
+        let vectors = accumulators.len() as i64 / gemm.tile.rows;
+        let columns = || (0..vectors).map(|vector| vector * i64::from(lanes));
+        let skipped = pass.steps.start.clone() - pass.packed_from.clone();
+        let (steps, within, origin) = match &run {
+            Some(run) => {
+                let steps = skipped.clone() + run.start.clone()..skipped.clone() + run.end.clone();
+                (steps, 0..gemm.slice_steps(), pass.packed_from.clone())
+            }
+            None => (pass.steps.clone(), 0..gemm.k.points(), 0.into()),
+        };
+        let first = run.map_or(skipped, |_| steps.start.clone());
+        let panels = self.panels.as_ref().map(|panels| (panels, panels.cursor(b, panel, &first)));
+        count(b, &steps, within, |b, step| {
+            let step = step + origin;
+            let (coords, packed) = (gemm.k.at(&site.point.coords, &step), step - pass.packed_from.clone());
+            let in_place = |b: &mut Builder, column: i64| {
+                let coords = gemm.columns.at(&coords, &(first_column.clone() + column + lane(lanes)));
+                site.value(b, gemm.rhs, coords, lanes)
+            };
+            let columns = match panels {
+                Some((panels, cursor)) => panels.next(b, cursor, vectors),
+                None => columns().map(|column| in_place(b, column)).collect(),
+            };
+            for (row, accumulators) in (0..).zip(accumulators.chunks(columns.len())) {
+                let element = match &self.packed_rows {
+                    Some(packed_rows) => packed_rows.load(b, row, &packed),
+                    None => site.value(b, gemm.lhs, gemm.rows.at(&coords, &(pass.first_row.clone() + row)), 1),
+                };
+                for (&sum, &column) in accumulators.iter().zip(&columns) {
+                    let before = b.get(sum);
+                    let after = multiply_add(b, element, column, before);
+                    b.set(sum, after);
+                }
+            }
+        });
+    }
+
+    /// Evaluates the rest of the nest from the finished accumulators. It is a loop, so the code is there only once.
+    fn finish(&self, b: &mut Builder, pass: &Pass, own_rows: &Share) {
+        let (gemm, Site { evaluator, point }) = (self.gemm, self.site);
+        let (lanes, width, first) =
+            (gemm.result_lanes, gemm.panel_set_width(), self.panel_set.start.clone() * gemm.panel_width());
+        count(b, own_rows, 0..gemm.tile.rows, |b, row| {
+            let coords = gemm.rows.at(&point.coords, &(pass.first_row.clone() + row.clone()));
+            gemm.result_runs.cover_within(b, (&first, width), lanes, &coords, |b, coords, column| {
+                let (mut point, column) = (evaluator.moved(point, coords, lanes), column + lane(lanes));
+                let needed = match gemm.result_runs.are_seamless(lanes) {
+                    true => Guard::default(),
+                    false => Guard::within(&column, width),
+                };
+                point.mask = b.holds(&needed);
+                let sum = self.accumulators[self.accumulators.len() - 1].load(
+                    b,
+                    &(pass.accumulators.clone() + row * width + column),
+                    &needed,
+                    lanes,
+                );
+                point.set_results(gemm.sum, &[sum]);
+                evaluator.run(b, &mut [point], &evaluator.nest.stores);
+            });
+        });
+    }
+}
+
+fn multiply_add(b: &mut Builder, x: Reg, y: Reg, sum: Reg) -> Reg {
+    if b.ty(sum).dtype.is_float() {
+        return b.map(ScalarOp::Fma, &[x, y, sum]);
+    }
+    let product = b.map(ScalarOp::Mul, &[x, y]);
+    b.map(ScalarOp::Add, &[sum, product])
+}
