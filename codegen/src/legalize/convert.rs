@@ -87,7 +87,7 @@ fn decode(bits: Value, format: FloatFormat) -> Value {
     if format.specials == Specials::PowerOfTwo {
         return placed.binary(ScalarOp::Max, 1 << 22).bitcast(F32).unless(size.eq(format.nan()), f64::NAN);
     }
-    // Subnormals have no leading one, so that which the least exponent would give them is taken away.
+    // A subnormal has no implicit leading one, so the one that the least exponent would imply is subtracted.
     let rebiased = placed + ((127 - format.bias) << 23);
     let subnormal = (rebiased + (1 << 23)).bitcast(F32) - 2f64.powi(1 - format.bias);
     let number = rebiased.bitcast(F32).unless(size.lt(1 << format.mantissa_bits), subnormal);

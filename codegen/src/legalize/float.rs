@@ -113,7 +113,7 @@ impl<'a> Value<'a> {
         }
         let reciprocal = self.intrinsic(Intrinsic::Rsqrt, &[]);
         let root = self * reciprocal;
-        // Zeros and infinity are their own doubles and their own roots.
+        // Zeros and infinity, the only numbers for which x + x is x, are their own roots.
         (-root).fma(root, self).fma(reciprocal * 0.5, root).unless(self.abs().eq(self + self), self)
     }
 

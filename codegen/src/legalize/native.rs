@@ -21,10 +21,10 @@ pub struct Native {
     pub rough_rsqrt: &'static [DType],
     /// The `Scale` intrinsic.
     pub scale: &'static [DType],
-    /// These two repeat capabilities of the target.
+    /// This and `f64` are the target's capabilities.
     pub float_atomics: bool,
     pub f64: bool,
-    /// Vectors of `F64` divide sooner than their lanes would as integers.
+    /// There are SIMD units, which divide a vector of `F64` faster than its lanes can be divided as integers.
     pub simd: bool,
 }
 

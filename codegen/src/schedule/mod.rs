@@ -1,10 +1,10 @@
 //! Schedules: how the axes of a kernel are spread over a device.
 //!
-//! A schedule is a plain value. For each nest, every family of schedules that applies proposes candidates, the cost model
-//! in `common/cost.rs` ranks them, and lowering builds LIR from the one that was chosen.
+//! A schedule is a plain value. For each nest, every family of schedules that applies proposes candidates, the cost
+//! model in `common/cost.rs` ranks them, and lowering builds LIR from the one that was chosen.
 //!
-//! There is a folder for each kind of device, and within it a file or folder for each family. The devices share `common`,
-//! and never use each other.
+//! There is a folder for each kind of device, and within it a file or folder for each family. The devices share
+//! `common`, and never use each other.
 
 mod common;
 mod cpu;

@@ -1,4 +1,4 @@
-//! Statements that feed and drive matrix units. They need warps of 32 threads, in warpgroups of four.
+//! Statements that feed and drive matrix units. All but `Mfma` need warps of 32 threads, in warpgroups of four.
 //!
 //! A warp's matrix of 16 rows is spread over its threads as *pairs* of neighbours in a row: pair `p` of thread `t` is
 //! in row `t / 4 + 8 * (p % 2)`, and starts at column `2 * (t % 4) + 8 * (p / 2)`.
@@ -6,7 +6,7 @@
 use super::{Address, Memory, Reg, Var};
 use crate::DType;
 
-/// The rows of a warp's matrix, and the step of a product's depth.
+/// The rows of a warp's matrix, and an instruction's step along K.
 pub const WARP_ROWS: i64 = 16;
 /// The warps that multiply together.
 pub const WARPGROUP_WARPS: i64 = 4;
@@ -42,7 +42,7 @@ pub enum Left {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mma {
     /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. Sizes and offsets still
-    /// count places, and both tiles must have their depth along their rows.
+    /// count places, and both tiles must have K along their rows.
     pub dtype: DType,
     /// An `F32` for each element of each pair: half as many as the result has columns.
     pub accumulators: Vec<Var>,
@@ -66,15 +66,16 @@ pub enum Matrix {
     AwaitCopies(u32),
     /// A `Barrier` that whole warps may reach at different statements.
     Rendezvous,
-    /// Starts products. The whole warpgroup takes part.
+    /// Starts matrix multiplications. The whole warpgroup takes part.
     Multiply(Vec<Mma>),
-    /// Waits for all products. Until then their accumulators, which these are, may only be added to by further products.
+    /// Waits for all multiplications, and names their accumulators. Until then only further multiplications may touch
+    /// those.
     AwaitMma(Vec<Var>),
     /// Waits until no `Multiply` but the latest is reading its tiles.
     AwaitEarlierMma,
-    /// The one statement for warps of 64 threads, which needs no other: adds a product of 16 by 16 by 16 to the accumulators.
-    /// Thread `t` has elements `4 * (t / 16)` and the next three of the left factor's row `t % 16`, and of that column
-    /// of the right factor and of the accumulators.
+    /// AMD's MFMA, for warps of 64 threads, which needs no other statement: adds a product of 16 by 16 by 16 to the
+    /// accumulators. Thread `t` has elements `4 * (t / 16)` and the next three of the left operand's row `t % 16`, and
+    /// of that column of the right operand and of the accumulators.
     Mfma { dtype: DType, operands: [[Reg; 4]; 2], accumulators: [Var; 4] },
 }
 

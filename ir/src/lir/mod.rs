@@ -48,8 +48,8 @@ pub struct Program {
     /// All blocks run at once, so that they can wait for each other. A device with too few cores runs fewer blocks, so
     /// the program shares its work out by [`Inst::Blocks`].
     pub cooperative: bool,
-    /// Programmatic dependent launch. Its blocks may start before earlier launches have ended, and must wait for those before they touch memory. So
-    /// even an argument that it never writes is not constant for as long as it runs.
+    /// Programmatic dependent launch. Its blocks may start before earlier launches have ended, and must wait for those
+    /// before they touch memory. So even an argument that it never writes is not constant for as long as it runs.
     pub dependent_launch: bool,
     /// A guess at the time that one core needs for all blocks. A runtime shares out only launches that repay it.
     pub serial_ns: i64,
@@ -91,7 +91,7 @@ pub struct Address {
     /// A scalar offset is a multiple of this many elements.
     pub aligned: u32,
     /// A hint that what is stored here will have left the caches before it is read.
-    pub streams: bool,
+    pub nontemporal: bool,
 }
 
 /// Which thread of its warp a thread reads from.
@@ -149,8 +149,8 @@ pub enum Inst {
     /// A load of a scalar that sees what other blocks have published with `Fence` or `Atomic`.
     LoadFresh(Address),
     /// Applies `op` to a 32- or 64-bit scalar in memory and `value`, and gives the old one. Integers take `Add`, `Min`,
-    /// `Max`, `And`, `Or` and `Xor`; floats take `Add`. Without an `op`, it exchanges them. `Add` also takes a vector of
-    /// consecutive `F32`s, each of which is atomic by itself.
+    /// `Max`, `And`, `Or` and `Xor`; floats take `Add`. Without an `op`, it exchanges them. `Add` also takes a vector
+    /// of consecutive `F32`s, each of which is atomic by itself.
     Atomic {
         op: Option<ScalarOp>,
         address: Address,
@@ -218,7 +218,7 @@ impl Type {
 
 impl Address {
     pub fn new(memory: Memory, offset: Reg) -> Self {
-        Self { memory, offset, mask: None, aligned: 1, streams: false }
+        Self { memory, offset, mask: None, aligned: 1, nontemporal: false }
     }
 
     pub fn masked(self, mask: Option<Reg>) -> Self {

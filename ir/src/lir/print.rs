@@ -100,7 +100,7 @@ impl Display for Memory {
 
 impl Display for Address {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}]{}", self.memory, self.offset, flag(self.streams, " nontemporal"))?;
+        write!(f, "{}[{}]{}", self.memory, self.offset, flag(self.nontemporal, " nontemporal"))?;
         if self.aligned > 1 {
             write!(f, " align {}", self.aligned)?;
         }

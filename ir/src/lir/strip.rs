@@ -39,11 +39,11 @@ pub struct Layout {
     pub transposed: bool,
 }
 
-/// Writes a gemm as `F32`s. A program has at most one, and no other statement for strips.
+/// Writes a GEMM's result as `F32`s. A program has at most one, and no other statement for strips.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gemm {
     pub dtype: DType,
-    /// The left and right factors, and the result, which is not transposed.
+    /// The left and right operands, and the result, which is not transposed.
     pub matrices: [Layout; 3],
     /// The result's rows and columns, and bounds on them.
     pub size: [Reg; 2],

@@ -16,7 +16,8 @@ const ORDER: AtomicOrdering = AtomicOrdering::Monotonic;
 /// Guesses for loops whose bounds vary: those around other loops, and the innermost.
 const OUTER_TRIPS: i64 = 8;
 const INNER_TRIPS: i64 = 128;
-/// A loop that carries this many variables holds a tile in registers. It has to have them all, whatever else spills.
+/// A loop that carries this many variables holds a tile in registers. It is marked as the hottest, so that other loops
+/// spill instead.
 const TILE_SUMS: usize = 4;
 
 pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, level: crate::Cpu) -> Built<()> {
@@ -58,7 +59,7 @@ pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, l
 
 /// Arm cores find out for themselves which stores should go past the caches.
 fn streams(address: &Address, level: crate::Cpu) -> bool {
-    address.streams && level != crate::Cpu::Neon
+    address.nontemporal && level != crate::Cpu::Neon
 }
 
 struct Cpu<'c> {

@@ -36,8 +36,8 @@ pub trait Platform<'c> {
     /// A barrier or a fence.
     fn synchronize(&self, e: &Emitter<'_, 'c>, stmt: &Stmt) -> Built<()>;
 
-    /// How often a loop runs, for a code generator that allocates registers. Left to guess, it takes the most deeply
-    /// nested loop for the hottest, and spills in the one that is.
+    /// How often a loop runs, for a code generator that allocates registers. Without this, LLVM takes the most deeply
+    /// nested loop for the hottest, and may spill in the one that really is.
     fn expected_trips(&self, _known: Option<i64>, _body: &Block) -> Option<i64> {
         None
     }

@@ -92,7 +92,8 @@ fn generator(machine: &Machine, multiplies: bool) -> Result<TargetMachine, Error
         Machine::Cpu(_) => {
             ("x86_64-unknown-linux-gnu", machine.to_string(), "-prefer-256-bit,+fast-gather", OptimizationLevel::Less)
         }
-        // The assembler optimises PTX anyway, but keeps copies of the sums of matrix units.
+        // NVIDIA's assembler optimises PTX anyway, so LLVM need not. But it keeps needless copies of the tensor cores'
+        // accumulators, which LLVM removes at this level.
         _ if multiplies => ("nvptx64-nvidia-cuda", machine.architecture(), "+ptx81", OptimizationLevel::Less),
         _ => ("nvptx64-nvidia-cuda", machine.architecture(), "+ptx81", OptimizationLevel::None),
     };

@@ -14,7 +14,7 @@ type Options = [&'static CStr; 3];
 const FOR_CPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=true"];
 const FOR_GPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=false"];
 
-/// Runs `work` with the options for `machine`. Work for one kind of machine runs side by side.
+/// Runs `work` with the options for `machine`. Several threads may do so at once for one kind of machine.
 pub fn with_options<T>(machine: &Machine, work: impl FnOnce() -> T) -> T {
     static CURRENT: RwLock<Option<Options>> = RwLock::new(None);
     let wanted = if matches!(machine, Machine::Cpu(_)) { FOR_CPUS } else { FOR_GPUS };

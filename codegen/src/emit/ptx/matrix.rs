@@ -27,7 +27,7 @@ pub enum Operand {
 /// From this version on, a warpgroup multiplies straight from shared memory, without waiting.
 const GROUPS_FROM: u32 = 90;
 const ROW_BYTES: i64 = 2 * PANEL;
-/// The steps of depth in a panel.
+/// The instructions' steps along K in a panel.
 const STEPS: i64 = PANEL / WARP_ROWS;
 
 pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
@@ -101,7 +101,7 @@ impl Assembly {
         self.operand(Operand::Pointer(Address::new(tile.memory, tile.offset), DType::U16))
     }
 
-    /// The four words of a warp's left operand at one step of the depth.
+    /// The four words of a warp's left operand at one step of K.
     fn pairs(&mut self, pairs: &[Reg], step: i64) -> String {
         let first = self.operands.len();
         self.operands.extend(pairs[4 * step as usize..][..4].iter().map(|&pair| Operand::Word(pair)));
@@ -129,7 +129,7 @@ impl Assembly {
         ));
     }
 
-    /// The descriptor of `name` from some `bytes` further on. Its high word has the distance between warpgroups of eight
+    /// The descriptor of `name` from some `bytes` further on. Its high word has the distance between groups of eight
     /// rows, and says that rows of 128 bytes are swizzled.
     fn descriptor(&mut self, name: &str, bytes: i64) -> String {
         let high = 1 << 30 | (8 * ROW_BYTES / 16);

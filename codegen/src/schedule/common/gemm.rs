@@ -1,4 +1,4 @@
-//! A contraction seen as a batch of matrix products, for units that multiply whole blocks.
+//! A contraction seen as a batch of GEMMs, for units that multiply whole blocks.
 
 use xlac_ir::DType;
 use xlac_ir::kernel::{Form, Nest, NodeId, Op};
@@ -55,7 +55,7 @@ impl<'a> GemmView<'a> {
         })
     }
 
-    /// Whether an operand's neighbours in the sum are mostly neighbours in memory.
+    /// Whether an operand's neighbours along K are mostly neighbours in memory.
     pub fn is_k_major(&self, side: usize) -> bool {
         let loads = loads_under(self.nest, &[self.operands[side]]);
         let contiguous = |space: &Space| {

@@ -53,7 +53,7 @@ impl<'a> Context<'a> {
             elements: buffer.elements,
             constant: !buffer.written,
             strict: target.has_threads(),
-            streams: false,
+            nontemporal: false,
         });
         Self { kernel, target, places: places.collect(), workspace_bytes: 0 }
     }
@@ -62,7 +62,7 @@ impl<'a> Context<'a> {
     pub fn reserve(&mut self, dtype: DType, elements: i64) -> Place {
         let (memory, start) = (Memory::Argument(self.places.len() as u32), self.workspace_bytes / dtype.bytes());
         self.workspace_bytes += (elements * dtype.bytes() + 127) / 128 * 128;
-        Place { memory, start, dtype, elements, constant: false, strict: self.target.has_threads(), streams: false }
+        Place { memory, start, dtype, elements, constant: false, strict: self.target.has_threads(), nontemporal: false }
     }
 
     /// Makes a launch of each phase.

@@ -17,7 +17,7 @@ pub const TRANSPOSE: f64 = 7.0;
 /// How many instructions the copies of a body may add up to. More costs compile time and gains little.
 const CODE_BUDGET: u32 = 480;
 
-/// The scalar operations that repay compiling a body once. Each doubling of its copies takes four times as many.
+/// The scalar operations that repay the compile time of one copy of a body. Twice the copies need four times as many.
 const WORK_PER_COPY: f64 = 3e4;
 /// How many instructions interleaved bodies may add up to.
 const MOST_INTERLEAVED: u32 = 800;

@@ -50,9 +50,9 @@ pub fn prefetch(b: &mut Builder, evaluator: &Evaluator, streams: &[Stream], mut 
 
 /// The buffers that get non-temporal stores. These go past the caches, which spares reading their old contents.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Bypass(Vec<BufferId>);
+pub struct NonTemporal(Vec<BufferId>);
 
-impl Bypass {
+impl NonTemporal {
     pub fn choose(estimator: &Estimator, vector: Option<usize>) -> Self {
         let nest = estimator.nest;
         // A nest that moves more than this has pushed its first results out of the cache by the time it ends.
@@ -87,7 +87,7 @@ impl Bypass {
 
     pub fn apply(&self, places: &[Place]) -> Vec<Place> {
         let mut places = places.to_vec();
-        self.0.iter().for_each(|buffer| places[buffer.index()].streams = true);
+        self.0.iter().for_each(|buffer| places[buffer.index()].nontemporal = true);
         places
     }
 }

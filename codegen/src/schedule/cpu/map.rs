@@ -7,7 +7,7 @@ use xlac_ir::lir::Builder;
 
 use super::block::{digits, origin, scratch, timed};
 use super::estimate::{Choice, Estimator, block_counts, interleaved};
-use super::hints::{Bypass, Stream, prefetch, streams};
+use super::hints::{NonTemporal, Stream, prefetch, streams};
 use super::transpose::transpose;
 use super::walk::{Grid, Level, Walk, shifted_back};
 use crate::schedule::common::arithmetic::power_below;
@@ -26,7 +26,7 @@ const ROWS_AHEAD: i64 = 4;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Map {
     order: Order,
-    bypass: Bypass,
+    nontemporal: NonTemporal,
     serial_ns: i64,
 }
 
@@ -54,17 +54,18 @@ impl Map {
     pub fn candidates(estimator: &Estimator, search: Search) -> Vec<Candidate<Self>> {
         let Estimator { nest, target, .. } = *estimator;
         let choice = estimator.choose(0..nest.outer, nest.form == Form::Map);
-        let (free, bypass) = (independent_axes(nest, &estimator.dependence), Bypass::choose(estimator, choice.axis));
+        let (free, nontemporal) =
+            (independent_axes(nest, &estimator.dependence), NonTemporal::choose(estimator, choice.axis));
         let candidate = |blocks: i64| {
-            let (order, bypass) = match Tiles::plan(nest, estimator, choice, blocks)
-                .filter(|_| free == nest.outer_axes())
-            {
-                Some(tiles) => (Order::Tiles(tiles), bypass.clone()),
-                None => {
-                    (Order::Loops(Loops::plan(estimator, choice, free, blocks)), bypass.clone().unless_in_place(nest))
-                }
-            };
-            let map = Self { order, bypass, serial_ns: choice.serial_ns };
+            let (order, nontemporal) =
+                match Tiles::plan(nest, estimator, choice, blocks).filter(|_| free == nest.outer_axes()) {
+                    Some(tiles) => (Order::Tiles(tiles), nontemporal.clone()),
+                    None => (
+                        Order::Loops(Loops::plan(estimator, choice, free, blocks)),
+                        nontemporal.clone().unless_in_place(nest),
+                    ),
+                };
+            let map = Self { order, nontemporal, serial_ns: choice.serial_ns };
             let work = Work { blocks: map.blocks(), ..choice.work };
             Candidate::new(map, &work, target)
         };
@@ -80,7 +81,7 @@ impl Map {
 
     pub fn phase<'a>(self, nest: Nest) -> Phase<'a> {
         timed(self.blocks(), self.serial_ns, move |b, places, block| {
-            let places = self.bypass.apply(places);
+            let places = self.nontemporal.apply(places);
             let evaluator = evaluator(&nest, &places);
             let origin = origin(b, &evaluator);
             match &self.order {
@@ -115,7 +116,7 @@ impl Loops {
             _ => 1,
         };
         let lanes = choice.axis.map_or(1, |axis| {
-            // Long loops over few rows leave a vector for a second core.
+            // With few rows, vectors stay narrow enough for a second core to have one.
             let shared = if blocks > 1 { nest.points(!0) / i64::from(2 * choice.lanes) } else { i64::MAX };
             interleaved(choice.lanes, shared.min(registers.into()) as u32, nest.extents[axis])
         });

@@ -36,7 +36,8 @@ impl fmt::Display for Scatter {
 }
 
 impl Scatter {
-    /// Nothing if the nest is some other map, or if copies give it no more blocks than the `plain_blocks` that it has without.
+    /// Nothing if the nest is some other map, or if copies give it no more blocks than the `plain_blocks` that it has
+    /// without.
     pub fn candidate(estimator: &Estimator, kernel: &Kernel, plain_blocks: i64) -> Option<Candidate<Self>> {
         let nest = estimator.nest;
         let [store @ Store { write: Write::Combine { combiner, unique: false }, .. }] = &nest.stores[..] else {

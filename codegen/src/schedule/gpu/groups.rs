@@ -1,4 +1,4 @@
-//! A *reduction group* is the threads of a block that share a row. This says which they are, and how they merge what each has reduced.
+//! Reduction groups: the threads of a block that share a row, and how they merge what each has reduced.
 
 use std::ops::Range;
 
@@ -162,7 +162,8 @@ impl ReductionGroups {
         self.butterfly(b, reductions, partials, 1..readers)
     }
 
-    /// Takes results that cover runs of `run.start` members of one warp to results that cover `run.end`.
+    /// A butterfly of shuffles. Each member's result covers `run.start` members of its warp before, and `run.end`
+    /// after.
     fn butterfly(
         self,
         b: &mut Builder,

@@ -73,7 +73,7 @@ impl Map {
 
         let units = ceil_div(points, lanes.into());
         let loads = traffic.major().filter(|stream| stream.load().is_some());
-        // Shifted reads of one array bring little that is new.
+        // Shifted reads of one array mostly hit the same lines, so they count as one load in flight.
         let mut distinct: Vec<_> = loads.map(|stream| (stream.buffer_bytes, stream.offset, stream.bytes)).collect();
         let shifted = distinct.iter().any(|load| load.1.constant_term() != distinct[0].1.constant_term());
         if shifted {
@@ -138,11 +138,11 @@ impl fmt::Display for Map {
 /// What the atomics of a scatter mean for its vectors.
 #[derive(PartialEq)]
 enum Atomics {
-    /// There are none, or one takes a whole vector.
+    /// There are no atomics, or one atomic takes a whole vector.
     NoMatter,
     /// They coalesce only between threads, which vectors would spoil.
     Narrow,
-    /// Each point has an index of its own. The lanes of a vector that share one share an atomic.
+    /// Each point has an index of its own. Neighbouring lanes with equal indices are merged into one atomic.
     Apart,
 }
 

@@ -1,6 +1,6 @@
 //! GEMMs on AMD's matrix units, by MFMA instructions.
 //!
-//! A block computes a square of the result, a quarter in each warp. For each step of the sum all threads evaluate the
+//! A block computes a square of the result, a quarter in each warp. For each step of K all threads evaluate the
 //! operands into shared memory, so any element-wise work may come before the product, and any after it.
 
 use xlac_ir::index::{Expr, Guard, delinearize};

@@ -14,7 +14,7 @@ pub const WARPGROUP_ROWS: i64 = WARPGROUP_WARPS * WARP_ROWS;
 /// The threads that share a row of a warp's matrix.
 pub const QUAD: i64 = 4;
 
-/// Budget for `slots` tiles or runs of elements, which the steps of a loop take in turn.
+/// A ring buffer of `slots` tiles or runs of elements, which the steps of a loop take in turn.
 #[derive(Clone, Copy)]
 pub struct Ring {
     pub place: Place,

@@ -1,4 +1,5 @@
-//! Online softmax: merges a row's maximum with the sum of exponentials that waits for it, which saves a pass over the row.
+//! Online softmax: merges a row's maximum with the sum of exponentials that waits for it, which saves a pass over the
+//! row.
 //!
 //! One reduction keeps the maximum `m` so far and the sum of `exp(x - m)`, which it rescales when `m` grows.
 

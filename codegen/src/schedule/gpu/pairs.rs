@@ -1,8 +1,8 @@
-//! Reductions over every pair of a row of one array and a row of another: distances, kernels, and products that no
-//! matrix unit takes.
+//! Reductions over every pair of a row of one array and a row of another: distances, kernels, and GEMMs that no matrix
+//! unit takes.
 //!
-//! A block takes a tile of pairs. It stages what each side contributes in shared memory, a few steps of the reduction at
-//! a time, and each thread then combines a few rows with a vector of columns in registers.
+//! A block takes a tile of pairs. It stages what each side contributes in shared memory, a few steps of the reduction
+//! at a time, and each thread then combines a few rows with a vector of columns in registers.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! Maps whose accesses disagree on the fast axis: tiles are transposed in shared memory, so that both sides stay coalesced.
+//! Maps whose accesses disagree on the fast axis: tiles are transposed in shared memory, so that both sides stay
+//! coalesced.
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard, delinearize};

@@ -1,6 +1,7 @@
 //! GEMMs on the cube cores, which read and write only plain matrices.
 //!
-//! An operand that is no such matrix is computed into the workspace first, and work after the product starts from there.
+//! An operand that is no such matrix is computed into the workspace first, and work after the product starts from
+//! there.
 
 use std::ops::Range;
 

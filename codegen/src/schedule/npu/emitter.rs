@@ -62,7 +62,7 @@ pub fn elements(b: &Builder, strip: Strip) -> Place {
         elements,
         constant: false,
         strict: true,
-        streams: false,
+        nontemporal: false,
     }
 }
 

@@ -1,4 +1,5 @@
-//! Schedules for an NPU, whose cores copy *strips* of elements into scratch memory and call vector instructions on them.
+//! Schedules for an NPU, whose cores copy *strips* of elements into scratch memory and call vector instructions on
+//! them.
 //!
 //! A nest is cut into strips along one axis, and the cores take the strips in turn. What no vector instruction does is
 //! a scalar loop over the strip.

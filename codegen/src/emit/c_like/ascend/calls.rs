@@ -8,7 +8,7 @@ use xlac_ir::{DType, commas};
 use super::{Ascend, tensor_element};
 use crate::emit::c_like::Printer;
 
-/// The depth of one step of a product, which leaves room for two steps in the unit's nearest buffers.
+/// The K of one step of a GEMM, which leaves room for two steps in the unit's nearest buffers.
 const STEP_DEPTH: i64 = 64;
 
 impl Ascend {
@@ -103,7 +103,7 @@ pub fn declare_product(product: &Gemm) -> Vec<String> {
         format!("using {name} = MatmulType<TPosition::GM, CubeFormat::ND, {}, {transposed}>;", tensor_element(dtype))
     };
     let step = ((depth + 15) / 16 * 16).min(STEP_DEPTH);
-    // Of a factor's two original extents, only that of its rows in memory is used.
+    // Of an operand's two original extents, only that of its rows in memory is used.
     let pitches = commas([left.pitch, right.pitch, left.pitch, right.pitch, result.pitch]);
     vec![
         matrix("A", product.dtype, left.transposed),

@@ -21,10 +21,10 @@ pub struct Place {
     pub elements: i64,
     /// Nothing writes it during the launch, so its loads may be shared and moved.
     pub constant: bool,
-    /// A wide access is fast only if it is aligned and has one mask for all lanes, as on a GPU.
+    /// A vector access is fast only if it is aligned and has one mask for all lanes, as on a GPU.
     pub strict: bool,
-    /// See [`Address::streams`].
-    pub streams: bool,
+    /// See [`Address::nontemporal`].
+    pub nontemporal: bool,
 }
 
 impl Place {
@@ -37,7 +37,7 @@ impl Place {
             elements,
             constant: false,
             strict: true,
-            streams: false,
+            nontemporal: false,
         }
     }
 
@@ -185,8 +185,10 @@ impl Place {
             return b.store(Address::new(self.memory, offsets).masked(mask), value);
         };
         let address = self.address(b, &(base + steps[0]), lanes);
-        let address =
-            Address { streams: self.streams && i64::from(address.aligned) * self.dtype.bytes() >= 16, ..address };
+        let address = Address {
+            nontemporal: self.nontemporal && i64::from(address.aligned) * self.dtype.bytes() >= 16,
+            ..address
+        };
         match varying {
             Some(varying) if self.strict && address.aligned > 1 => {
                 let missing = b.map(ScalarOp::Not, &[varying]);

@@ -1,4 +1,4 @@
-//! Evaluates a nest at a point. Every schedule is a way of choosing points; what happens at one is decided here.
+//! Evaluates a nest at a point. A schedule only chooses points; what happens at one is decided here.
 
 mod access;
 mod accumulator;
@@ -145,7 +145,7 @@ impl<'a> Evaluator<'a> {
         if b.program.threads > 1
             && stores.iter().all(|store| store.write == Write::Replace && !store.offset.has_symbols())
         {
-            // Neighbours then follow each other.
+            // Stores of neighbouring elements then follow each other, and can be merged.
             stores.sort_by_key(|store| (store.buffers[0], &store.offset));
         }
         let is_outer_loop = |&id: &usize| matches!(self.nest.nodes[id].op, Op::Loop(_)) && self.loops[id] == 0;

@@ -193,8 +193,8 @@ fn radix_sort<'a>(context: &mut Context, sort: Sort<'a>) -> Phase<'a> {
     })
 }
 
-/// Keeps the best records in a heap with the worst on top. A whole vector of keys is compared with that top at once, and
-/// usually none of them has to enter.
+/// Keeps the best records in a heap with the worst on top. A whole vector of keys is compared with that top at once,
+/// and usually none of them has to enter.
 fn heap_select<'a>(context: &mut Context, sort: Sort<'a>) -> Phase<'a> {
     let slots = sort.keep + 1;
     each_row(context, sort, slots, 1, |b, job| {

@@ -7,7 +7,7 @@ use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::lines::Rows;
-use super::{Block, COLUMNS, FACTOR, MAXIMUM, Reach, SUM, UNROLL, fold_into};
+use super::{Block, COLUMNS, MAXIMUM, RESCALE, Reach, SUM, UNROLL, fold_into};
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::attention::{Accuracy, Values};
 use crate::schedule::common::evaluate::{Indexing, variable};
@@ -97,7 +97,7 @@ impl Block<'_> {
             let (new, sum) = (b.get(maximum), self.statistics.get(b, SUM.into(), rows));
             let (base, factor) = Accuracy::Full.rebase(b, old, new);
             self.statistics.set(b, MAXIMUM.into(), rows, new);
-            self.statistics.set(b, FACTOR.into(), rows, factor);
+            self.statistics.set(b, RESCALE.into(), rows, factor);
             let sum = b.mul(sum, factor);
             let (start, earlier) = if self.is_long() {
                 (b.constant(Scalar::zero(DType::F32), rows.count), Some(sum))

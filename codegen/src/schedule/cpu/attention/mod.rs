@@ -115,7 +115,7 @@ struct Level {
 const MAXIMUM: i64 = 0;
 const SUM: i64 = 1;
 /// What the sums are to be multiplied by.
-const FACTOR: i64 = 2;
+const RESCALE: i64 = 2;
 
 /// The first and the end of the columns that the mask keeps for any row of a band, and then for all its rows.
 type Reach = [Reg; 4];
@@ -252,7 +252,7 @@ impl<'a> Block<'a> {
             self.in_parts(b, band, 1, |b, row| {
                 let [maximum, sum] = [MAXIMUM, SUM].map(|line| self.statistics.get(b, line.into(), &row));
                 let scale = self.site_of(&row).finish_softmax(b, maximum, sum, &Guard::default());
-                scale.into_iter().for_each(|scale| self.statistics.set(b, FACTOR.into(), &row, scale));
+                scale.into_iter().for_each(|scale| self.statistics.set(b, RESCALE.into(), &row, scale));
             });
         }
         for (output, sums) in attention.outputs.iter().zip(&self.sums) {
@@ -272,14 +272,14 @@ impl<'a> Block<'a> {
         if self.site.attention.softmax.is_none() {
             return sum;
         }
-        let factor = self.statistics.get(b, FACTOR.into(), rows);
+        let factor = self.statistics.get(b, RESCALE.into(), rows);
         b.mul(sum, factor)
     }
 
     fn walk(&self, b: &mut Builder, first: Reg, end: Reg) {
         b.repeat(self.sizes.bands, |b, band| {
             let rows = Rows::new(&band, 0.into(), self.sizes.band);
-            for (line, value) in [(MAXIMUM, f64::NEG_INFINITY), (SUM, 0.0), (FACTOR, 1.0)] {
+            for (line, value) in [(MAXIMUM, f64::NEG_INFINITY), (SUM, 0.0), (RESCALE, 1.0)] {
                 let value = float(b, value);
                 self.statistics.set(b, line.into(), &rows, value);
             }

@@ -9,7 +9,7 @@ use crate::schedule::common::cost::{Candidate, Work};
 
 /// A GEMM finishes this many times as many instructions in a nanosecond as most code does.
 const DENSITY: f64 = 1.5;
-/// The most panels in a panel set. More would not spare the rows any further fetching.
+/// The most panels in a panel set. With more, the left operand would hardly be read less often.
 const MOST_PANELS: i64 = 16;
 /// The most rows of a block, so that they are still cached when the next panel set wants them.
 const MOST_ROWS: i64 = 1024;
@@ -21,12 +21,12 @@ const BLOCK_COST: f64 = 200.0;
 pub struct Tile {
     pub rows: i64,
     pub vectors: i64,
-    /// Of the last panel, where a narrower tile is worth its code.
+    /// The vectors of the last panel. It has a micro-kernel of its own if that saves enough work.
     pub last_vectors: i64,
 }
 
 impl Tile {
-    /// The tile that covers all rows and vectors most cheaply, and that cost for one step of the sum.
+    /// The tile that covers all rows and vectors most cheaply, and that cost for one step of K.
     pub fn choose(rows: i64, vectors: i64, most_rows: i64, target: &Target) -> (Self, f64) {
         let fits = |&(r, v): &(i64, i64)| r * v + v < i64::from(target.registers) - 1 + i64::from(v <= 2);
         let sizes = (1..=rows.min(most_rows)).flat_map(|r| (1..=vectors.min(6)).map(move |v| (r, v))).filter(fits);
@@ -51,11 +51,11 @@ pub enum Columns {
     InPlace,
     /// Through panels, in vectors along the columns.
     Copied,
-    /// Through panels, in vectors along the last axis of the sum, which are then transposed.
+    /// Through panels, in vectors along the last axis of K, which are then transposed.
     Transposed,
 }
 
-/// How the left operand does.
+/// How the left operand reaches the registers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Rows {
     InPlace,
@@ -68,7 +68,7 @@ pub enum Rows {
 #[derive(Clone, Copy)]
 pub struct ColumnRoute {
     pub how: Columns,
-    /// For each vector and step, whenever a block takes them up.
+    /// The cost for each vector and step of K, in every block that reads them.
     pub per_vector: f64,
     pub most_steps: i64,
 }
@@ -76,13 +76,13 @@ pub struct ColumnRoute {
 #[derive(Clone, Copy)]
 pub struct RowRoute {
     pub how: Rows,
-    /// For each element, whenever a panel set takes it up.
+    /// The cost for each element, once for every panel set.
     pub per_panel_set: f64,
-    /// For the whole product.
+    /// A cost that the whole GEMM pays once.
     pub once: f64,
 }
 
-/// One of `batch` products, in tiles.
+/// One of `batch` GEMMs, in register tiles.
 pub struct Tiled {
     pub batch: i64,
     pub tile: Tile,
@@ -97,7 +97,7 @@ pub struct Tiled {
     pub result_jump: f64,
 }
 
-/// A block multiplies some tiles of rows with one panel set of panels, a slice of K at a time.
+/// A block multiplies some tiles of rows with one panel set, a slice of K at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Blocking {
     pub rows: Rows,

@@ -1,8 +1,9 @@
 //! GEMMs, and convolutions as implicit GEMMs.
 //!
-//! One operand runs along the lanes: a block packs a panel set of panels of it, each a few vectors wide, into its scratch
-//! memory. The other is read an element at a time. A tile of accumulators stays in registers while a panel streams past, and
-//! the rest of the nest is evaluated as soon as the tile's rows have met the whole panel set.
+//! One operand runs along the lanes: a block packs a *panel set* of it into its scratch memory. That is a cache block
+//! of several panels, each a few vectors wide. The other is read an element at a time. A tile of accumulators stays in
+//! registers while a panel streams past, and the rest of the nest is evaluated as soon as the tile's rows have met the
+//! whole panel set.
 
 mod axes;
 mod blocking;

@@ -20,7 +20,7 @@ use std::fmt;
 const TUNED_BLOCKINGS: usize = 6;
 /// The steps of a slice whose columns are read in place from far apart. Each is a stream to the prefetcher.
 const STREAMED_STEPS: i64 = 16;
-/// One more launch, and compiling it.
+/// What one more launch, and compiling it, count as in instructions.
 const LAUNCH_COST: f64 = 50_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,19 +38,19 @@ pub struct Gemm {
     pub columns: Axes,
     /// The summed axes, numbered as one K.
     pub k: Axes,
-    /// Of the columns, as the right operand sees them and as the rest of the nest does.
+    /// The runs of columns that are evenly spaced in memory: in the right operand, and in the epilogue.
     pub rhs_runs: Runs,
     pub result_runs: Runs,
-    /// What the rest of the nest reads and writes far from the core.
+    /// The epilogue's arrays that are too large for a core's cache, and so are prefetched.
     pub result_streams: Vec<Stream>,
-    /// The same for the left operand, along the last axis of the sum.
+    /// The same for the left operand, along the last axis of K.
     pub row_streams: Vec<Stream>,
     pub lanes: u32,
-    /// The lanes in which the rest of the nest is evaluated.
+    /// The vector width of the epilogue.
     pub result_lanes: u32,
     pub tile: Tile,
     pub blocking: Blocking,
-    /// Cuts the summed axes.
+    /// Cuts K into slices that fit the cache.
     pub slices: Grid,
     pub line_bytes: i64,
 }
@@ -81,7 +81,8 @@ impl Gemm {
         best(options.flat_map(along).collect(), most)
     }
 
-    /// The `most` best schedules with these left and right `operands`, whose vectors run along an axis of the right one.
+    /// The `most` best schedules with these left and right `operands`, whose vectors run along an axis of the right
+    /// one.
     fn along(
         estimator: &Estimator,
         sum: &Reduction,
@@ -109,7 +110,7 @@ impl Gemm {
         let (height, width) = (rows.points(), columns.points());
         let lanes = (target.vector_bytes / dtype.bytes().max(4) as u32).min(power_above(width.min(64)) as u32);
         let vectors = ceil_div(width, lanes.into());
-        // Rows that lie a multiple of the nearest cache's way apart compete for one set of it.
+        // Rows that lie a multiple of 4 KiB apart fall into one set of the L1 cache, which has only eight ways.
         let most_rows = if lhs.stride_bytes(last_row) % 4096 == 0 { 8 } else { 12 };
         let (tile, step_cost) = Tile::choose(height, vectors, most_rows, target);
         let (tiles, panels) = (ceil_div(height, tile.rows), ceil_div(vectors, tile.vectors));
@@ -192,7 +193,7 @@ impl Gemm {
         is_long.then(|| ceil_div(self.slice_steps(), SERIAL_TERMS))
     }
 
-    /// For the accumulators of the runs, in scratch memory.
+    /// The cascade that adds up the runs, in scratch memory.
     pub fn cascade(&self) -> Cascade {
         Cascade::of_subtotals(self.runs_in_slice().map_or(1, |runs| runs * self.slices.blocks()))
     }
@@ -251,8 +252,8 @@ impl<'a> GemmOperand<'a> {
         loads + if self.is_plain() { 0.0 } else { 1.0 }
     }
 
-    /// The cache that it takes to hold one line for each step of the sum. A stride with a large power of two in it
-    /// reaches only a few sets.
+    /// The cache that it takes to hold one line for each step of K. A stride with a large power of two in it reaches
+    /// only a few sets.
     fn footprint(&self, k: &Axes) -> i64 {
         let stride = self.stride_bytes(k.list[k.list.len() - 1]);
         let line = i64::from(self.estimator.target.line_bytes);

@@ -1,4 +1,4 @@
-//! The loops of one block: over slices of the sum, tiles of rows and the panels of its panel set.
+//! The loops of one block: over slices of K, tiles of rows and the panels of its panel set.
 
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::Nest;
@@ -44,8 +44,8 @@ struct Block<'a> {
     panel_set: Share,
     panels: Option<Panels<'a>>,
     packed_rows: Option<PackedRows<'a>>,
-    /// The accumulators of one tile of rows across the panel set, or of all the tiles if they wait for further slices. There
-    /// is an array for each level of the cascade.
+    /// The accumulators of one tile of rows across the panel set, or of all the tiles if they wait for further slices.
+    /// There is an array for each level of the cascade.
     accumulators: Vec<Place>,
 }
 
@@ -54,7 +54,7 @@ struct Pass {
     first_row: Expr,
     /// Where its accumulators are.
     accumulators: Expr,
-    /// The steps of the whole sum that it takes, and the one that what is packed starts with.
+    /// The steps of K that it takes, and the first step that is packed.
     steps: Share,
     packed_from: Expr,
     /// The number of the slice.
@@ -168,7 +168,7 @@ impl Block<'_> {
                         self.accumulators[1..].iter().for_each(|level| level.store(b, &at, None, zero, lanes))
                     });
                 });
-                // All levels are due after the last run, as they are after none.
+                // The count wraps to zero after the last run, which makes every level due.
                 let done = b.index(&(number + 1).modulo(runs * gemm.slices.blocks()));
                 cascade.carry_due(b, done, carry);
             }
@@ -251,7 +251,8 @@ impl Block<'_> {
         });
     }
 
-    /// Evaluates the rest of the nest from the finished accumulators. It is a loop, so the code is there only once.
+    /// The epilogue: evaluates the rest of the nest from the finished accumulators. It is a loop, so the code is there
+    /// only once.
     fn finish(&self, b: &mut Builder, pass: &Pass, own_rows: &Share) {
         let (gemm, Site { evaluator, point }) = (self.gemm, self.site);
         let (lanes, width, first) =

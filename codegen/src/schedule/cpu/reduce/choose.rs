@@ -8,7 +8,7 @@ use super::{Order, Reduce, STREAMED_ROWS};
 use crate::schedule::common::cost::{Candidate, Work};
 use crate::schedule::common::evaluate::{members, reductions};
 use crate::schedule::cpu::estimate::{Choice, Estimator, interleaved};
-use crate::schedule::cpu::hints::{Bypass, streams};
+use crate::schedule::cpu::hints::{NonTemporal, streams};
 use crate::schedule::cpu::walk::{Grid, Walk};
 
 /// The most columns whose sums a block keeps in its nearest cache.
@@ -26,9 +26,9 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
     let registers =
         (120 * passes.passes.len() as u32 / estimator.body().max(1)).min(target.registers / 2 / accumulators.max(1));
     let registers = if nest.points(!0) < 1024 { 1 } else { registers.clamp(1, 4) };
-    // Copies of the body that are rid of their guards gain more than a wider one does.
+    // Code size is better spent on copies of the body without bounds checks than on wider vectors.
     let registers = if estimator.has_guards(nest.inner_axes()) { registers.min(2) } else { registers };
-    // Lanes that run along the row are merged at its end, which only a long row repays.
+    // Lanes that run along the row must be merged at its end, so only a long row gets wide vectors.
     let widen = |axis: usize| {
         let most = if across.is_some() { length } else { length / i64::from(4 * choice.lanes) };
         interleaved(choice.lanes, most.min(registers.into()) as u32, nest.extents[axis])
@@ -63,13 +63,13 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
         passes.keep(estimator, choice, i64::from(target.scratch_bytes * target.cores) / 2 / points);
     }
 
-    let bypass = Bypass::choose(estimator, choice.axis);
+    let nontemporal = NonTemporal::choose(estimator, choice.axis);
     let is_staged =
         passes.passes.len() > 1 && !in_parts && nest.outer > 0 && estimator.bytes() > target.scratch_bytes.into();
-    let ahead = choice.axis.filter(|_| is_staged && across.is_none()).map_or_else(Default::default, |axis| {
+    let prefetched = choice.axis.filter(|_| is_staged && across.is_none()).map_or_else(Default::default, |axis| {
         let loads: Vec<NodeId> = (0..nest.nodes.len()).map(NodeId::new).collect();
         let mut stores = streams(estimator, axis, &[], &passes.stores_along);
-        stores.retain(|stream| !bypass.covers(stream.buffer));
+        stores.retain(|stream| !nontemporal.covers(stream.buffer));
         [streams(estimator, axis, &loads, &[]), stores]
     });
     let order = match (streamed, in_parts) {
@@ -80,7 +80,7 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
     let launches = if in_parts { passes.passes.len() as i64 + 1 } else { 1 + i64::from(has_columns) };
     let work = Work { launches, blocks: row_grid.blocks() * along_grid.blocks(), ..choice.work };
     let (rows, along) = ((rows, row_grid), (along, along_grid));
-    Candidate::new(Reduce { order, passes, lanes, rows, along, bypass, ahead, serial_ns }, &work, target)
+    Candidate::new(Reduce { order, passes, lanes, rows, along, nontemporal, prefetched, serial_ns }, &work, target)
 }
 
 /// Whether a large matrix is summed down its columns. A few columns at a time would jump through memory, so whole

@@ -182,12 +182,13 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Memory would stand idle during the passes that find their row in the cache.
+    /// Prefetches the next row, since memory would otherwise be idle during the passes that find their row in the
+    /// cache.
     fn prefetch(&self, b: &mut Builder, point: &Point) {
-        let Reduce { ahead, lanes, .. } = self.plan.schedule;
+        let Reduce { prefetched, lanes, .. } = self.plan.schedule;
         let nest = &self.plan.nest;
         let Some(axis) = nest.outer.checked_sub(1) else { return };
-        for (streams, rows) in ahead.iter().zip([1, 0]) {
+        for (streams, rows) in prefetched.iter().zip([1, 0]) {
             let mut coords: Vec<Expr> = point.coords.iter().map(|coord| at_lane(coord, 0)).collect();
             coords[axis] = coords[axis].clone() + rows;
             prefetch(b, &self.evaluator, streams, self.evaluator.moved(&self.origin, coords, 1), (*lanes).into());

@@ -17,7 +17,7 @@ use self::partials::Partials;
 use self::passes::Passes;
 use super::block::timed;
 use super::estimate::{Estimator, block_counts, blocks_for};
-use super::hints::{Bypass, Stream};
+use super::hints::{NonTemporal, Stream};
 use super::walk::{Grid, Walk};
 use crate::schedule::common::cost::{Candidate, Search};
 use crate::schedule::common::evaluate::{Cascade, Place, cascade, reductions};
@@ -35,9 +35,9 @@ pub struct Reduce {
     lanes: u32,
     rows: (Walk, Grid),
     along: (Walk, Grid),
-    bypass: Bypass,
+    nontemporal: NonTemporal,
     /// What the second pass over a row prefetches: the next row's loads, and its own stores.
-    ahead: [Vec<Stream>; 2],
+    prefetched: [Vec<Stream>; 2],
     serial_ns: i64,
 }
 
@@ -47,7 +47,8 @@ enum Order {
     WholeRows,
     /// Several blocks share a row, and each pass is a launch.
     SplitRows,
-    /// The reduced axes are outermost, so that memory is read in order. The sums of a cache block of columns are in memory.
+    /// The reduced axes are outermost, so that memory is read in order. The sums of a cache block of columns are in
+    /// memory.
     Streamed,
 }
 
@@ -79,7 +80,7 @@ impl Reduce {
         let phase = |number: usize| {
             let plan = plan.clone();
             timed(self.blocks(), self.serial_ns / launches as i64, move |b, places, block| {
-                let places = self.bypass.apply(places);
+                let places = self.nontemporal.apply(places);
                 let emitter = Emitter::new(b, &plan, &places);
                 match self.order {
                     Order::WholeRows => emitter.whole_rows(b, &block),

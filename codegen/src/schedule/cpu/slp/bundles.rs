@@ -24,7 +24,7 @@ pub struct Bundles<'a> {
     vector_bytes: i64,
 }
 
-/// How the lanes of one operand come together. The earlier ways are the better.
+/// Where the lanes of one operand come from, the cheapest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     /// Each is in its own lane of this bundle.
@@ -101,7 +101,7 @@ impl<'a> Bundles<'a> {
         self.list.push(bundle);
     }
 
-    /// Bundles those of `level` that agree on an operation and on the source of each operand, the best first.
+    /// Bundles the operations of `level` that agree on an operation and on the source of each operand, the best first.
     fn group(&mut self, level: &[Reg]) {
         let mut kinds = BTreeMap::<_, (ScalarOp, Vec<Reg>)>::new();
         for (&reg, (op, operands)) in level.iter().filter_map(|reg| Some((reg, self.operation(*reg)?))) {
@@ -163,7 +163,7 @@ impl<'a> Bundles<'a> {
 fn gain(op: ScalarOp, sources: &[Source], bundle: &Bundle) -> i64 {
     let others = bundle.iter().flatten().count().saturating_sub(1) as i64;
     let scattered = sources.iter().filter(|source| **source == Source::Scattered).count() as i64;
-    // Lanes that go on being lined up are worth one scattered operand.
+    // Results that later operations can use in the same lanes pay for gathering one operand.
     let continues = sources.iter().any(|source| matches!(source, Source::Lined(_)));
     others * (i64::from(op.cost()) + i64::from(continues) - scattered)
 }

@@ -1,4 +1,5 @@
-//! Vectors for a loop that has only one row, such as a filter over a few small matrices.
+//! Superword-level parallelism (SLP): vectors for a loop that has only one row, such as a filter over a few small
+//! matrices.
 //!
 //! Its body has been unrolled to scalars, and there are no neighbouring rows to fill the lanes. So operations that are
 //! alike within the body share an instruction instead, and the state stays in vector registers.
@@ -155,7 +156,8 @@ impl Packer<'_> {
         self.new.body.push(Stmt::Let(reg, inst));
     }
 
-    /// A vector with these `lanes`. The empty ones repeat another, so that they hold nothing that is slow to work on.
+    /// A vector with these `lanes`. Unused lanes repeat a used one, so that they never hold a subnormal or another
+    /// value that is slow.
     fn vector(&mut self, lanes: &Bundle) -> Reg {
         if let Some(&known) = self.vectors.get(lanes) {
             return known;

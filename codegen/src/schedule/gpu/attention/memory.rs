@@ -12,7 +12,7 @@ use crate::schedule::common::attention::Site;
 use crate::schedule::common::evaluate::{Indexing, Place, lane, variable};
 use crate::schedule::gpu::mma::{Ring, WARP};
 
-/// How many places of a tile an element takes.
+/// How many of a tile's 16-bit places an element takes.
 pub fn places(dtype: DType) -> i64 {
     dtype.bytes() / 2
 }
@@ -94,7 +94,7 @@ pub struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    /// Tiles come first, which aligns them.
+    /// Tiles are allocated first, which gives them the alignment that they need.
     pub fn new(b: &mut Builder, tiling: &'a Tiling<'a>, site: Site<'a>) -> Self {
         let Tiling { attention, columns, .. } = *tiling;
         let mut tiles = |vectors: &Vectors, count, slots| Ring::of_tiles(b, attention.dtype, vectors, count, slots);

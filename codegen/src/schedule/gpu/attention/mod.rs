@@ -1,8 +1,9 @@
 //! Flash attention on tensor cores. Each warp owns 16 rows, whose sums stay in its registers, and the block copies the
 //! columns' vectors into shared memory a few steps ahead.
 //!
-//! A step is products, weights and outputs. The block's two warpgroups meet once in each step, but at different
-//! points of it, so that one warpgroup works out its weights while the other has the matrix units.
+//! A step multiplies the scores (Q K^T), turns them into weights, and adds the weighted values (P V). The block's two
+//! warpgroups meet once in each step, but at different points of it, so that one warpgroup works out its weights while
+//! the other has the matrix units.
 
 mod memory;
 mod tiling;
@@ -57,7 +58,7 @@ struct Block<'a> {
     rows: [Row<'a>; 2],
     /// The thread's warpgroup.
     warpgroup: Expr,
-    /// For each output, its matrix.
+    /// For each output, its accumulators.
     sums: Vec<Vec<Var>>,
 }
 
@@ -279,7 +280,7 @@ impl<'a> Block<'a> {
             b.branch(is_plain, |b| step.weigh(b, kept, true), |b| step.weigh(b, &attention.formula, whole));
         }
         if attention.softmax.is_some() {
-            let factors = rows.each_ref().map(|row| b.get(row.factor));
+            let factors = rows.each_ref().map(|row| b.get(row.rescale));
             for (number, &var) in self.sums.iter().flatten().enumerate() {
                 let sum = b.get(var);
                 let sum = b.mul(sum, factors[number / 2 % 2]);

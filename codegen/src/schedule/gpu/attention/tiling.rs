@@ -12,10 +12,10 @@ use std::fmt;
 
 /// The registers that a thread needs besides those of matrices.
 const SPARE_REGISTERS: i64 = 48;
-/// Further loads along the columns go straight to memory.
+/// The most arrays with a word for each column that are staged in shared memory. Others are read from main memory.
 const MOST_STAGED: usize = 4;
 
-/// Best first: rows, columns, extra_stages and resident blocks.
+/// Best first: rows, columns, extra stages and resident blocks.
 const CANDIDATES: [[i64; 4]; 9] = [
     [128, 64, 1, 2],
     [128, 128, 1, 1],

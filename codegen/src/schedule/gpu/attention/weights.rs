@@ -21,8 +21,8 @@ pub struct Row<'a> {
     pub maximum: Var,
     /// Of this thread's elements alone.
     pub sum: Var,
-    /// What the latest step asks the earlier sums to be multiplied by.
-    pub factor: Var,
+    /// The online softmax's correction: the latest step's new maximum rescales the earlier sums by this.
+    pub rescale: Var,
 }
 
 impl<'a> Row<'a> {
@@ -33,7 +33,7 @@ impl<'a> Row<'a> {
             _ => None,
         };
         let (loaded, zero) = (attention.formula.terms.iter().filter_map(load).collect(), float(b, 0.0));
-        Self { site, loaded, maximum: b.var(zero), sum: b.var(zero), factor: b.var(zero) }
+        Self { site, loaded, maximum: b.var(zero), sum: b.var(zero), rescale: b.var(zero) }
     }
 }
 
@@ -44,7 +44,8 @@ fn fold_pairs(b: &mut Builder, op: ScalarOp, pairs: &[Reg]) -> Reg {
     b.map(op, &chains)
 }
 
-/// Sets pair `number` of the left operand of a product. Each `F32` takes a word, and a pair's two are half a step apart.
+/// Sets pair `number` of the left operand of a product. Each `F32` takes a word, and a pair's two are half a step
+/// apart.
 fn set_pair(b: &mut Builder, matrix: &[Var], number: usize, pair: Reg, dtype: DType) {
     if dtype != DType::F32 {
         let word = rounded_pair(b, pair, 0, dtype);
@@ -62,7 +63,7 @@ pub struct Step<'a> {
     pub memory: &'a Memory<'a>,
     pub rows: &'a [Row<'a>; 2],
     pub number: Expr,
-    /// For each product, its matrix.
+    /// For each product, its accumulators.
     pub products: &'a [Vec<Var>],
     /// For each output, the pairs of its weights.
     pub weights: &'a [Vec<Var>],
@@ -125,7 +126,8 @@ impl<'a> Step<'a> {
     /// Brings a row's statistics up to date, and gives each of its pairs its exponential.
     fn softmax(&self, b: &mut Builder, formula: &Formula, row: &Row, mut pairs: Vec<&mut Values>, whole: bool) {
         let Some(score) = formula.score else { return };
-        // A positive factor moves past the maximum, and into the exponential's own multiplication.
+        // For a positive scale, max(scale * x) is scale * max(x). So the scale is folded into the multiplication that
+        // `exp` needs anyway.
         let scaled = scaled_product(formula, score).filter(|_| whole);
         let lowest = float(b, f64::NEG_INFINITY);
         let score_of = |values: &mut &mut Values| match scaled {
@@ -155,7 +157,7 @@ impl<'a> Step<'a> {
         let exponentials: Vec<Reg> = scores.iter().map(exponential).collect();
         let (earlier, added) = (b.get(row.sum), fold_pairs(b, ScalarOp::Add, &exponentials));
         let sum = b.map(ScalarOp::Fma, &[earlier, factor, added]);
-        [(row.maximum, new), (row.sum, sum), (row.factor, factor)]
+        [(row.maximum, new), (row.sum, sum), (row.rescale, factor)]
             .into_iter()
             .for_each(|(var, value)| b.set(var, value));
         pairs.into_iter().zip(exponentials).for_each(|(values, exponential)| values.exponential = Some(exponential));

@@ -1,4 +1,5 @@
-//! The end of a block. Its accumulators pass through shared memory, so that threads work on neighbours in the result.
+//! The epilogue of a block. Its accumulators pass through shared memory, so that threads work on neighbours in the
+//! result.
 
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lir::{Builder, Memory, Stmt, Var};
@@ -84,7 +85,7 @@ impl<'a> Epilogue<'a> {
         });
     }
 
-    /// Leaves the block's part of a split sum, in the order of [`results`].
+    /// Writes the block's part of a split-K sum to the workspace, in the order of [`results`].
     pub fn leave(&self, b: &mut Builder, partials: &Partials) {
         let Gemm { operands, stores_along, .. } = self.gemm;
         let [rows, columns] = [1 - stores_along, *stores_along].map(|side| operands[side].free.points());

@@ -24,7 +24,7 @@ impl Carver {
     pub fn place(&mut self, dtype: DType, elements: i64) -> Place {
         let start = self.used_bytes / dtype.bytes();
         self.used_bytes += elements * dtype.bytes();
-        Place { memory: self.memory, start, dtype, elements, constant: false, strict: true, streams: false }
+        Place { memory: self.memory, start, dtype, elements, constant: false, strict: true, nontemporal: false }
     }
 }
 
@@ -36,7 +36,8 @@ pub struct Feed<'a> {
     pub tiles: Ring,
     /// For each copied load of a computed operand.
     raw: Vec<Ring>,
-    /// For the two low bytes of a word. An instruction takes only one constant, so these are hidden from the assembler.
+    /// Masks of the two low bytes of a word. They are computed at run time, so that the assembler keeps them in
+    /// registers: the instruction that uses them has room for only one constant.
     byte_masks: [Reg; 2],
 }
 
@@ -78,7 +79,7 @@ impl<'a> Feed<'a> {
     }
 
     /// Neighbouring threads fill eight rows of a panel, which meets every bank once, and then the same rows of the
-    /// next. A thread therefore keeps its columns, and whatever it has loaded for them.
+    /// next. A thread's columns therefore stay the same, and it can reuse what it has loaded for them, such as scales.
     fn each_spot(&self, b: &mut Builder, mut visit: impl FnMut(&mut Builder, Spot)) {
         let (operand, threads) = (self.operand(), self.gemm.threads());
         let lanes = i64::from(operand.lanes);
@@ -189,7 +190,7 @@ impl<'a> Feed<'a> {
 }
 
 /// The 8-bit integers of one copy as `F32`s. The machine's own conversion is slower than memory, so each byte is put
-/// in the digits of a power of two, which is then taken away.
+/// into the low mantissa bits of a large power of two, which is then subtracted.
 fn bytes_as_floats(b: &mut Builder, place: Place, first: &Expr, masks: [Reg; 2]) -> Reg {
     let words = place.viewed_as(DType::U32).load(b, &(first.floor_div(4) + lane(4)), &Guard::default(), 4);
     let bias = if place.dtype.is_signed() { 128 } else { 0 };

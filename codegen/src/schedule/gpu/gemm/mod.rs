@@ -1,7 +1,7 @@
 //! GEMMs on NVIDIA's tensor cores, with any element-wise work before and after.
 //!
-//! A block keeps a tile of accumulators in registers. While the units multiply the tiles of one step, the threads compute
-//! those of the next and start copies for later ones.
+//! A block keeps a tile of accumulators in registers. The loop over K is software-pipelined: while the tensor cores
+//! multiply the tiles of one step, the threads compute those of the next and start copies for later ones.
 
 mod epilogue;
 mod feed;
@@ -93,7 +93,8 @@ impl<'a> Block<'a> {
         accumulators
     }
 
-    /// Adds the accumulators to totals after each run: before an f32 could lose a digit of an integer, or drift.
+    /// Flushes the f32 accumulators to totals after each run of K. Int8 products are flushed to i32 before they can
+    /// exceed 2^24, and floats before their rounding error can grow.
     fn sum_in_runs(&self, b: &mut Builder) -> Vec<Var> {
         let Gemm { nest, sum, run_steps, .. } = self.gemm;
         let (dtype, runs) = (nest.node(sum.node).dtype, ceil_div(self.gemm.steps(), *run_steps));

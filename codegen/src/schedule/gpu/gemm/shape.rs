@@ -91,7 +91,7 @@ pub struct GemmOperand {
     pub lanes: u32,
     /// The loads that are copied to shared memory some steps ahead.
     pub copied: Vec<NodeId>,
-    /// Whether work lies between memory and the tile.
+    /// Whether its elements must be computed or converted, rather than copied straight into the tile.
     pub computed: bool,
 }
 
@@ -100,7 +100,7 @@ pub struct GemmOperand {
 pub struct Gemm<'a> {
     pub nest: &'a Nest,
     pub sum: Reduction<'a>,
-    /// Of the tiles.
+    /// The element type of the tiles.
     pub dtype: DType,
     pub batch: Space,
     pub k: Space,
@@ -120,7 +120,7 @@ impl GemmOperand {
         ceil_div(self.free.points(), self.count)
     }
 
-    /// The most points up to `limit` that are worth a tile.
+    /// The size of its tile: at most `limit`, and no more than it can fill.
     fn fitted(&self, limit: i64) -> i64 {
         power_above(self.free.points()).min(limit).max(if self.k_major { WARP_ROWS } else { PANEL })
     }
@@ -240,7 +240,8 @@ impl<'a> Gemm<'a> {
         let leader = leaders.min_by_key(|leader| members(nest.inner_axes()).map(|axis| leader.step(axis)).min());
         let k = Space::new(nest, &Traffic::order(nest.inner_axes(), leader.as_ref()));
         let mut operands = [0, 1].map(|side| GemmOperand::new(traffic, (nodes[side], dtype), own[side], &k));
-        // The right tile can be narrower than the left, or wider, which makes the work on the left serve more products.
+        // Only the right tile can be narrower than 64 or wider than 128. So a small operand goes on the right, and a
+        // computed one on the left, where a wide right tile reuses its work more often.
         operands.sort_by_key(|operand| (-operand.free.points().min(2 * WARPGROUP_ROWS), !operand.computed));
 
         let store = traffic.streams.iter().filter(|stream| stream.load().is_none()).max_by_key(|to| to.total_bytes)?;
@@ -306,7 +307,7 @@ impl<'a> Gemm<'a> {
         self.tiles() * self.split_k
     }
 
-    /// Of one block.
+    /// The steps along K of one block.
     pub fn steps(&self) -> i64 {
         ceil_div(self.k.points(), TILE_K * self.split_k)
     }
@@ -344,6 +345,6 @@ pub struct Origin {
     pub split: Expr,
     /// For each operand, the first of its own points.
     pub first: [Expr; 2],
-    /// Those of the batch, with the others at zero.
+    /// The coordinates of the batch axes, with all others at zero.
     pub coords: Vec<Expr>,
 }

@@ -63,7 +63,7 @@ impl Effects {
     }
 }
 
-/// Who must meet before a task.
+/// The barrier that a task needs before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
     #[default]

@@ -1,4 +1,4 @@
-//! A persistent kernel: a loop around nests as one launch, whose blocks stay and meet at barriers.
+//! A persistent kernel: a loop around nests as one launch, whose blocks run until the loop ends and meet at barriers.
 //!
 //! Small buffers live in shared memory. In a grid each block has its own copy of them and repeats the work that
 //! writes them, so that a total or a loop's condition reaches all blocks without a further barrier.

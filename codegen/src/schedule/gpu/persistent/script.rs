@@ -128,7 +128,7 @@ pub fn place_barriers(actions: &mut [Action], pending: &mut Pending, private: &d
 
 impl Loop<'_> {
     fn place_barriers(&mut self, pending: &mut Pending, private: &dyn Fn(Resource) -> bool) {
-        // What one iteration leaves pending meets the next, until nothing new arrives.
+        // The effects that one iteration leaves pending reach the next. This repeats until a fixed point.
         let mut entry = pending.clone();
         loop {
             let mut state = entry.clone();

@@ -12,7 +12,7 @@ use crate::schedule::gpu::budget::{Budget, USUAL_THREADS, halvings, operations_p
 use crate::schedule::gpu::groups::ReductionGroups;
 use crate::schedule::gpu::traffic::{Stream, Traffic};
 
-/// Values of a row that a thread can hold, with and without the largest block.
+/// Values of a row that a thread can hold in registers: in most blocks, and in the largest.
 const HELD_VALUES: [i64; 2] = [64, 32];
 
 /// Operations of one round of a loop beyond which unrolling only costs compile time.
@@ -155,7 +155,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
             ending: Ending::Nothing,
         };
         let loads: Vec<_> = moving.major().filter(|stream| stream.load().is_some()).copied().collect();
-        // What a thread can hold leaves room for about as many values again that are computed from them.
+        // `HELD_VALUES` leaves registers for about as many computed values as loaded ones, so those count half.
         let carried = (loads.len().max(1) as i64).max(ceil_div(passes.most_carried(nest), 2));
         Self { traffic, budget, plan, passes, loads, carried, columns }
     }
@@ -164,7 +164,8 @@ impl<'t, 'a> Chooser<'t, 'a> {
         self.passes.passes.len() > 1 || self.columns > 0
     }
 
-    /// Whether the nest is one or two products of a vector and a matrix, which leave registers for many loads in flight.
+    /// Whether the nest is one or two products of a vector and a matrix, which leave registers for many loads in
+    /// flight.
     fn is_matrix_vector(&self) -> bool {
         let [pass] = &self.passes.passes[..] else { return false };
         let is_product = |sum: &Reduction| sum.factors(self.traffic.nest).is_some();
@@ -203,7 +204,8 @@ impl<'t, 'a> Chooser<'t, 'a> {
         } else if size == 2 * budget.warp && holds(budget.warp)
             || size == self.budget.most_threads && (holds(size / 2) || !holds(size))
         {
-            // A warp needs no barrier, and of two blocks one can load while the other waits.
+            // A group of one warp needs no barrier. And if two smaller blocks share a core, one can load while the
+            // other waits.
             size /= 2;
         } else if size < most && !holds(size) && holds(2 * size) {
             size *= 2;
@@ -222,7 +224,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
         }
         let wish = if self.columns > 0 { USUAL_THREADS } else { USUAL_THREADS / 2 };
         let threads = budget.threads_or(size.max(wish.min(power_above(rows * size))));
-        // A lone row has no axis by which spare groups would fall out of range.
+        // A single row has no row axis whose bounds check would stop spare groups, so one group takes the whole block.
         let size = if rows == 1 { threads } else { size.min(threads) };
         self.plan.groups = ReductionGroups { count: threads / size, size, ..self.plan.groups };
     }
@@ -268,7 +270,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
     fn usual_splits(&self) -> i64 {
         let (budget, tiles) = (self.budget, self.plan.tiles());
         let few = if self.exceeds_cache() { 7 * budget.cores / 8 } else { budget.cores / 2 };
-        // In a loop the merge costs no barrier of its own.
+        // In a persistent loop the merge costs no launch or barrier of its own, so splitting pays sooner.
         let worth = if budget.persistent { self.split_bytes() / 8 } else { self.split_bytes() };
         if self.columns == 0 && tiles <= few && self.weight() > tiles * worth {
             let blocks = budget.busy_threads() / i64::from(self.plan.groups.threads());
@@ -322,7 +324,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
         self.passes.store_last();
         let computed: Vec<_> = self.passes.passes.iter().map(|pass| pass.computes(self.traffic.nest)).collect();
         let points = plan.rounds * plan.unroll * i64::from(plan.groups.threads() * plan.lanes);
-        // The merges need a little too.
+        // Merging the groups needs some shared memory too.
         let spare =
             self.budget.shared_bytes - if plan.groups.interleaved { self.budget.shared_bytes / 2 } else { 4096 };
         let mut used = 0;

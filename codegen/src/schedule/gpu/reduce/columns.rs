@@ -1,6 +1,6 @@
 //! Reductions across the rows, which share their reads with the work along the rows.
 //!
-//! A few blocks stay and take all rows in turn. Each thread keeps a partial result for each of its columns, and a
+//! A few persistent blocks take all rows in turn. Each thread keeps a partial result for each of its columns, and a
 //! last phase merges those of all blocks.
 
 use xlac_ir::index::Expr;

@@ -48,7 +48,7 @@ pub struct Reduce {
     pub ending: Ending,
 }
 
-/// What follows the passes over the rows.
+/// What is left to do after the passes over the rows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Nothing,

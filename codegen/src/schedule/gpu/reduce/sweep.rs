@@ -1,4 +1,4 @@
-//! One thread's way along its row.
+//! The code of one thread along its row.
 //!
 //! The row is cut into vectors, which the members of a group take in turn. The first go through a loop; the last, and
 //! in a short row all, stay in registers from pass to pass.
@@ -15,13 +15,13 @@ use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, Partial, Place, Point, Reduction, cascade, variable};
 use crate::schedule::common::space::position;
 
-/// A point, and the number of its vector in the row.
+/// One of the vectors that a thread visits: its point, and its number in the row.
 pub struct Stop {
     pub point: Point,
     pub unit: Expr,
 }
 
-/// Takes in the reductions across rows at a stop, which has the given number if it is kept in registers.
+/// Adds one stop to the column reductions. It is given the stop's number if the stop is kept in registers.
 pub type Across<'f> = &'f mut dyn FnMut(&mut Builder, &Pass, Option<usize>, &mut Stop);
 
 pub struct Sweep<'s> {

@@ -250,7 +250,8 @@ impl Radix<'_> {
         });
     }
 
-    /// The key and the record at `position`. Past the row's end the key goes last. No positions are stored before pass 1.
+    /// The key and the record at `position`. Past the row's end the key goes last. No positions are stored before pass
+    /// 1.
     fn load(&self, b: &mut Builder, side: &Expr, position: Expr, pass: Reg) -> (Reg, Record) {
         let (exists, slot) = (Guard::within(&position, self.sort.length), side.clone() + position.clone());
         let first = self.table.columns[0].load(b, &slot, &exists, 1);

@@ -19,7 +19,7 @@ const THREADS: i64 = 512;
 struct Buckets<'a> {
     sort: Sort<'a>,
     size: i64,
-    /// In a row. There are at least as many as are kept.
+    /// The buckets of a row. There are at least as many as there are elements to keep.
     count: i64,
     minima: Place,
 }
@@ -90,7 +90,7 @@ impl Buckets<'_> {
     }
 }
 
-/// The least records that a block has seen, sorted, with room after them for newcomers.
+/// The least records that a block has seen, sorted, and followed by free slots for new ones.
 struct Best<'a> {
     sort: &'a Sort<'a>,
     table: Table,
