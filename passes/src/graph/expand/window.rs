@@ -101,6 +101,12 @@ fn scan(
     inputs: &[Value],
     inits: &[Value],
 ) -> Values {
+    let dims = graph.dims(inputs[0]).to_vec();
+    if dims[dim] == 1 {
+        // A nest has no axis of one point to scan along.
+        let starts: Values = inits.iter().map(|&init| graph.broadcast(init, &dims, &[])).collect();
+        return apply_elementwise(graph, combiner, &[&starts[..], inputs].concat());
+    }
     let types = graph.types(inputs);
     graph.add(Op::Scan { dim, reverse, combiner: combiner.clone() }, &[inputs, inits].concat(), types)
 }
