@@ -81,3 +81,24 @@ def test_attention_and_its_gradient(function, width, dtype):
     for got, want in zip(results, expected, strict=True):
         assert np.linalg.norm(got.astype(np.float32) - want) < 0.01 * np.linalg.norm(want)
     assert scratch < 4 * LENGTH**2 * np.float32().itemsize
+
+
+def test_which_results_a_masked_nan_reaches():
+    keep = jnp.arange(400) < 50 + jnp.arange(32)[:, None]
+    q, k, v = np.random.default_rng(0).standard_normal((3, 400, 8), np.float32).astype(jnp.bfloat16)
+
+    def attend(q, k, v, added=False):
+        s = jnp.einsum("qd,kd->qk", q, k, preferred_element_type=jnp.float32)
+        s = s + jnp.where(keep, 0, -jnp.inf) if added else jnp.where(keep, s, -1e30)
+        return jax.nn.softmax(s).astype(v.dtype) @ v
+
+    def first_row_is_spoilt(f, position):
+        spoilt = k.copy()
+        spoilt[position] = np.nan
+        return bool(jnp.isnan(jax.jit(f)(q[:32], spoilt, v)[0]).any())
+
+    gradient = jax.grad(lambda *operands: attend(*operands).astype(jnp.float32).sum())
+    assert not first_row_is_spoilt(attend, 52)
+    assert first_row_is_spoilt(lambda *operands: attend(*operands, added=True), 399)
+    assert first_row_is_spoilt(gradient, 52)
+    assert not first_row_is_spoilt(gradient, 399)

@@ -1,9 +1,13 @@
 //! Attention written as dots and a softmax becomes one kernel, and its gradient two more.
 
 use xlac_compiler::{Listing, Machine, Options, emulate};
+use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Literal, interpret};
 
-use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, assert_close, import, listing, no_externals, source};
+use crate::support::{
+    COMPILER, CPU, GPU, GPU_TARGET, agrees, arguments, assert_close, compile, execute, import, listing, no_externals,
+    options_for, source,
+};
 
 struct Case {
     queries: u32,
@@ -128,6 +132,50 @@ fn nvrtc_compiles_the_statements_for_matrix_units() {
 #[test]
 fn a_row_of_minus_infinity_gives_nan() {
     agrees_with_kernels(&Case { reach: (2, 9), masked_score: "0xFF800000", ..CAUSAL }.forward(), [1, 1]);
+}
+
+/// Row `r` keeps the columns from `r + 20` to `r + 50`, so no row keeps any before 20 or after 89.
+const BAND: Case = Case { queries: 40, keys: 250, reach: (-50, -20), ..CAUSAL };
+
+/// With `poison` in one row of argument `number`, the rows of the output that are not finite: on the CPU, and on a GPU.
+fn spoilt_rows(number: usize, position: usize, poison: f64) -> [Vec<usize>; 2] {
+    let (text, width) = (BAND.forward(), BAND.width as usize);
+    let program = import(&text);
+    let mut arguments = arguments(&program);
+    let element = |(at, old)| if at / width == position { Scalar::from_f64(DType::BF16, poison) } else { old };
+    arguments[number] =
+        Literal::from_scalars(arguments[number].ty.clone(), arguments[number].iter().enumerate().map(element));
+    let rows = |results: Vec<Literal>| {
+        let firsts = results[0].iter().step_by(width).enumerate();
+        Vec::from_iter(firsts.filter(|(_, element)| !element.to_f64().is_finite()).map(|(row, _)| row))
+    };
+    let on = |device| rows(execute(&compile(&text, &options_for(device)), device, &program, &arguments));
+    let emulated = rows(emulate::run(&program, &Options::new(GPU_TARGET), &arguments, &mut no_externals).unwrap());
+    GPU.iter().for_each(|gpu| assert_eq!(on(gpu), emulated));
+    [on(&CPU), emulated]
+}
+
+#[test]
+fn a_masked_key_never_reaches_the_output() {
+    for (position, poison) in [(5, f64::NAN), (95, f64::INFINITY), (240, f64::NAN)] {
+        assert_eq!(spoilt_rows(1, position, poison), [[0; 0]; 2]);
+    }
+    let keeping = Vec::from_iter(5..=35);
+    assert_eq!(spoilt_rows(1, 55, f64::NAN), [keeping.clone(), keeping]);
+}
+
+#[test]
+fn a_masked_value_reaches_only_rows_that_visit_its_tile() {
+    let all = Vec::from_iter(0..40);
+    for poison in [f64::NAN, f64::INFINITY] {
+        assert_eq!(spoilt_rows(2, 240, poison), [[0; 0]; 2]);
+    }
+    // A GPU rounds its block's range of columns out to whole tiles.
+    for position in [5, 95] {
+        assert_eq!(spoilt_rows(2, position, f64::NAN), [Vec::new(), all.clone()]);
+    }
+    // The first row masks this value, and its neighbours keep it.
+    assert!(spoilt_rows(2, 51, f64::NAN).iter().all(|rows| rows.contains(&0)));
 }
 
 #[test]
