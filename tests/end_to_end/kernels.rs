@@ -1,10 +1,11 @@
-//! Each kind of kernel: its fused form and its four languages are pinned, its results are checked, and NVIDIA's tools
-//! take its code.
+//! Each kind of kernel: its fused form, its schedules and its four languages are pinned, its results are checked, and
+//! NVIDIA's tools take its code.
 
 use std::io::Write;
 use std::process::Command;
 
-use xlac_compiler::{Language, Listing, Options};
+use xlac_codegen::{Cpu, Stage};
+use xlac_compiler::{Language, Listing, Machine, Options};
 use xlac_runtime::toolchain::Toolchain;
 
 use crate::back_ends::{ASCEND, HIP, agrees_on_the_models};
@@ -17,8 +18,18 @@ fn pin(name: &str, text: &str) {
         ("hip", options_for(&HIP).machine, Language::Hip),
         ("ascend", options_for(&ASCEND).machine, Language::Ascend),
     ];
+    let machines = [Machine::Cpu(Cpu::Avx2)].into_iter().chain(languages.map(|(_, machine, _)| machine));
+    let schedules =
+        machines.map(|machine| format!("{machine}\n{}\n", listing(text, machine, Listing::After(Stage::Schedule))));
+    let schedules: String = schedules.collect();
     insta::with_settings!({ snapshot_path => "../../snapshots/kernels", prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!(format!("{name}.ir"), listing(text, GPU_TARGET, Listing::Ir));
+        insta::assert_snapshot!(format!("{name}.schedule"), schedules);
+        // These two have most kinds of statement.
+        if let "full_sum" | "matmul" = name {
+            let lir = [GPU_TARGET, Machine::Ascend].map(|machine| listing(text, machine, Listing::After(Stage::Lower)));
+            insta::assert_snapshot!(format!("{name}.lir"), lir.join("\n"));
+        }
         insta::assert_snapshot!(format!("{name}.ptx"), ptx);
         for (extension, machine, language) in languages {
             insta::assert_snapshot!(format!("{name}.{extension}"), listing(text, machine, Listing::Code(language)));

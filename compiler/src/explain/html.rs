@@ -64,9 +64,10 @@ impl Report {
 
 fn row((number, step): (usize, &Step)) -> String {
     let (title, sources) = (escape(&step.title), escape(&step.sources));
+    let schedule: String = step.schedule.lines().map(|line| format!("<small>{}</small>", escape(line))).collect();
     let (bytes, flops, roofline) = (quantity(step.bytes, "B"), quantity(step.flops, "flop"), time(step.roofline_ns));
     format!(
-        "<tr><td class=n>{number}<td style=padding-left:{}em title=\"{sources}\">{title}<small>{sources}</small>\
+        "<tr><td class=n>{number}<td style=padding-left:{}em title=\"{sources}\">{title}<small>{sources}</small>{schedule}\
          <td class=n>{bytes}<td class=n>{flops}<td class=n>{roofline}\n",
         1 + 2 * step.depth
     )

@@ -32,6 +32,8 @@ struct Step {
     depth: usize,
     title: String,
     sources: String,
+    /// Of a generated kernel: a line for each nest.
+    schedule: String,
     bytes: f64,
     flops: f64,
     roofline_ns: f64,
@@ -71,6 +73,7 @@ impl Report {
             }
         }
         let (mut writers, mut live_bytes, mut open) = (FxHashMap::<SlotId, usize>::default(), 0, Vec::<usize>::new());
+        let mut schedules = FxHashMap::default();
         let step = |(number, command): (usize, &&Command)| {
             open.retain(|&end| end >= number);
             let depth = open.len();
@@ -88,7 +91,14 @@ impl Report {
             let roofline_ns =
                 (cost.bytes / f64::from(target.bytes_per_ns)).max(flops / gain / f64::from(target.ops_per_ns));
             let (title, sources) = (title(&command.action, routine), sources.describe(&command.origins));
-            Step { depth, title, sources, bytes: cost.bytes, flops, roofline_ns, inputs, live_bytes }
+            let schedule = match &command.action {
+                Action::Launch { kernel, .. } => schedules
+                    .entry(kernel.clone())
+                    .or_insert_with(|| xlac_codegen::schedule(kernel, target).to_string())
+                    .clone(),
+                _ => String::new(),
+            };
+            Step { depth, title, sources, schedule, bytes: cost.bytes, flops, roofline_ns, inputs, live_bytes }
         };
         let steps = commands.iter().enumerate().map(step).collect();
 

@@ -19,6 +19,7 @@ impl fmt::Display for Report {
             if !step.sources.is_empty() {
                 writeln!(f, "{:44}{indent}{}", "", step.sources)?;
             }
+            step.schedule.lines().try_for_each(|line| writeln!(f, "{:44}{indent}{line}", ""))?;
         }
         self.notes.iter().try_for_each(|(reason, sources)| writeln!(f, "\n{reason}\n    {sources}"))
     }

@@ -1,9 +1,10 @@
 //! Listings of what the compiler makes, for people to read.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use xlac_codegen::Language;
+use xlac_codegen::{Language, Stage, dump_after};
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 
 use super::Compiler;
@@ -17,13 +18,23 @@ pub enum Listing {
     Ir,
     /// Each distinct launch as a translation unit of its own, after a comment that starts with `----`.
     Code(Language),
+    /// Each distinct kernel after a stage of code generation.
+    After(Stage),
 }
 
 impl Compiler {
     pub fn emit(&self, name: &str, source: Bytes, options: &Options, listing: Listing) -> Result<String, Diagnostics> {
         let planned = self.plan(name, source, options)?;
-        let Listing::Code(language) = listing else {
-            return Ok(planned.iter().map(|planned| planned.plan.to_string()).collect::<Vec<_>>().join("\n"));
+        let language = match listing {
+            Listing::Ir => {
+                return Ok(planned.iter().map(|planned| planned.plan.to_string()).collect::<Vec<_>>().join("\n"));
+            }
+            Listing::After(stage) => {
+                let dump = |kernel: &Arc<_>| dump_after(stage, kernel, &options.target(), &options.machine);
+                let text = || distinct_kernels(&planned).into_iter().map(dump).collect::<Result<String, _>>();
+                return on_workers(|| Ok(text().map_err(|error| Diagnostic::new(error.to_string()))?));
+            }
+            Listing::Code(language) => language,
         };
         let comment = if language == Language::Llvm { ";" } else { "//" };
         on_workers(|| {

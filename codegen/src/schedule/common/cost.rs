@@ -169,9 +169,6 @@ pub fn rank<T>(mut candidates: Vec<Candidate<T>>) -> Vec<Candidate<T>> {
     let preferred = candidates.remove(0);
     candidates.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let place = candidates.partition_point(|other| MARGIN * other.seconds < preferred.seconds);
-    if place > 0 {
-        eprintln!("FLIP {} {}", preferred.seconds, candidates[0].seconds);
-    }
     candidates.insert(place, preferred);
     candidates
 }

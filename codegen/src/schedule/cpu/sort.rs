@@ -39,7 +39,7 @@ impl Network {
         let plan = Across { sort: sort.clone(), lanes: lanes as u32, chunk };
         let bytes = sort.fields.iter().map(|dtype| dtype.bytes()).sum::<i64>() * lanes * plan.slots();
         (lanes > 1 && bytes <= i64::from(target.scratch_bytes) / 2).then(|| {
-            let work = Work::taking(sort.rows * plan.row_ns(), target);
+            let work = Work::taking(sort.rows.saturating_mul(plan.row_ns()), target);
             Candidate::new(Self { lanes: plan.lanes, chunk }, &work, target)
         })
     }

@@ -50,7 +50,7 @@ impl Histogram {
         (fits && !budget.persistent && blocks > budget.cores / 8).then(|| {
             let map = Map { threads: threads as u32, lanes: 1, unroll: 4, ..Map::choose(traffic, budget) };
             let work = Work {
-                scratch_bytes: (nest.points(!0) * target.dtype.bytes()) as f64,
+                scratch_bytes: nest.points(!0) as f64 * target.dtype.bytes() as f64,
                 ..traffic.work(blocks, threads)
             };
             Candidate::new(Self { map, blocks, merge }, &work, traffic.target)

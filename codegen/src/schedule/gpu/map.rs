@@ -37,8 +37,9 @@ pub struct Map {
 impl Map {
     pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Self>> {
         let usual = Self::choose(traffic, budget);
-        let others =
-            [1, 2, 4].map(|unroll| (usual.lanes, unroll)).into_iter().chain([(usual.lanes.div_ceil(2), usual.unroll)]);
+        // Unrolled threads rely on the bounds checks of the axes, and a nest of one point has none.
+        let unrolls = [1, 2, 4].into_iter().filter(|unroll| unroll * i64::from(usual.threads) <= usual.vectors());
+        let others = unrolls.map(|unroll| (usual.lanes, unroll)).chain([(usual.lanes.div_ceil(2), usual.unroll)]);
         let sizes = search.values((usual.lanes, usual.unroll), others);
         sizes.into_iter().map(|(lanes, unroll)| Self { lanes, unroll, ..usual.clone() }.rated(traffic)).collect()
     }

@@ -50,8 +50,8 @@ impl Tiling {
         let work = match target.has_threads() {
             false => Work::taking(serial_ns(nest), target),
             true => Work {
-                instructions: (3 * launches * nest.operations()) as f64,
-                memory_bytes: (4 * (launches + 1) * nest.points(!0)) as f64,
+                instructions: (3 * launches) as f64 * nest.operations() as f64,
+                memory_bytes: (4 * (launches + 1)) as f64 * nest.points(!0) as f64,
                 round_trips: (launches * tiling.steps) as f64,
                 ..Work::default()
             },

@@ -32,7 +32,7 @@ impl Method {
             }
             _ => (Self::Merge, 10 * length * i64::from(length.ilog2())),
         };
-        Candidate::new(method, &Work::taking(sort.rows * row_ns, target), target)
+        Candidate::new(method, &Work::taking(sort.rows.saturating_mul(row_ns), target), target)
     }
 
     pub fn phase<'a>(self, sort: Sort<'a>, context: &mut Context) -> Phase<'a> {

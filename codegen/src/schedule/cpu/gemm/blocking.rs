@@ -155,7 +155,7 @@ impl Tiled {
             shared_instructions: rows.once / DENSITY,
             ..Work::default()
         };
-        let serial_ns = work.serial_ns(target) + 1;
+        let serial_ns = work.serial_ns(target).max(1);
         Candidate::new(
             Blocking { rows: rows.how, columns: columns.how, tiles, panels, slices, serial_ns },
             &work,

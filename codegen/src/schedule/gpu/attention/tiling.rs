@@ -115,7 +115,7 @@ impl<'a> Tiling<'a> {
     fn work(&self) -> Work {
         let column_bytes: i64 =
             self.streams.iter().map(|stream| stream.vectors.width * self.attention.dtype.bytes()).sum();
-        let columns = (self.blocks() * self.column_tiles() * self.columns) as f64;
+        let columns = self.blocks() as f64 * (self.column_tiles() * self.columns) as f64;
         Work {
             blocks: self.blocks(),
             threads: self.threads(),

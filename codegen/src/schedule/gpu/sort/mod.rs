@@ -44,7 +44,7 @@ pub fn candidate(traffic: &Traffic) -> Candidate<Method> {
     };
     let records = sort.rows * sort.length;
     let once = traffic.work(ceil_div(records, tile), tile / 8 + 1);
-    let instructions = once.instructions + 4.0 * (records * steps) as f64;
+    let instructions = once.instructions + 4.0 * records as f64 * steps as f64;
     let work = Work { launches, instructions, memory_bytes: once.memory_bytes * passes as f64, ..once };
     Candidate::new(method, &work, traffic.target)
 }
