@@ -67,9 +67,10 @@ pub fn create(named: &[NamedValue], store: Callbacks, client: Out<Box<Client>>) 
             ("visible_devices", ..) if let Some(cards) = option.as_integers() => {
                 options.visible_cards = Some(cards.iter().map(|&card| card as usize).collect());
             }
+            ("cpu_devices", _, Some(count @ 1..=4096)) => options.cpu_devices = count as _,
             ("node_id", _, Some(number @ 0..)) => process = number as usize,
             ("num_nodes", _, Some(count @ 1..)) => processes = count as usize,
-            (name @ ("device" | "library_path" | "visible_devices" | "node_id" | "num_nodes"), ..) => {
+            (name @ ("device" | "library_path" | "visible_devices" | "cpu_devices" | "node_id" | "num_nodes"), ..) => {
                 return Err(error!(InvalidArgument, "bad value for `{name}`"));
             }
             // Frameworks hand the same options to all of their plugins.

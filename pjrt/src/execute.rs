@@ -137,6 +137,24 @@ impl Loaded {
         Ok(instance)
     }
 
+    /// Two outputs cannot both take the memory of one buffer.
+    fn check_donations(&self, arguments: &[Option<&Buffer>], options: &Options) -> Result<()> {
+        // SAFETY: the options' arrays live as long as they do.
+        let kept = unsafe { options.not_donated.get() };
+        let positions = self.executable.runtime.main().signature.aliases.iter().map(|alias| alias.parameter as usize);
+        let mut donated: SmallVec<[(*const Buffer, usize); 8]> = positions
+            .filter(|&position| !kept.iter().any(|&index| index as usize == position))
+            .filter_map(|position| Some((std::ptr::from_ref((*arguments.get(position)?)?), position)))
+            .collect();
+        donated.sort_unstable();
+        match donated.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            Some(&[(_, first), (_, second)]) => {
+                Err(error!(InvalidArgument, "cannot donate the same buffer twice, as arguments {first} and {second}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn execute(
         &self,
         options: &Options,
@@ -160,6 +178,7 @@ impl Loaded {
         let arguments = |place| -> Result<Arguments> {
             // SAFETY: the caller has a list of `argument_count` buffers for each device.
             let given = unsafe { list_of(place, argument_lists, argument_count) };
+            self.check_donations(given, options)?;
             let mut arguments = Arguments::with_capacity(given.len());
             for buffer in given {
                 arguments.push(&buffer.ok_or_else(|| error!(InvalidArgument, "an argument is null"))?.runtime);

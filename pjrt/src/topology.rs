@@ -37,17 +37,21 @@ pub struct Description {
     pub model: Model,
     pub text: String,
     pub attributes: Vec<NamedValue>,
+    /// An attribute points into it.
+    _compute_capability: Option<String>,
 }
 
 impl Description {
     pub fn new(id: i32, model: &Model) -> Self {
         let model = model.clone();
-        let attributes = vec![
+        let mut attributes = vec![
             NamedValue::text("backend", model.target.platform().name()),
             NamedValue::text("architecture", &model.target.architecture),
             NamedValue::integer("core_count", model.cores.into()),
         ];
-        Self { id, model, text: format!("XlacDevice(id={id})"), attributes }
+        let capability = compute_capability(&model.target.architecture);
+        attributes.extend(capability.iter().map(|text| NamedValue::text("compute_capability", text)));
+        Self { id, model, text: format!("XlacDevice(id={id})"), attributes, _compute_capability: capability }
     }
 
     pub fn kind(&self) -> &str {
@@ -61,6 +65,12 @@ impl Description {
     pub fn attributes(&self) -> (usize, Ptr<NamedValue>) {
         (self.attributes.len(), Ptr(self.attributes.as_ptr()))
     }
+}
+
+/// `9.0` for `sm_90` or `sm_90a`, and nothing for other makers' architectures.
+fn compute_capability(architecture: &str) -> Option<String> {
+    let number: u32 = architecture.strip_prefix("sm_")?.trim_end_matches('a').parse().ok()?;
+    Some(format!("{}.{}", number / 10, number % 10))
 }
 
 pub struct Topology {
@@ -134,7 +144,7 @@ impl Topology {
 /// The name is `cpu`, a GPU's such as `sm_90`, or empty for the devices that a client would have.
 pub fn create(name: Cow<str>, _options: &[NamedValue]) -> Result<Box<Topology>> {
     let mut options = ClientOptions::from_env()?;
-    if name.strip_prefix("sm_").is_some_and(|number| number.trim_end_matches('a').parse::<u32>().is_ok()) {
+    if compute_capability(&name).is_some() {
         let model =
             Model { name: format!("NVIDIA {name}"), target: Target::new(Platform::Cuda, name), cores: 0, process: 0 };
         return Ok(Box::new(Topology::new(&[model])));

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 _cache = tempfile.TemporaryDirectory()
-os.environ.update(JAX_PLATFORMS="xlac", XLAC_CACHE_DIR=_cache.name, JAX_DEFAULT_MATMUL_PRECISION="highest")
+# Naming `cpu` keeps that name for XLA.
+os.environ.update(JAX_PLATFORMS="xlac,cpu", XLAC_CACHE_DIR=_cache.name, JAX_DEFAULT_MATMUL_PRECISION="highest")
 os.environ.setdefault("XLAC_CPU_DEVICES", "4")
 
 

@@ -91,12 +91,13 @@ def scattered(function, arguments, seed):
 def check(harness, sharded):
     import jax
     import numpy as np
+    from reference import device_of
 
     def run(platform, arguments):
         function = harness.dyn_fun
         if sharded and platform == "xlac":
             function, arguments = scattered(function, arguments, zlib.crc32(harness.fullname.encode()))
-        with jax.default_device(jax.devices(platform)[0]):
+        with jax.default_device(device_of(platform)):
             leaves = jax.tree.leaves(jax.jit(function)(*arguments))
         keys = [jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves]
         return [np.asarray(jax.random.key_data(leaf) if key else leaf) for leaf, key in zip(leaves, keys, strict=True)]

@@ -4,8 +4,14 @@ import jax
 import numpy as np
 
 
-def run_on(platform, function, *arguments):
+def device_of(platform):
     device = jax.devices(platform)[0]
+    assert ("xlac" in device.client.platform_version) == (platform == "xlac"), "xlac would be compared with itself"
+    return device
+
+
+def run_on(platform, function, *arguments):
+    device = device_of(platform)
     with jax.default_device(device):
         results = jax.jit(function)(*jax.device_put(arguments, device))
     assert all(leaf.device == device for leaf in jax.tree.leaves(results))

@@ -19,7 +19,7 @@ def test_from_numpy(cpu):
     room = np.arange(80, dtype=np.float32)
     aligned = room[-room.ctypes.data % 64 // 4 :][:64]
     x = jnp.from_dlpack(aligned)
-    assert x.device.platform == "xlac" and x.unsafe_buffer_pointer() == aligned.ctypes.data
+    assert x.device in jax.devices("xlac") and x.unsafe_buffer_pointer() == aligned.ctypes.data
     assert_array_equal(x + 1, aligned + 1)
 
 

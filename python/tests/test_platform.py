@@ -20,8 +20,10 @@ def python(code, **environment):
 
 
 def test_the_default_platform_changes_only_on_request():
-    assert jax.default_backend() == "xlac"
-    result = python("import jax; print(jax.default_backend() != 'xlac', jax.devices('xlac')[0].id)", JAX_PLATFORMS=None)
+    assert jax.devices() == jax.devices("xlac")
+    result = python(
+        "import jax; print(jax.devices() != jax.devices('xlac'), jax.devices('xlac')[0].id)", JAX_PLATFORMS=None
+    )
     assert result.stdout == "True 0\n", result.stderr
 
 

@@ -1,4 +1,4 @@
-"""DLPack without copies, which JAX offers only on its own platforms."""
+"""DLPack and the CUDA array interface without copies, which JAX offers only on its own platforms."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from jax._src.lib import _jax
 from jax._src.typing import DLDeviceType
 
 from xlac import _native
-from xlac.lowerings import PLATFORM
+from xlac._platform import PLATFORM, is_xlac
 
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 # The floats that NumPy lacks.
@@ -73,7 +73,7 @@ class _SharedMemory:
 
 
 def _is_ours(x: jax.Array) -> bool:
-    return all(device.platform == PLATFORM for device in x.devices())
+    return all(is_xlac(device.client) for device in x.devices())
 
 
 def _location(x: jax.Array) -> tuple[DLDeviceType, int]:
@@ -121,6 +121,21 @@ def enable_export() -> None:
     array.ArrayImpl.__dlpack_device__ = location  # type: ignore[assignment]
 
 
+def enable_cuda_array_interface() -> None:
+    theirs = vars(array.ArrayImpl)["__cuda_array_interface__"]
+
+    def describe(x: Any) -> Any:
+        devices = x.sharding.device_set
+        if len(devices) != 1 or not all(is_xlac(device.client) and device.backend == "cuda" for device in devices):
+            return theirs.__get__(x)
+        if x.dtype.name in _NAMED_TYPE_CODES or x.dtype.kind not in _TYPE_CODES:
+            raise AttributeError(f"__cuda_array_interface__ has no type {x.dtype}")
+        address = x.block_until_ready().unsafe_buffer_pointer() if x.size else 0
+        return {"version": 2, "shape": x.shape, "typestr": x.dtype.str, "data": (address, True), "strides": None}
+
+    array.ArrayImpl.__cuda_array_interface__ = property(describe)  # type: ignore[assignment, method-assign]
+
+
 @contextlib.contextmanager
 def _in_memory_order(capsule: object) -> Iterator[list[int]]:
     """Has the tensor list its axes by falling stride for a while, and gives that order."""
@@ -147,7 +162,7 @@ def enable_import() -> None:
     their_import = _jax.dlpack_managed_tensor_to_buffer
 
     def import_(capsule: Any, device: Any, stream: int | None, copy: bool | None = None, *rest: Any) -> Any:
-        if device.platform != PLATFORM:
+        if not is_xlac(device.client):
             return their_import(capsule, device, stream, copy, *rest)
         with _in_memory_order(capsule) as order:
             row_major = order == sorted(order)

@@ -2,7 +2,6 @@
 
 import atexit
 import ctypes
-import functools
 import sys
 from typing import Any
 
@@ -11,7 +10,6 @@ from jax._src import array, dispatch
 from xlac import _native
 
 
-@functools.cache
 def enable() -> None:
     names = "PyGILState_Ensure", "PyGILState_Release", "PyOS_InterruptOccurred", "PyErr_SetInterrupt"
     functions = (ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in names)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from xlac import _native
-from xlac.lowerings import PLATFORM
+from xlac._platform import PLATFORM, is_xlac
 
 _MAGIC = b"\x89PJX"
 _NAMED_TYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -22,8 +22,8 @@ def save(compiled: jax.stages.Compiled, path: str | os.PathLike[str]) -> None:
     Its parameters are the flattened arguments, less those that `f` ignores, unless `jit` had `keep_unused=True`.
     """
     executable: Any = compiled.runtime_executable()
-    if executable.client.platform != PLATFORM:
-        raise ValueError(f"the function was compiled for {executable.client.platform}, not for {PLATFORM}")
+    if not is_xlac(executable.client):
+        raise ValueError(f"the function was compiled for {executable.client.platform} by XLA, not for {PLATFORM}")
     _native.call("SAVE", os.fsencode(path), _without_header(executable.client.serialize_executable(executable)))
 
 

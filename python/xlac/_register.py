@@ -1,53 +1,64 @@
 """Makes `xlac` a JAX platform."""
 
-import ctypes
+import functools
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 from jax._src import xla_bridge
-from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
 
-from xlac import _dlpack, _interrupts, _native, lowerings
-
-PLATFORM = lowerings.PLATFORM
+from xlac import _native, _patches
+from xlac._platform import PLATFORM, chosen_platforms
 
 
 def initialize() -> None:
     if PLATFORM in xla_bridge._backend_factories:
         return
+    platforms = chosen_platforms()
+    adds_cpu = PLATFORM in platforms and "cpu" not in platforms
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     # A priority below the CPU's leaves the default platform as it was.
-    xla_bridge.register_plugin(PLATFORM, priority=-1, library_path=_native.plugin_file(), factory=_create_client)
+    factory = functools.partial(_create_client, adds_cpu)
+    xla_bridge.register_plugin(PLATFORM, priority=-1, library_path=_native.plugin_file(), factory=factory)
     xla_bridge._backend_factories[PLATFORM].fail_quietly = True
-    platforms = _chosen_platforms()
-    if PLATFORM in platforms and "cpu" not in platforms:
+    if adds_cpu:
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))  # JAX runs Python callbacks on its CPU
-    lowerings.register()
-    _dlpack.enable_export()
-    _dlpack.enable_import()
+    with _patches.costing("lowering for xlac"):
+        from xlac import lowerings
+
+        lowerings.register(on_first_use=_patches.apply)
 
 
-def _chosen_platforms() -> list[str]:
-    return str(jax.config.values["jax_platforms"] or "").split(",")
-
-
-def _create_client() -> Any:
+def _create_client(added_cpu: bool) -> Any:
     options: dict[str, Any] = {"library_path": _native.library_path()}
     # `jax.distributed.initialize` sets this when it gives each process of a machine its own cards.
     if (cards := jax.config.values["jax_cuda_visible_devices"]) != "all":
         options["visible_devices"] = [int(card) for card in cards.split(",")]
+    if "XLAC_CPU_DEVICES" not in os.environ and (count := _requested_cpu_devices()):
+        options["cpu_devices"] = count
     client = xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
-    _interrupts.enable()
-    os.register_at_fork(after_in_child=_restart_lowering_threads)
-    if _chosen_platforms()[0] == PLATFORM:
-        _dlpack.import_to(client.local_devices()[0])
+    platforms = chosen_platforms()
+    if PLATFORM in platforms:
+        _patches.apply()
+    else:
+        xla_bridge._alias_to_platforms[PLATFORM] = _PatchWhenNamed([PLATFORM])
+    if platforms[0] == PLATFORM:
+        _patches.apply_as_default(client, xla_platforms={*platforms} - ({"cpu"} if added_cpu else set()))
     return client
 
 
-def _restart_lowering_threads() -> None:
-    """In a forked child, JAX would wait for MLIR's threads, which are gone. So would destroying their pool."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mlir.global_thread_pool))
-    mlir.global_thread_pool = ir.ThreadPool()
-    mlir._thread_local_context.set_local(None)  # it has the old pool
+def _requested_cpu_devices() -> int | None:
+    if (count := jax.config.values["jax_num_cpu_devices"]) > 0:
+        return int(count)
+    flags = re.findall(r"--xla_force_host_platform_device_count=[\"']?(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return int(flags[-1]) if flags else None
+
+
+class _PatchWhenNamed(list[str]):
+    """Without `JAX_PLATFORMS`, JAX starts every plugin, wanted or not. It reads this when a program names xlac."""
+
+    def __iter__(self) -> Iterator[str]:
+        _patches.apply()
+        return super().__iter__()

@@ -1,13 +1,32 @@
 """The lowerings that JAX has only for its own platforms."""
 
+from collections.abc import Callable
+from typing import Any
+
 from jax._src.interpreters import mlir
 
-from xlac.lowerings import callbacks, complex_math, ffi, linalg
-
-PLATFORM = "xlac"
+from xlac._platform import PLATFORM
 
 
-def register() -> None:
+class _Rules(dict[Any, Any]):
+    """JAX's table of the rules for xlac. It is filled when it is first read, and borrows the rules that it lacks."""
+
+    def __init__(self, fill: Callable[[], None]) -> None:
+        self._fill = fill
+
+    def __contains__(self, primitive: object) -> bool:
+        self._fill()
+        return super().__contains__(primitive) or self.__missing__(primitive) is not None
+
+    def __missing__(self, primitive: Any) -> Any:
+        from xlac.lowerings import borrowed
+
+        return borrowed.rule_for(primitive)
+
+
+def register(on_first_use: Callable[[], None]) -> None:
+    mlir._platform_specific_lowerings[PLATFORM] = _Rules(on_first_use)
+
+
+def enable_donation() -> None:
     mlir._platforms_with_donation.append(PLATFORM)
-    for module in (callbacks, complex_math, ffi, linalg):
-        module.register(PLATFORM)

@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.interpreters.mlir
 import numpy as np
 from jax._src import callback, checkify, core, debugging, dtypes
 from jax._src.interpreters import mlir
+
+from xlac._platform import PLATFORM
 
 
 def _checked(function: Callable[..., Sequence[Any]], expected: Sequence[core.ShapedArray]) -> Callable[..., Any]:
@@ -29,6 +32,8 @@ def emit(
     result_avals: Sequence[Any],
     **_: Any,
 ) -> tuple[Sequence[Any], Any, None]:
+    if context.primitive is not None:
+        mlir._uncacheable_primitives.add(context.primitive)  # each use needs channels of its own
     results, token = callback._emit_tpu_python_callback(
         context.module_context.get_backend(),
         context,
@@ -44,16 +49,15 @@ def emit(
     return results, token, None
 
 
-def register(platform: str) -> None:
+def register() -> None:
     theirs = callback.emit_python_callback
 
     @functools.wraps(theirs)
     def emit_python_callback(ctx: mlir.LoweringRuleContext, callback: Any, *args: Any, **kwargs: Any) -> Any:
-        ours = tuple(ctx.module_context.platforms) == (platform,)
+        ours = tuple(ctx.module_context.platforms) == (PLATFORM,)
         return (emit if ours else theirs)(ctx, callback, *args, **kwargs)
 
-    callback.emit_python_callback = emit_python_callback
-    # Each use needs channels of its own, so JAX must not reuse a lowering.
+    callback.emit_python_callback = jax.interpreters.mlir.emit_python_callback = emit_python_callback
     for primitive in (debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
         rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
-        mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+        mlir.register_lowering(primitive, rule, platform=PLATFORM)

@@ -15,6 +15,8 @@ from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import chlo, func, hlo
 
+from xlac._platform import PLATFORM
+
 _FUNCTIONS: dict[core.Primitive, tuple[str, Callable[[Any], Any]]] = {
     lax.atan_p: ("atan", chlo.atan),
     lax.cos_p: ("cosine", hlo.cosine),
@@ -65,6 +67,6 @@ def _composite(name: str, emit: Callable[[Any], Any], context: mlir.LoweringRule
     return composite.results[0]
 
 
-def register(platform: str) -> None:
+def register() -> None:
     for primitive in (*_FUNCTIONS, *_COMPOSITES):
-        mlir.register_lowering(primitive, functools.partial(_lower, primitive), platform=platform)
+        mlir.register_lowering(primitive, functools.partial(_lower, primitive), platform=PLATFORM)

@@ -1,13 +1,16 @@
 """`jax.ffi`: handlers that are registered for xlac, or for the platform of the device that xlac runs on."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jax._src import ffi
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
+from jax._src.lib.mlir import ir
 
 from xlac import _native
+from xlac._platform import PLATFORM
 
 _TYPED_FFI = 1
 _registered_for_xlac: set[str] = set()
@@ -37,13 +40,28 @@ def _adopt(name: str, backend: str) -> None:
             _register(name, handler, api_version)
 
 
-def _lower(context: mlir.LoweringRuleContext, *operands: Any, target_name: str, **parameters: Any) -> Any:
+def _adopt_for(context: mlir.LoweringRuleContext, name: str) -> None:
     backend = context.module_context.get_backend(optional=True)
-    if backend is not None and target_name not in _registered_for_xlac:
-        _adopt(target_name, backend.devices()[0].backend)
+    if backend is not None and name not in _registered_for_xlac:
+        _adopt(name, backend.devices()[0].backend)
+
+
+@contextlib.contextmanager
+def adopting_handlers(context: mlir.LoweringRuleContext) -> Iterator[None]:
+    """Finds handlers for the custom calls that are emitted inside."""
+    block = ir.InsertionPoint.current.block
+    earlier = len(block.operations)
+    yield
+    for operation in list(block.operations)[earlier:]:
+        if operation.operation.name == "stablehlo.custom_call":
+            _adopt_for(context, ir.StringAttr(operation.attributes["call_target_name"]).value)
+
+
+def _lower(context: mlir.LoweringRuleContext, *operands: Any, target_name: str, **parameters: Any) -> Any:
+    _adopt_for(context, target_name)
     return ffi.ffi_call_lowering(context, *operands, target_name=target_name, **parameters)
 
 
-def register(platform: str) -> None:
-    xla_client.register_custom_call_handler(platform, _on_register)
-    mlir.register_lowering(ffi.ffi_call_p, _lower, platform=platform)
+def register() -> None:
+    xla_client.register_custom_call_handler(PLATFORM, _on_register)
+    mlir.register_lowering(ffi.ffi_call_p, _lower, platform=PLATFORM)

@@ -9,6 +9,8 @@ from jax._src import ffi
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
+from xlac._platform import PLATFORM
+
 
 def _custom_call(name: str, context: mlir.LoweringRuleContext, *operands: Any, **attributes: bool) -> Any:
     return ffi.ffi_lowering(name)(context, *operands, **attributes)
@@ -95,7 +97,7 @@ def _solve_with_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array
     return jnp.moveaxis(jnp.concatenate([x, end[None]]), 0, -2)
 
 
-def register(platform: str) -> None:
+def register() -> None:
     rules: dict[Any, Any] = {
         linalg.eig_p: _eig,
         linalg.eigh_p: _eigh,
@@ -109,4 +111,4 @@ def register(platform: str) -> None:
         linalg.tridiagonal_solve_p: _tridiagonal_solve,
     }
     for primitive, rule in rules.items():
-        mlir.register_lowering(primitive, rule, platform=platform)
+        mlir.register_lowering(primitive, rule, platform=PLATFORM)

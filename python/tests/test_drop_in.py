@@ -1,0 +1,187 @@
+"""What unchanged programs and libraries ask of the platform that they find."""
+
+import html
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import buffer_callback, topologies
+from jax.experimental.sparse.linalg import spsolve
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import device_of, normal, run_on
+from test_platform import python
+
+import xlac
+
+X = normal(64, 128)
+
+
+def succeeds(code, **environment):
+    result = python(f"import jax, jax.numpy as jnp\n{code}", **environment)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_libraries_see_a_cpu_or_a_gpu(backend):
+    kind = "cpu" if backend == "cpu" else "gpu"
+    code = f"""
+assert jax.devices("{kind}") == jax.devices("{backend}") == jax.devices("xlac") == jax.devices()
+assert jax.default_backend() == jnp.ones(2).device.platform == "{kind}"
+with jax.default_device("{kind}"):
+    assert jnp.ones(2).device in jax.devices("xlac")
+assert jax.export.export(jax.jit(jnp.sin))(1.0).platforms == ("xlac",)
+
+def double(x):
+    assert x.device not in jax.devices("xlac")
+    return jnp.multiply(x, 2)
+
+assert jax.jit(lambda x: jax.pure_callback(double, x, x + 1))(1.0) == 4
+jax.jit(lambda x: jax.debug.callback(double, x))(1.0)
+jax.effects_barrier()
+"""
+    succeeds(code, JAX_PLATFORMS="xlac")
+
+
+def test_a_platform_that_is_listed_keeps_its_name():
+    assert jax.default_backend() in ("cpu", "gpu") and jnp.ones(2).device == device_of("xlac")
+    assert device_of("cpu").platform == "cpu"
+    with jax.default_device(device_of("cpu")):
+        assert jax.jit(lambda x: jax.pure_callback(np.negative, x, x))(1.0) == -1
+        assert "lapack" in jax.jit(jnp.linalg.cholesky).lower(np.eye(3)).as_text()
+
+
+@pytest.mark.parametrize("platforms", [None, "cpu"])
+def test_jax_is_patched_only_once_xlac_is_asked_for(platforms):
+    code = """
+import sys
+jnp.ones(2).block_until_ready()
+assert "xlac._dlpack" not in sys.modules and "xlac.lowerings.callbacks" not in sys.modules
+if not jax.config.jax_platforms:
+    assert jax.devices("xlac")[0].platform == "xlac" and "xlac._dlpack" in sys.modules
+assert "xlac.svd" in jax.jit(jnp.linalg.svd).trace(jnp.eye(3)).lower(lowering_platforms=("xlac",)).as_text()
+"""
+    succeeds(code, JAX_PLATFORMS=platforms)
+
+
+def test_a_rename_in_jax_costs_one_feature():
+    code = """
+del jax._src.dlpack._to_dlpack
+assert jax.jit(lambda x: jax.pure_callback(abs, x, jnp.linalg.svdvals(x)[0] * x))(-jnp.eye(2))[0, 0] == 1
+"""
+    messages = succeeds(code).stderr
+    assert messages.count("xlac could not set up") == 1 and "DLPack export" in messages and "_to_dlpack" in messages
+
+
+def test_platform_dependent(backend):
+    def chosen(x, **branches):
+        return lax.platform_dependent(x, **{name: lambda x, n=n: x + n for name, n in branches.items()})
+
+    for function in (chosen, jax.jit(chosen)):
+        assert function(0, cpu=1, cuda=2, default=3) == {"cpu": 1, "cuda": 2}[backend]
+        assert function(0, cpu=1, cuda=2, xlac=4) == 4
+        assert function(0, tpu=5, default=3) == 3
+
+
+def test_a_librarys_rule_for_the_device(backend):
+    primitive = Primitive("shift")
+    primitive.def_abstract_eval(lambda x: x)
+    for platform, shift in ((None, 1), ("cpu", 2), ("gpu", 3)):
+        mlir.register_lowering(primitive, mlir.lower_fun(lambda x, shift=shift: x + shift, False), platform=platform)
+    assert jax.jit(primitive.bind)(0) == {"cpu": 2, "cuda": 3}[backend]
+
+
+@pytest.mark.parametrize("platforms", [["cpu", "cuda"], ["tpu", "cuda"], ["cpu"]])
+def test_an_export_for_the_usual_platforms(platforms):
+    exported = jax.export.export(jax.jit(jnp.linalg.slogdet), platforms=platforms)(X[:, :64])
+    assert_allclose(exported.call(X[:, :64])[1], np.linalg.slogdet(X[:, :64])[1], rtol=1e-4)
+
+
+def test_an_export_for_a_tpu_is_refused():
+    with pytest.raises(ValueError, match="exported for platforms"):
+        jax.export.export(jax.jit(jnp.sin), platforms=["tpu"])(X).call(X)
+
+
+def test_sparse_solve():
+    def solve(b):
+        return spsolve(jnp.array([2.0, 1.0, 4.0]), jnp.array([0, 1, 1]), jnp.array([0, 2, 3]), b)
+
+    b = jnp.array([4.0, 8.0])
+    assert_allclose(jax.jit(lambda b: solve(solve(solve(b))))(b), [1 / 16, 1 / 8])
+    assert_allclose(jax.grad(lambda b: solve(b)[0])(b), [1 / 2, -1 / 8])
+
+
+def test_buffer_callback(backend):
+    def add(context, out, x, y):
+        assert out.writeable and not y.writeable
+        np.asarray(out)[...] += np.asarray(y)
+
+    call = jax.jit(buffer_callback.buffer_callback(add, jax.typeof(X), input_output_aliases={0: 0}))
+    if backend == "cpu":
+        assert_array_equal(call(X, 2 * X), X + 2 * X)
+    else:
+        with pytest.raises(NotImplementedError, match="only on the CPU"):
+            call(X, X)
+
+
+def test_flops_before_compiling():
+    assert jax.jit(lambda x: x @ x.T).lower(X).cost_analysis()["flops"] == 2 * 64 * 64 * 128
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True, "local_window_size": 5, "return_residual": True},
+        {"is_causal": True, "query_seq_lengths": np.int32([40]), "bias": normal(1, 4, 64, 64)},
+    ],
+)
+def test_attention_that_asks_for_cudnn(options):
+    def attend(way):
+        return lambda q, k, v: jax.nn.dot_product_attention(q, k, v, implementation=way, **options)
+
+    arrays = [x.astype(jnp.bfloat16) for x in (normal(1, 64, 4, 32), *normal(2, 1, 64, 2, 32))]
+    for got, want in zip(run_on("xlac", attend("cudnn"), *arrays), run_on("cpu", attend("xla"), *arrays), strict=True):
+        assert_allclose(np.float32(got), np.float32(want), atol=3e-2, rtol=1e-2)
+
+
+def test_the_cuda_array_interface(backend):
+    x = jnp.asarray(X) + 1
+    assert not hasattr(x.astype(jnp.bfloat16), "__cuda_array_interface__")
+    assert hasattr(x, "__cuda_array_interface__") == (backend == "cuda")
+    if backend == "cuda":
+        interface = x.__cuda_array_interface__
+        assert (interface["shape"], interface["typestr"]) == (X.shape, "<f4")
+        assert interface["data"] == (x.unsafe_buffer_pointer(), True)
+
+
+def test_explain():
+    explanation = xlac.explain(lambda x, shift: jnp.tanh(x @ x.T) + shift, X, shift=1.0)
+    assert "tanh" in str(explanation)
+    assert "tanh" in explanation.html and html.escape(explanation.html) in explanation._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "jax.config.update('jax_num_cpu_devices', 3)",
+        "import os; os.environ['XLA_FLAGS'] = '--xla_force_host_platform_device_count=3'",
+    ],
+)
+def test_the_usual_device_counts(setting):
+    code = f"{setting}\nassert len(jax.devices('xlac')) == jax.device_count() == 3"
+    succeeds(code, JAX_PLATFORMS="xlac", XLAC_DEVICE="cpu", XLAC_CPU_DEVICES=None)
+
+
+def test_compute_capability():
+    assert topologies.get_topology_desc("sm_90", "xlac").devices[0].compute_capability == "9.0"
+
+
+def test_donating_one_buffer_twice_is_an_error():
+    x = jnp.arange(4.0) + 1
+    with pytest.raises(jax.errors.JaxRuntimeError, match="same buffer twice"):
+        jax.jit(lambda a, b: (a + 1, b + 2), donate_argnums=(0, 1))(x, x)
+    assert_array_equal(x, [1, 2, 3, 4])
