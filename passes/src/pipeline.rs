@@ -8,7 +8,8 @@ use xlac_ir::{Execution, Target};
 use crate::graph::library::{epilogue, gemm, transpose_weights};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, scatter, split_reductions, unshare_fills,
+    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, scatter, sparse_updates, speculate,
+    split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -26,6 +27,7 @@ pub const PASSES: &[Pass] = &[
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
     })),
+    optional("sparse-updates", Run::Function(|graph, options| options.tidy(sparse_updates::sink(graph), graph))),
     // A CPU's schedules give each element's updates to one thread, and so are deterministic already.
     required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))
         .only_if(|options| options.deterministic && options.target.has_threads()),
@@ -47,10 +49,14 @@ pub const PASSES: &[Pass] = &[
     optional("fma", Run::Function(|graph, _| fma::contract(graph)))
         .only_if(|options| options.target.execution != Execution::Npu),
     optional("unshare-fills", Run::Function(|graph, _| unshare_fills::unshare_fills(graph))),
+    // It is last because no other pass knows an attempt.
+    optional("speculate", Run::Function(|graph, options| speculate::speculate(graph, &options.target))),
 
     // Graph to tasks.
     required("regions", Run::ToTasks(|graph, context| regions::build(graph, context.donated))),
-    optional("register-loops", Run::Region(|region, context| register_loops::form(region, &mut context.remarks))),
+    optional("register-loops", Run::Region(|region, context| {
+        register_loops::form(region, &context.options.target, &mut context.remarks)
+    })),
     required("fuse", Run::Region(|region, context| fuse::fuse(region, &context.options.target, &mut context.remarks))),
     optional("merge-nests", Run::Region(|region, context| {
         merge::merge(region, &context.options.target, &mut context.remarks)

@@ -46,12 +46,12 @@ pub enum NotInRegisters {
     BodyTooLarge,
     #[display("the body has an operation that needs whole buffers")]
     NeedsBuffers,
+    #[display("a branch costs too much to compute when it is not taken")]
+    CostlyBranch,
     #[display("an index is too complex")]
     IndexTooComplex,
     #[display("it holds too many loops")]
     TooManyLoops,
-    #[display("a branch holds more control flow")]
-    NestedBranch,
     #[display("its rows depend on each other")]
     RowsDepend,
     #[display("its rows may write the same element")]

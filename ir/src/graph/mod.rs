@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 pub use distributed::{Annotation, Collective, Constraint, Groups, MeshAxis, Placement, Sharding};
 pub use epilogue::{Activation, Epilogue};
-pub use op::{ConvOperand, Convolution, Dot, External, Loop, Op, Scatter, SortOrder, Window};
+pub use op::{Attempt, ConvOperand, Convolution, Dot, External, Loop, Op, Scatter, SortOrder, Window};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 pub use verify::verify;

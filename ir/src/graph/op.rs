@@ -60,6 +60,9 @@ pub enum Op {
     /// result is used, and no pass looks through it.
     Barrier,
     While(Arc<Loop>),
+    /// A loop that may give up. Operands and results as for `While`, and one more result of `Bool`s. If any of those is
+    /// true, the other results mean nothing. It never has an effect: it gives up where the loop would have one.
+    Attempt(Arc<Attempt>),
     /// Operands: an i32 scalar that picks the branch (the last, when out of range), then every branch's parameters.
     Case(Vec<Arc<Graph>>),
     /// Calls of one function share one `Arc`.
@@ -139,6 +142,13 @@ pub struct Loop {
     pub body: Graph,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attempt {
+    pub inner: Arc<Loop>,
+    /// For each slot of the state, whether its final value must be right.
+    pub observed: Vec<bool>,
+}
+
 /// A complex operand or result has a last dimension of 2, for its real and imaginary parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct External {
@@ -196,6 +206,7 @@ impl Op {
     pub fn subgraphs(&self) -> Vec<&Graph> {
         match self {
             Self::While(inner) => vec![&inner.condition, &inner.body],
+            Self::Attempt(attempt) => vec![&attempt.inner.condition, &attempt.inner.body],
             Self::Case(branches) => branches.iter().map(|branch| &**branch).collect(),
             Self::Call(callee) => vec![callee],
             _ => Vec::new(),
@@ -208,7 +219,11 @@ impl Op {
     }
 
     pub fn has_effects(&self) -> bool {
-        matches!(self, Self::External(call) if call.has_effects) || self.subgraphs().iter().any(|g| g.has_effects())
+        match self {
+            Self::External(call) => call.has_effects,
+            Self::Attempt(_) => false,
+            _ => self.subgraphs().iter().any(|graph| graph.has_effects()),
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -232,6 +247,7 @@ impl Op {
             Self::Attention(inner) => inner.label(),
             Self::Barrier => "barrier",
             Self::While(_) => "while",
+            Self::Attempt(_) => "attempt",
             Self::Case(_) => "case",
             Self::Call(_) => "call",
             Self::External(_) => "external",

@@ -73,6 +73,6 @@ fn attributes(op: &Op) -> String {
         Op::Collective(collective) => collective.to_string(),
         Op::Shard(annotation) => annotation.to_string(),
         Op::External(call) => format!("{:?}", call.name),
-        Op::Constant(_) | Op::Barrier | Op::While(_) | Op::Case(_) | Op::Call(_) => String::new(),
+        Op::Constant(_) | Op::Barrier | Op::While(_) | Op::Attempt(_) | Op::Case(_) | Op::Call(_) => String::new(),
     }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Collective, ConvOperand, Convolution, Dot, Graph, Node, Op, SortOrder, Window};
+use super::{Collective, ConvOperand, Convolution, Dot, Graph, Loop, Node, Op, SortOrder, Window};
 use crate::index::{IndexMap, Variable};
 use crate::scalar::{ScalarFn, ScalarInst, ScalarOp};
 use crate::{Class, DType, Dims, TensorType, commas};
@@ -133,10 +133,10 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             require(fit, "its vectors do not lie in its operands")
         }
         (Op::Barrier, ..) => require(x == results, "the results are not like the operands"),
-        (Op::While(inner), ..) => {
-            require(x.starts_with(&results), "the results are not like the first operands")?;
-            check_call(&inner.condition, &x, &[scalar(DType::Bool)])?;
-            check_call(&inner.body, &x, &results)
+        (Op::While(inner), ..) => check_loop(inner, &x, &results),
+        (Op::Attempt(attempt), _, [state @ .., gave_up]) => {
+            require(gave_up.dtype == DType::Bool && attempt.observed.len() == state.len(), "its flags are wrong")?;
+            check_loop(&attempt.inner, &x, state)
         }
         (Op::Case(branches), [index, arguments @ ..], _) => {
             require(*index == scalar(DType::I32) && !branches.is_empty(), "it needs an i32 index and a branch")?;
@@ -304,6 +304,12 @@ fn check_convolution(
         "the result's shape is wrong",
     )?;
     check_matmul_types(input, kernel, result)
+}
+
+fn check_loop(inner: &Loop, operands: &[TensorType], state: &[TensorType]) -> Checked {
+    require(operands.starts_with(state), "the results are not like the first operands")?;
+    check_call(&inner.condition, operands, &[TensorType::new(DType::Bool, &[])])?;
+    check_call(&inner.body, operands, state)
 }
 
 fn check_call(callee: &Graph, arguments: &[TensorType], results: &[TensorType]) -> Checked {

@@ -84,6 +84,12 @@ pub fn evaluate(
             x.truncate(types.len());
             x
         }
+        // Giving up is always right, and leaves the work to the loop itself.
+        Op::Attempt(_) => {
+            x.truncate(types.len() - 1);
+            x.push(tabulate(&types[types.len() - 1], |_, _| Scalar::bool(true)));
+            x
+        }
         Op::Case(branches) => {
             let branch = usize::try_from(x[0].get(0).to_int()).ok().and_then(|index| branches.get(index));
             run(branch.unwrap_or(&branches[branches.len() - 1]), &x[1..], externals)?

@@ -123,7 +123,8 @@ pub struct RegisterLoop {
     pub trip: Trip,
     pub inits: Vec<NodeId>,
     pub next: Vec<NodeId>,
-    /// Done in each iteration. Only outermost loops have any.
+    /// Done at the end of each iteration. An inner loop that has any takes a slot from its outer loop and feeds one back,
+    /// so that it runs exactly once in each outer iteration.
     pub stores: Vec<Store>,
 }
 

@@ -6,3 +6,4 @@ pub mod library;
 pub mod operands;
 pub mod stacking;
 pub mod storage;
+pub mod write_only;

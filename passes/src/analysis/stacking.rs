@@ -9,7 +9,7 @@ use crate::analysis::induction::{step, trip_count};
 use crate::analysis::operands::{ScatterOperands, as_plain_view, as_splat};
 
 /// For each slot of the state, whether the body only writes a slice of it.
-pub fn stacked_outputs(inner: &Loop) -> Vec<bool> {
+fn stacked_outputs(inner: &Loop) -> Vec<bool> {
     let Loop { condition, body } = inner;
     let (tested, uses) = (condition.use_counts(), body.use_counts());
     let is_stacked = |(slot, &result): (usize, &Value)| {

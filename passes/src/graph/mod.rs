@@ -11,5 +11,7 @@ pub mod library;
 pub mod partition;
 pub mod scatter;
 pub mod simplify;
+pub mod sparse_updates;
+pub mod speculate;
 pub mod split_reductions;
 pub mod unshare_fills;

@@ -216,7 +216,10 @@ impl Emitter<'_, '_> {
                 self.assign(value, slot);
             }
         }
-        let reference = self.planner.references.then(|| Box::new(self.reference(&footprint, nests)));
+        // An attempt may give up whenever it likes, so it has no one right result.
+        let is_attempt = |&value: &Value| matches!(self.graph.definition(value).op, Op::Attempt(_));
+        let has_reference = self.planner.references && !footprint.writes.iter().any(is_attempt);
+        let reference = has_reference.then(|| Box::new(self.reference(&footprint, nests)));
         let action = self.action(work);
         self.commands.push(Command { reference, ..Command::new(action, origins, &mut self.planner.slots) });
     }
@@ -270,7 +273,8 @@ impl Emitter<'_, '_> {
             }
             Work::Case { node, branches } => {
                 let Node { operands, results, .. } = graph.node(node);
-                let (outputs, inputs) = (self.find_all(results), self.find_all(operands));
+                let (outputs, mut inputs) = (self.find_all(results), self.find_all(operands));
+                branches[0].aliases.iter().for_each(|&(result, parameter)| inputs[parameter + 1] = outputs[result]);
                 let plan = |branch| self.planner.body_into(branch, &inputs[1..], &outputs);
                 Action::Case { index: inputs[0], branches: branches.into_iter().map(plan).collect() }
             }

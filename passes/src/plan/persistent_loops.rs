@@ -37,7 +37,7 @@ fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Act
     if arguments.len() > MOST_ARGUMENTS || nests.len() > MOST_NESTS {
         return Err(NotPersistent::BodyTooLarge);
     }
-    if nests.iter().any(|nest| !matches!(nest.form, Form::Map | Form::Reduce)) {
+    if nests.iter().any(|nest| !matches!(nest.form, Form::Map | Form::Reduce | Form::Loop)) {
         return Err(NotPersistent::OwnSchedule);
     }
     if nests.iter().any(|nest| kernel.least_ns(nest, target) > SHORT_STEP_LAUNCHES * i64::from(target.launch_ns)) {

@@ -18,8 +18,9 @@ mod verify;
 
 use std::collections::BTreeSet;
 
+pub(crate) use lower::guesses::usual_answer;
 pub use verify::verify;
-use xlac_ir::graph::{Graph, NodeId, Op, Origin, Value};
+use xlac_ir::graph::{Graph, NodeId, Origin, Value};
 use xlac_ir::kernel::{BufferId, Nest};
 
 use crate::analysis::storage::owner;
@@ -146,14 +147,10 @@ impl Task {
         Self { work: Work::Nests(vec![nest]), footprint, origins: distinct(origins), writes }
     }
 
-    /// The task of a node that works on whole buffers, those of `inputs`.
-    pub fn of_node(graph: &Graph, id: NodeId, inputs: Vec<Value>, work: Work) -> Self {
+    /// The task of a node that works on whole buffers, those of `inputs`. Each of `in_place` is the number of a result
+    /// and that of the input whose buffer it is computed in.
+    pub fn of_node(graph: &Graph, id: NodeId, inputs: Vec<Value>, in_place: &[(usize, usize)], work: Work) -> Self {
         let node = graph.node(id);
-        let in_place: Vec<(usize, usize)> = match &node.op {
-            Op::While(_) => (0..node.results.len()).map(|slot| (slot, slot)).collect(),
-            Op::External(call) => call.in_place.clone(),
-            _ => Vec::new(),
-        };
         let updates = in_place.iter().map(|&(result, operand)| (node.results[result], inputs[operand])).collect();
         let mut only_read = vec![true; inputs.len()];
         in_place.iter().for_each(|&(_, operand)| only_read[operand] = false);

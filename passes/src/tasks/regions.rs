@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use xlac_ir::graph::{Graph, Loop, NodeId, Op};
+use xlac_ir::graph::{Graph, Loop, Node, NodeId, Op, Value};
 
-use super::{Region, Task, Tasks, Trips, Work};
+use super::{Region, Task, Tasks, Trips, Work, register_loops};
 use crate::analysis::induction::{step, trip_count};
 use crate::analysis::storage::storage;
 use crate::rewrite::dce;
+
+/// For a smaller value, a copy that may be needless costs as much as the one that it may save.
+const SMALLEST_WORTH_A_COPY: i64 = 4096;
 
 /// Each of `donated` is a result of `graph` and the parameter whose buffer it takes.
 pub fn build(graph: Graph, donated: &[(usize, usize)]) -> Tasks {
@@ -28,9 +31,19 @@ impl Builder {
     fn region(&mut self, graph: Graph) -> Region {
         let uses = graph.use_counts();
         let task = |node: NodeId| {
+            if let Op::Attempt(attempt) = &graph.node(node).op {
+                return Some(register_loops::attempt(&graph, graph.node(node), attempt));
+            }
             let work = self.control_flow(&graph, node, &uses)?;
             let inputs = graph.node(node).operands.iter().map(|&operand| storage(&graph, operand)).collect();
-            Some(Task::of_node(&graph, node, inputs, work))
+            let in_place: Vec<_> = match &work {
+                Work::Loop { body, .. } => body.aliases.clone(),
+                Work::Case { branches, .. } => {
+                    branches[0].aliases.iter().map(|&(result, parameter)| (result, parameter + 1)).collect()
+                }
+                _ => Vec::new(),
+            };
+            Some(Task::of_node(&graph, node, inputs, &in_place, work))
         };
         let tasks = (0..graph.nodes().len()).map(NodeId::new).filter_map(task).collect();
         Region { graph, tasks, aliases: Vec::new(), is_loop_body: false }
@@ -48,10 +61,12 @@ impl Builder {
                 let body = Box::new(Region { aliases, is_loop_body: true, ..self.region(body) });
                 Work::Loop { node: id, trips, body }
             }
-            Op::Case(branches) => Work::Case {
-                node: id,
-                branches: branches.iter().map(|branch| self.region(Graph::clone(branch))).collect(),
-            },
+            Op::Case(branches) => {
+                let aliases = passed_through(graph, node, branches, uses);
+                let region =
+                    |branch: &Arc<Graph>| Region { aliases: aliases.clone(), ..self.region(Graph::clone(branch)) };
+                Work::Case { node: id, branches: branches.iter().map(region).collect() }
+            }
             Op::Call(callee) => Work::Call { node: id, function: self.function(callee) },
             _ => return None,
         })
@@ -64,6 +79,36 @@ impl Builder {
             self.numbers.insert(callee.clone(), self.functions.len() - 1);
             self.functions.len() - 1
         })
+    }
+}
+
+/// Pairs of a case's result and the parameter that some branch returns as that result, as it is or updated. The result
+/// takes the parameter's buffer, so that the branch need not copy it.
+fn passed_through(graph: &Graph, node: &Node, branches: &[Arc<Graph>], uses: &[u32]) -> Vec<(usize, usize)> {
+    let mut taken = vec![false; node.operands.len()];
+    let pair = |result: usize| {
+        let parameter = branches.iter().find_map(|branch| updated_parameter(branch, branch.results[result]))?;
+        let operand = node.operands[parameter + 1];
+        // An operand that is needed afterwards is copied first, whichever branch runs.
+        let pays = uses[operand.index()] == 1 || graph.ty(operand).bytes() >= SMALLEST_WORTH_A_COPY;
+        (pays && !std::mem::replace(&mut taken[parameter], true)).then_some((result, parameter))
+    };
+    (0..node.results.len()).filter_map(pair).collect()
+}
+
+/// The parameter that becomes `value` through updates that can all be done in place.
+fn updated_parameter(graph: &Graph, mut value: Value) -> Option<usize> {
+    loop {
+        value = storage(graph, value);
+        let (node, number) = (graph.definition(value), graph.result_number(value));
+        value = node.operands[match &node.op {
+            Op::Parameter(parameter) => return Some(*parameter as usize),
+            Op::Scatter(_) | Op::While(_) => number,
+            Op::Case(branches) => {
+                1 + branches.iter().find_map(|branch| updated_parameter(branch, branch.results[number]))?
+            }
+            _ => return None,
+        }];
     }
 }
 

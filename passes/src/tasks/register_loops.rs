@@ -3,76 +3,138 @@
 //! The analysis is the lowering itself. With a guess at which dimensions are the rows, each element of the next state is
 //! lowered; the guess holds if every read of the state then lands in the reader's own row.
 
-use xlac_ir::graph::{Graph, Loop, Node, Op};
-use xlac_ir::kernel::{Form, Nest};
+use xlac_ir::Target;
+use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value};
+use xlac_ir::index::{Expr, axes_of};
+use xlac_ir::kernel::{Form, Nest, NestBuilder, Store};
 
-use super::lower::loops::{MOST_REGISTERS, layouts};
+use super::lower::registers::{MOST_REGISTERS, layouts};
 use super::lower::{Lowered, Lowerer, precision};
-use super::{Region, Task, Work, Writes};
-use crate::analysis::stacking::stacked_outputs;
+use super::{Region, Task, Work, Writes, buffer_of};
 use crate::analysis::storage::storage;
+use crate::analysis::write_only::{WriteChain, write_chains};
 use crate::remarks::{NotInRegisters, Remark};
 
 /// The most elements that lowering evaluates before it gives up.
-const BUDGET: usize = 12_000;
+const BUDGET: usize = 40_000;
 
 /// The most nodes in an unrolled loop.
-const LARGEST_BODY: usize = 4000;
+const LARGEST_BODY: usize = 6000;
 
-pub fn form(Region { graph, tasks, .. }: &mut Region, remarks: &mut Vec<Remark>) {
+pub fn form(Region { graph, tasks, .. }: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
+    let uses = graph.use_counts();
     for task in tasks {
         if let Work::Loop { node, .. } = task.work
             && let node @ Node { op: Op::While(inner), .. } = graph.node(node)
         {
-            match lower(graph, node, inner) {
-                Ok(nest) => *task = nest,
+            let observed: Vec<_> = node.results.iter().map(|result| uses[result.index()] > 0).collect();
+            match (Candidate { graph, node, inner, observed: &observed, may_guess: false }).lower(target) {
+                Ok(lowered) => *task = lowered.task,
                 Err(reason) => remarks.push(Remark::new(node.origin, reason)),
             }
         }
     }
 }
 
-/// The whole loop as one nest, trying the most rows first.
-fn lower(graph: &Graph, node: &Node, inner: &Loop) -> Lowered<Task> {
-    if node.op.has_effects() {
-        return Err(NotInRegisters::SideEffects);
-    }
-    let stacked = stacked_outputs(inner);
-    let state = node.results.iter().zip(&stacked).filter(|(_, stacked)| !**stacked).map(|(&value, _)| graph.ty(value));
-    // A loop that only counts has its rows in what it writes.
-    let written = inner.body.results.iter().zip(&stacked).filter(|(_, stacked)| **stacked);
-    let slices = written.map(|(&result, _)| inner.body.ty(inner.body.definition(result).operands[1]));
-    let largest = state.chain(slices).max_by_key(|ty| ty.elements()).ok_or(NotInRegisters::NoState)?;
-    let mut counts: Vec<i64> = layouts(&largest.dims).map(|layout| layout.rows).chain([1]).collect();
-    counts.retain(|&rows| rows > 0 && largest.elements() / rows <= MOST_REGISTERS);
-    counts.sort_unstable_by(|a, b| b.cmp(a));
-    counts.dedup();
-    let mut outcome = Err(NotInRegisters::StateTooLarge);
-    for rows in counts {
-        outcome = outcome.or_else(|_| lower_with(graph, node, &stacked, rows));
-    }
-    outcome
+/// How many rows run the loop of `node`, if it is a register loop only with guesses.
+pub fn rows_with_guesses(graph: &Graph, node: &Node, attempt: &Attempt, target: &Target) -> Lowered<Option<i64>> {
+    let lowered = Candidate::of_attempt(graph, node, attempt).lower(target)?;
+    Ok(lowered.has_guessed.then_some(lowered.rows))
 }
 
-fn lower_with(graph: &Graph, node: &Node, stacked: &[bool], rows: i64) -> Lowered<Task> {
-    let is_loaded =
-        |value| storage(graph, value) == value && !matches!(graph.definition(value).op, Op::Splat(_) | Op::Iota(_));
-    let rounded = precision::rounded(graph, &vec![true; graph.value_count()]);
-    let mut lowerer = Lowerer::new(graph, rounded.into(), &is_loaded, BUDGET);
-    lowerer.rows = rows;
-    let finals = lowerer.register_loop(Lowerer::TOP, node, stacked)?;
-    let (mut stores, mut updates) = (Vec::new(), Vec::new());
-    for ((&result, &operand), registers) in node.results.iter().zip(&node.operands).zip(finals) {
-        match registers {
-            Some(registers) => stores.extend(registers.stores(result, rows)),
-            None => updates.push((result, storage(graph, operand))),
+/// The task of an attempt, for which [`rows_with_guesses`] has found the rows.
+pub fn attempt(graph: &Graph, node: &Node, attempt: &Attempt) -> Task {
+    let (candidate, rows) =
+        (Candidate::of_attempt(graph, node, attempt), graph.ty(node.results[attempt.observed.len()]).elements());
+    let lowered = candidate.lower_with(&write_chains(&attempt.inner), rows, None);
+    lowered.expect("an attempt is made only of a loop that lowers").task
+}
+
+struct Candidate<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    inner: &'a Loop,
+    /// For each slot of the state, whether its final value must be right.
+    observed: &'a [bool],
+    may_guess: bool,
+}
+
+struct LoweredLoop {
+    task: Task,
+    rows: i64,
+    has_guessed: bool,
+}
+
+impl<'a> Candidate<'a> {
+    fn of_attempt(graph: &'a Graph, node: &'a Node, Attempt { inner, observed }: &'a Attempt) -> Self {
+        Self { graph, node, inner, observed, may_guess: true }
+    }
+
+    /// The whole loop as one nest, trying the most rows first.
+    fn lower(&self, target: &Target) -> Lowered<LoweredLoop> {
+        if self.node.op.has_effects() && !self.may_guess {
+            return Err(NotInRegisters::SideEffects);
         }
+        let (body, chains) = (&self.inner.body, write_chains(self.inner));
+        // A loop that only counts has its rows in what it writes.
+        let sample = |(&result, chain): (&Value, &Option<WriteChain>)| match chain {
+            Some(chain) => Some(body.ty(body.definition(*chain.scatters.first()?).operands[1])),
+            None => Some(body.ty(result)),
+        };
+        let largest = body.results.iter().zip(&chains).filter_map(sample).max_by_key(|ty| ty.elements());
+        let largest = largest.ok_or(NotInRegisters::NoState)?;
+        let mut counts: Vec<i64> = layouts(&largest.dims).map(|layout| layout.rows).chain([1]).collect();
+        counts.retain(|&rows| rows > 0 && largest.elements() / rows <= MOST_REGISTERS);
+        counts.sort_unstable_by(|a, b| b.cmp(a));
+        counts.dedup();
+        let mut outcome = Err(NotInRegisters::StateTooLarge);
+        for rows in counts {
+            // With too few rows the state is always too large, which says less than an earlier refusal.
+            outcome = outcome.or_else(|earlier| {
+                self.lower_with(&chains, rows, Some(target))
+                    .map_err(|later| if later == NotInRegisters::StateTooLarge { earlier } else { later })
+            });
+        }
+        outcome
     }
-    let nodes = lowerer.builder.finish();
-    if nodes.len() > LARGEST_BODY {
-        return Err(NotInRegisters::BodyTooLarge);
+
+    /// With a `target`, it is also refused if it would be slow there.
+    fn lower_with(&self, chains: &[Option<WriteChain>], rows: i64, target: Option<&Target>) -> Lowered<LoweredLoop> {
+        let Self { graph, node, inner, observed, may_guess } = *self;
+        let is_loaded =
+            |value| storage(graph, value) == value && !matches!(graph.definition(value).op, Op::Splat(_) | Op::Iota(_));
+        let rounded = precision::rounded(graph, &vec![true; graph.value_count()]);
+        let mut lowerer = Lowerer::new(graph, rounded.into(), &is_loaded, BUDGET);
+        (lowerer.rows, lowerer.may_guess) = (rows, may_guess);
+        let outputs: Vec<_> =
+            chains.iter().zip(&node.results).map(|(chain, &result)| chain.as_ref().map(|_| result)).collect();
+        let finals = lowerer.register_loop(Lowerer::TOP, inner, &node.operands, &outputs, observed)?;
+        lowerer.check_rows_write_apart()?;
+        target.map_or(Ok(()), |target| lowerer.check_branches_are_cheap(target))?;
+
+        let (mut stores, mut updates) = (Vec::new(), Vec::new());
+        for ((&result, &operand), registers) in node.results.iter().zip(&node.operands).zip(finals.state) {
+            match registers {
+                Some(registers) => stores.extend(registers.stores(result, rows)),
+                None => updates.push((result, storage(graph, operand))),
+            }
+        }
+        let gave_up = node.results.get(outputs.len()).zip(finals.flag);
+        stores.extend(gave_up.map(|(&flags, flag)| Store::new(buffer_of(flags), Expr::axis(0, rows), flag)));
+
+        let extents = if rows > 1 { vec![rows] } else { Vec::new() };
+        let nodes = std::mem::take(&mut lowerer.builder).finish();
+        let (all, mut live) =
+            (Nest { outer: extents.len(), extents, form: Form::Loop, nodes, stores }, NestBuilder::default());
+        let stores = live.splice(&all, &axes_of(&all.extents), &mut |buffer| buffer);
+        let nest = Nest { nodes: live.finish(), stores, ..all };
+        if nest.loads().any(|(buffer, _)| lowerer.is_version(buffer)) {
+            return Err(NotInRegisters::StateTooLarge);
+        }
+        if nest.nodes.len() > LARGEST_BODY {
+            return Err(NotInRegisters::BodyTooLarge);
+        }
+        let task = Task::of_nest(nest, updates, vec![node.origin], Writes::Opaque);
+        Ok(LoweredLoop { task, rows, has_guessed: lowerer.has_guessed })
     }
-    let extents = if rows > 1 { vec![rows] } else { Vec::new() };
-    let nest = Nest { outer: extents.len(), extents, form: Form::Loop, nodes, stores };
-    Ok(Task::of_nest(nest, updates, vec![node.origin], Writes::Opaque))
 }

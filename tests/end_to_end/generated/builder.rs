@@ -94,6 +94,11 @@ pub fn generate_step(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.pattern_step(seed as usize)])
 }
 
+/// A program of one batched loop, which takes many forms.
+pub fn generate_batched_loop(seed: u64) -> Program {
+    build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.batched_loop_step()])
+}
+
 /// A program of one step that fills a tiny device.
 pub fn generate_filling_step(seed: u64) -> Program {
     let mut program = build(seed, &[(1, 6000)], |builder| vec![builder.filling_step(seed as usize)]);

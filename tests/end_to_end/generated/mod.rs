@@ -22,6 +22,7 @@ use program::Program;
 const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..860;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
+const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 /// These build C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
@@ -62,6 +63,11 @@ fn steps_that_fill_the_device_agree() {
 #[test]
 fn single_steps_agree() {
     check_seeds(seeds(SHORT_RUN_OF_STEPS), builder::generate_step, Some(Stage::EmulatedGpu));
+}
+
+#[test]
+fn batched_loops_agree() {
+    check_seeds(seeds(SHORT_RUN_OF_BATCHED_LOOPS), builder::generate_batched_loop, gpu_if_chosen());
 }
 
 #[test]

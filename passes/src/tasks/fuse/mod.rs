@@ -56,7 +56,8 @@ fn opaque_tasks(graph: &Graph, control_flow: Vec<Task>, target: &Target) -> FxHa
             Some(operands) => operands.iter().map(|operand| storage(graph, operand.source)).collect(),
             None => node.operands.iter().map(|&operand| storage(graph, operand)).collect(),
         };
-        (id, Task::of_node(graph, id, inputs, Work::Node(id)))
+        let in_place = if let Op::External(call) = &node.op { &call.in_place[..] } else { &[] };
+        (id, Task::of_node(graph, id, inputs, in_place, Work::Node(id)))
     };
     graph.nodes().iter().enumerate().filter(|(_, node)| role(graph, node, target) == Role::Opaque).map(task).collect()
 }

@@ -9,7 +9,7 @@ use xlac_ir::kernel::{self, Form, Nest, Span, Store};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
 use crate::analysis::storage::storage;
-use crate::tasks::lower::{Frame, Lowered, Lowerer, accumulator};
+use crate::tasks::lower::{Frame, Lowered, Lowerer, accumulator, operand_coords};
 use crate::tasks::{Task, Writes, buffer_of};
 
 /// Writes the nest of one stored node.
@@ -143,15 +143,8 @@ impl<'a> NestWriter<'a> {
         let (coords, outer) = self.rows(result, &[]);
         let k = self.axes(dot.contracting.iter().map(|pair| graph.dims(operands[0])[pair.0]));
         let dtype = graph.dtype(result).arithmetic();
-        let (batch, mut free) = coords.split_at(dot.batch.len());
         let mut factors = Vec::new();
-        for (side, &operand) in operands.iter().enumerate() {
-            let mut there = vec![Expr::default(); graph.ty(operand).rank()];
-            let paired = dot.batch.iter().zip(batch).chain(dot.contracting.iter().zip(&k));
-            paired.for_each(|(pair, axis)| there[[pair.0, pair.1][side]] = axis.clone());
-            for dim in dot.free_dims(side, there.len()) {
-                (there[dim], free) = (free[0].clone(), &free[1..]);
-            }
+        for (&operand, there) in operands.iter().zip(operand_coords(graph, self.node, dot, &coords, &k)) {
             let point = self.lowerer.point(there);
             let element = self.lowerer.exact(TOP, operand, point)?;
             factors.push(self.lowerer.builder.convert(element, dtype));

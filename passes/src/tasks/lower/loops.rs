@@ -1,195 +1,179 @@
-//! Lowers loops and branches to scalars, with a loop's state in the registers of the rows that run it.
+//! Lowers a loop to one that each row runs by itself, with its state in registers.
+//!
+//! Under `vmap`, a loop runs while any row is active, and its body leaves the other rows as they are. Once that is proved,
+//! each row may stop when it is done.
 
 use std::rc::Rc;
 
 use xlac_ir::DType;
-use xlac_ir::graph::{Node, Op, Value};
-use xlac_ir::index::{Coords, Expr, Guard, delinearize};
-use xlac_ir::kernel::{self, NestBuilder, NodeId, RegisterLoop, Store, Trip};
+use xlac_ir::graph::{Loop, Node, Value};
+use xlac_ir::kernel::{self, NodeId, RegisterLoop, Store, Trip};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
-use super::{Binding, Frame, Lowered, Lowerer};
+use super::assume::Assuming;
+use super::registers::{MOST_REGISTERS, Registers};
+use super::{Binding, Frame, Lowered, Lowerer, Scope};
 use crate::analysis::induction;
 use crate::analysis::operands::as_splat;
+use crate::analysis::write_only::write_chains;
 use crate::remarks::NotInRegisters;
-use crate::tasks::buffer_of;
 
-/// The most scalars that one row carries, or writes in an iteration.
-pub const MOST_REGISTERS: i64 = 96;
+/// The most scalars that a loop carries.
+const MOST_CARRIED: i64 = 2 * MOST_REGISTERS;
 
-/// Which row of the nest holds each element of a tensor: its row-major position is `(high * rows + row) * low + rest`.
-#[derive(Clone, Copy, Debug)]
-pub struct RowLayout {
-    high: i64,
-    /// 1 if every row holds the whole tensor.
-    pub rows: i64,
-    low: i64,
+/// What the body of a loop reports to it while it is being lowered.
+#[derive(Default)]
+pub struct LoopReport {
+    /// The slot after the program's own. It says that the row has given up, and keeps nested loops that store in order.
+    flag_slot: u32,
+    /// Conditions under which the row gives up.
+    pub failures: Vec<NodeId>,
+    /// Whether other rows rely on a test in this body, which a row must then also do when it is no longer active.
+    pub guesses_of_others: bool,
+    /// Of the stores of this loop and of those nested in it.
+    masks: Vec<Option<NodeId>>,
 }
 
-/// A tensor's elements as one row holds them.
-pub struct Registers {
-    layout: RowLayout,
-    elements: Vec<NodeId>,
+pub struct Finals {
+    /// For each slot, unless it is in memory.
+    pub state: Vec<Option<Registers>>,
+    /// Whether the row gave up.
+    pub flag: Option<NodeId>,
 }
 
-impl RowLayout {
-    /// Takes the first run of dimensions that has as many elements as there are rows.
-    fn of(dims: &[i64], rows: i64) -> Lowered<Self> {
-        let all = dims.iter().product();
-        let layout = layouts(dims).find(|layout| layout.rows == rows).unwrap_or(Self { high: 1, rows: 1, low: all });
-        if layout.count() <= MOST_REGISTERS { Ok(layout) } else { Err(NotInRegisters::StateTooLarge) }
-    }
-
-    fn count(self) -> i64 {
-        self.high * self.low
-    }
-
-    fn row(self) -> Expr {
-        Expr::axis(0, self.rows) * self.low
-    }
-
-    /// The position of a row's `number`th element, less [`Self::row`].
-    fn place(self, number: i64) -> i64 {
-        number / self.low * self.rows * self.low + number % self.low
-    }
-
-    fn coords(self, dims: &[i64]) -> impl Iterator<Item = Coords> {
-        (0..self.count()).map(move |number| delinearize(&(self.row() + self.place(number)), dims))
-    }
-}
-
-/// Each way to take a run of neighbouring dimensions as the rows.
-pub fn layouts(dims: &[i64]) -> impl Iterator<Item = RowLayout> {
-    let product = |dims: &[i64]| dims.iter().product();
-    let runs = (0..dims.len()).flat_map(move |start| (start + 1..=dims.len()).map(move |end| (start, end)));
-    runs.map(move |(start, end)| RowLayout {
-        high: product(&dims[..start]),
-        rows: product(&dims[start..end]),
-        low: product(&dims[end..]),
-    })
-}
-
-impl Registers {
-    /// The stores that write these elements to the buffer of `result`, in a nest of so many `rows`.
-    pub fn stores(self, result: Value, rows: i64) -> impl Iterator<Item = Store> {
-        let Self { layout, elements } = self;
-        let guard = Guard::within(&Expr::axis(0, rows), layout.rows);
-        (0..).zip(elements).map(move |(number, element)| Store {
-            guard: guard.clone(),
-            ..Store::new(buffer_of(result), layout.row() + layout.place(number), element)
-        })
-    }
-
-    pub fn read(&self, builder: &mut NestBuilder, position: &Expr) -> Lowered<NodeId> {
-        let place = position.clone() - self.layout.row();
-        let own_row = place.floor_div(self.layout.low).modulo(self.layout.rows).as_constant() == Some(0);
-        if !own_row {
-            return Err(NotInRegisters::RowsDepend);
-        }
-        let mut found = None;
-        for (number, &element) in (0..).zip(&self.elements) {
-            let here = Guard::within(&(place.clone() - self.layout.place(number)), 1);
-            if !here.is_never() {
-                let holds = builder.push(kernel::Op::Holds(here), DType::Bool);
-                let dtype = builder.node(element).dtype;
-                found =
-                    Some(found.map_or(element, |other| builder.map(ScalarOp::Select, &[holds, element, other], dtype)));
-            }
-        }
-        Ok(found.unwrap_or(self.elements[0]))
-    }
+/// The scalars that a loop carries.
+struct Carried {
+    id: u32,
+    inits: Vec<NodeId>,
+    olds: Vec<NodeId>,
+    next: Vec<NodeId>,
+    /// Whether the final value must be right.
+    observed: Vec<bool>,
 }
 
 impl<'a> Lowerer<'a> {
-    /// Binds the results of a loop or branch that is nested in the loop being lowered.
-    pub(super) fn bind_control_flow(&mut self, frame: Frame, node: &'a Node) -> Lowered<()> {
-        let bindings: Vec<_> = match &node.op {
-            Op::Case(branches) => {
-                // Every branch is evaluated, so none may hold a loop that runs for ever when it is not taken.
-                if branches.iter().flat_map(|branch| branch.nodes()).any(|node| !node.op.subgraphs().is_empty()) {
-                    return Err(NotInRegisters::NestedBranch);
-                }
-                let arguments = || node.operands[1..].iter().map(|&operand| Binding::Outer(frame, operand));
-                let entered: Vec<_> = branches.iter().map(|branch| (self.enter(branch, arguments()), branch)).collect();
-                let nth =
-                    |number: usize| entered.iter().map(|(frame, branch)| (*frame, branch.results[number])).collect();
-                (0..node.results.len()).map(|number| Binding::Branches(node.operands[0], nth(number))).collect()
-            }
-            _ => {
-                let finals = self.register_loop(frame, node, &vec![false; node.results.len()])?;
-                finals.into_iter().flatten().map(|registers| Binding::Registers(Rc::new(registers))).collect()
-            }
-        };
-        self.bindings.extend(node.results.iter().map(|&result| (frame, result)).zip(bindings));
-        Ok(())
+    pub(super) fn nested_loop(&mut self, frame: Frame, node: &'a Node, inner: &'a Loop) -> Lowered<Vec<Binding>> {
+        let uses = self.graph(frame).use_counts();
+        let observed: Vec<_> = node.results.iter().map(|result| uses[result.index()] > 0).collect();
+        let outputs: Vec<_> = node.results.iter().map(|&result| self.outputs.get(&(frame, result)).copied()).collect();
+        let finals = self.register_loop(frame, inner, &node.operands, &outputs, &observed)?;
+        let bind = |registers: Option<_>| registers.map(Rc::new).map_or_else(|| self.new_version(), Binding::Registers);
+        Ok(finals.state.into_iter().map(bind).collect())
     }
 
-    fn elements(&mut self, frame: Frame, value: Value, layout: RowLayout) -> Lowered<Vec<NodeId>> {
-        let dims = self.graph(frame).dims(value);
-        let element = |coords| {
-            let point = self.point(coords);
-            self.exact(frame, value, point)
-        };
-        layout.coords(dims).map(element).collect()
-    }
+    /// A slot that has one of `outputs` is only written, to the buffer of that value.
+    pub fn register_loop(
+        &mut self,
+        frame: Frame,
+        inner: &'a Loop,
+        operands: &[Value],
+        outputs: &[Option<Value>],
+        observed: &[bool],
+    ) -> Lowered<Finals> {
+        let (graph, scope) = (self.graph(frame), self.scope(frame));
+        let id @ 0..64 = self.loops.len() as u32 else { return Err(NotInRegisters::TooManyLoops) };
+        self.loops.push(LoopReport::default());
+        // In a branch, a loop needs a test, so that it is skipped when the branch is not taken.
+        let count = induction::trip_count(graph, inner, operands).filter(|_| scope.active.is_none());
 
-    /// Gives the final value of each slot that is not `stacked`.
-    pub fn register_loop(&mut self, frame: Frame, node: &'a Node, stacked: &[bool]) -> Lowered<Vec<Option<Registers>>> {
-        let (graph, id) = (self.graph(frame), self.loops);
-        let (Op::While(inner), 0..64) = (&node.op, id) else { return Err(NotInRegisters::TooManyLoops) };
-        self.loops += 1;
-        let count = induction::trip_count(graph, inner, &node.operands);
-
-        let mut bindings: Vec<_> = node.operands.iter().map(|&operand| Binding::Outer(frame, operand)).collect();
-        let (mut carried, mut inits, mut olds) = (Vec::new(), Vec::new(), Vec::new());
-        for slot in (0..stacked.len()).filter(|&slot| !stacked[slot]) {
-            let (ty, first) = (graph.ty(node.operands[slot]), inits.len());
-            let layout = RowLayout::of(&ty.dims, self.rows)?;
-            inits.extend(self.elements(frame, node.operands[slot], layout)?);
-            olds.extend(
-                (first..inits.len())
-                    .map(|slot| self.builder.push(kernel::Op::Carried { id, slot: slot as u32 }, ty.dtype)),
-            );
-            let mut elements = olds[first..].to_vec();
-            if let (Some(step), Some(_), Some(_)) =
-                (induction::step(inner, slot), as_splat(graph, node.operands[slot]), count)
+        let mut carried = Carried { id, inits: vec![], olds: vec![], next: vec![], observed: vec![] };
+        let mut bindings: Vec<_> = operands.iter().map(|&operand| Binding::Outer(frame, operand)).collect();
+        let mut in_registers = Vec::new();
+        for (slot, output) in outputs.iter().enumerate() {
+            if output.is_some() {
+                bindings[slot] = self.new_version();
+                continue;
+            }
+            let (Registers { layout, elements: inits }, first) =
+                (self.registers(frame, operands[slot])?, carried.inits.len());
+            let mut elements: Vec<_> =
+                inits.iter().map(|&init| self.carry(&mut carried, init, observed[slot])).collect();
+            if let (Some(step), Some(_), Some(_), Some(&start)) =
+                (induction::step(inner, slot), as_splat(graph, operands[slot]), count, inits.first())
             {
-                elements.fill(self.counter(id, inits[first], step));
+                elements.fill(self.counter(id, start, step));
             }
             bindings[slot] = Binding::Registers(Rc::new(Registers { layout, elements }));
-            carried.push((slot, layout, first));
+            in_registers.push((slot, layout, first));
         }
-        if inits.len() as i64 > 2 * MOST_REGISTERS {
+        if carried.inits.len() as i64 > MOST_CARRIED {
             return Err(NotInRegisters::StateTooLarge);
         }
+        self.loops[id as usize].flag_slot = carried.inits.len() as u32;
 
-        let body = self.enter(&inner.body, bindings.clone());
-        let (mut next, mut stores) = (Vec::new(), Vec::new());
-        for &(slot, layout, _) in &carried {
-            next.extend(self.elements(body, inner.body.results[slot], layout)?);
+        let body = self.enter(&inner.body, bindings.clone(), Scope { body_of: Some(id), active: None });
+        let chains = if outputs.iter().any(Option::is_some) { write_chains(inner) } else { Vec::new() };
+        let written: Vec<_> =
+            chains.iter().zip(outputs).filter_map(|(chain, output)| chain.as_ref().zip(*output)).collect();
+        written.iter().for_each(|&(chain, output)| self.bind_chain(body, chain, output));
+        for &(slot, ..) in &in_registers {
+            carried.next.extend(self.registers(body, inner.body.results[slot])?.elements);
         }
-        for slot in (0..stacked.len()).filter(|&slot| stacked[slot]) {
-            stores.extend(self.stacked_stores(body, inner.body.results[slot], node.results[slot])?);
+        let mut stores: Vec<Store> = Vec::new();
+        for (chain, output) in written {
+            stores.extend(self.chain_stores(body, chain, output)?);
         }
+        self.guard_effects(body)?;
+        self.loops[id as usize].masks.extend(stores.iter().map(|store| store.mask));
+
+        // A guess or a store ties this loop to the one around it.
+        let report = &self.loops[id as usize];
+        let is_tied =
+            self.may_guess || !report.failures.is_empty() || scope.body_of.is_some() && !report.masks.is_empty();
+        let flag = is_tied.then(|| {
+            let at_first = self.bool(false);
+            let flag = self.carry(&mut carried, at_first, false);
+            carried.next.push(flag);
+            (carried.next.len() - 1, flag)
+        });
         let trip = match count {
             Some(count) => Trip::Times(count),
             None => {
-                let condition = self.enter(&inner.condition, bindings);
-                Trip::While(self.condition(condition, &olds, &next, stores.is_empty())?)
+                let goes_on = self.condition(inner, bindings, &mut carried)?;
+                let is_sound = flag.map(|(_, flag)| self.not(flag));
+                Trip::While(self.all([goes_on].into_iter().chain(is_sound).chain(scope.active)))
             }
         };
-
-        let dtype = inits.first().map_or(DType::Bool, |&first| self.builder.node(first).dtype);
-        let whole =
-            self.builder.push(kernel::Op::Loop(Box::new(RegisterLoop { id, trip, inits, next, stores })), dtype);
-        let mut finals: Vec<_> = stacked.iter().map(|_| None).collect();
-        for (slot, layout, first) in carried {
-            let dtype = graph.dtype(node.results[slot]);
-            let read = |number| self.builder.push(kernel::Op::Result(whole, number as u32), dtype);
-            finals[slot] =
-                Some(Registers { layout, elements: (first..first + layout.count() as usize).map(read).collect() });
+        let report = std::mem::take(&mut self.loops[id as usize]);
+        if let Some((slot, flag)) = flag {
+            carried.next[slot] = self.any([flag].into_iter().chain(report.failures));
+            if let Some(outer) = scope.body_of {
+                let LoopReport { flag_slot, ref failures, .. } = self.loops[outer as usize];
+                let so_far = failures.clone();
+                let before = self.builder.push(kernel::Op::Carried { id: outer, slot: flag_slot }, DType::Bool);
+                carried.inits[slot] = self.any([before].into_iter().chain(so_far));
+            }
         }
-        Ok(finals)
+
+        let Carried { inits, next, .. } = carried;
+        let dtypes: Vec<_> = inits.iter().map(|&init| self.builder.node(init).dtype).collect();
+        let whole = kernel::Op::Loop(Box::new(RegisterLoop { id, trip, inits, next, stores }));
+        let whole = self.builder.push(whole, dtypes.first().copied().unwrap_or(DType::Bool));
+        let mut result = |slot: usize| self.builder.push(kernel::Op::Result(whole, slot as u32), dtypes[slot]);
+        let mut state: Vec<_> = outputs.iter().map(|_| None).collect();
+        for (slot, layout, first) in in_registers {
+            let elements = (first..first + layout.count() as usize).map(&mut result).collect();
+            state[slot] = Some(Registers { layout, elements });
+        }
+        let flag = flag.map(|(slot, _)| result(slot));
+        if let (Some(outer), Some(flag)) = (scope.body_of, flag) {
+            let fails = self.all([flag].into_iter().chain(scope.active));
+            let outer = &mut self.loops[outer as usize];
+            outer.failures.push(fails);
+            outer.guesses_of_others |= report.guesses_of_others;
+            outer.masks.extend(report.masks);
+        }
+        Ok(Finals { state, flag })
+    }
+
+    /// A new slot, whose next value the caller adds. Gives its value at the start of an iteration.
+    fn carry(&mut self, carried: &mut Carried, init: NodeId, observed: bool) -> NodeId {
+        let op = kernel::Op::Carried { id: carried.id, slot: carried.inits.len() as u32 };
+        let old = self.builder.push(op, self.builder.node(init).dtype);
+        carried.inits.push(init);
+        carried.olds.push(old);
+        carried.observed.push(observed);
+        old
     }
 
     /// A counter computed from the iteration number is the same in all rows, so what it indexes loads as a vector.
@@ -200,47 +184,84 @@ impl<'a> Lowerer<'a> {
         self.builder.map(ScalarOp::Add, &[distance, start], step.dtype())
     }
 
-    fn stacked_stores(&mut self, body: Frame, scattered: Value, result: Value) -> Lowered<Vec<Store>> {
-        let node = self.graph(body).definition(scattered);
-        let dims = self.graph(body).dims(node.operands[1]);
-        let layout = RowLayout::of(dims, self.rows)?;
-        let store = |coords| {
-            let point = self.point(coords);
-            let store = self.scatter(body, node, [buffer_of(result)].into(), point)?;
-            // Iterations are ordered only within a row, so each row needs elements of its own.
-            let (dependent, rows) =
-                (store.offset.stride(0).is_some_and(|stride| stride != 0), Expr::axis(0, self.rows));
-            if layout.rows > 1 && !dependent {
-                return Err(NotInRegisters::RowsCollide);
+    /// Whether this row goes on.
+    fn condition(&mut self, inner: &'a Loop, bindings: Vec<Binding>, carried: &mut Carried) -> Lowered<NodeId> {
+        let (graph, scalar) = (&inner.condition, self.point(Vec::new()));
+        // A test at the head of a loop has no later chance to report, so nothing there may guess.
+        let may_guess = std::mem::replace(&mut self.may_guess, false);
+        let frame = self.enter(graph, bindings.clone(), Scope::default());
+        self.guard_effects(frame)?;
+        let mut batched = None;
+        for node in graph.nodes() {
+            if batched.is_none() {
+                batched = self.across_rows(frame, node)?.map(|(usual, is_active)| (node.results[0], usual, is_active));
             }
-            Ok(Store { guard: store.guard.and(&Guard::within(&rows, layout.rows)), ..store })
+        }
+        let Some((summary, usual, is_active)) = batched else {
+            let goes_on = self.exact(frame, graph.results[0], scalar);
+            self.may_guess = may_guess;
+            return goes_on;
         };
-        layout.coords(dims).map(store).collect()
+        let [with_none, with_some] = [usual, !usual].map(|answer| {
+            let (frame, answer) = (self.enter(graph, bindings.clone(), Scope::default()), self.bool(answer));
+            self.bindings.insert((frame, summary), Binding::Scalar(answer));
+            self.exact(frame, graph.results[0], scalar)
+        });
+        self.may_guess = may_guess;
+        if !Assuming::new(self.builder.nodes(), []).is_false(with_none?) {
+            return Err(NotInRegisters::RowsStopTogether);
+        }
+        let is_needed = self.stop_apart(is_active, carried)?;
+        Ok(self.all([is_needed, with_some?]))
     }
 
-    /// Whether this row goes on. A batched loop runs while any row does, and leaves the finished ones as they are;
-    /// each row may then stop by itself.
-    fn condition(&mut self, frame: Frame, olds: &[NodeId], next: &[NodeId], is_pure: bool) -> Lowered<NodeId> {
-        let graph = self.graph(frame);
-        let test = graph.definition(graph.results[0]);
-        if let Op::Reduce { combiner, .. } = &test.op
-            && combiner.as_binary() == Some(ScalarOp::Or)
-            && as_splat(graph, test.operands[1]) == Some(Scalar::bool(false))
-            && self.rows > 1
-            && graph.ty(test.operands[0]).elements() == self.rows
-        {
-            let goes_on = self.elements(frame, test.operands[0], RowLayout { high: 1, rows: self.rows, low: 1 })?[0];
-            let rests = |(old, new): (&NodeId, &NodeId)| match &self.builder.node(*new).op {
-                kernel::Op::Map(ScalarOp::Select, operands) => operands[0] == goes_on && operands[2] == *old,
-                _ => new == old,
-            };
-            return if is_pure && olds.iter().zip(next).all(rests) {
-                Ok(goes_on)
-            } else {
-                Err(NotInRegisters::RowsStopTogether)
-            };
+    /// Whether a row has to do another iteration, given whether it `is_active`.
+    fn stop_apart(&mut self, is_active: NodeId, carried: &mut Carried) -> Lowered<NodeId> {
+        let (id, mut reasons) = (carried.id as usize, vec![is_active]);
+        if !self.rests(&[is_active], carried) {
+            // Equinox masks the body by a copy of the condition that it carries along. The guess is that they agree.
+            let is_gate =
+                |&&old: &&NodeId| self.builder.node(old).dtype == DType::Bool && self.rests(&[is_active, old], carried);
+            let gate = *carried
+                .olds
+                .iter()
+                .filter(|_| self.may_guess)
+                .find(is_gate)
+                .ok_or(NotInRegisters::RowsStopTogether)?;
+            let is_idle = self.not(is_active);
+            let disagrees = self.all([is_idle, gate]);
+            self.loops[id].failures.push(disagrees);
+            self.has_guessed = true;
+            reasons.push(gate);
         }
-        let scalar = self.point(Vec::new());
-        self.exact(frame, graph.results[0], scalar)
+        if self.loops[id].guesses_of_others {
+            // One idle iteration does the tests that this row would go on doing while others are active.
+            let at_first = self.bool(true);
+            reasons.push(self.carry(carried, at_first, false));
+            carried.next.push(is_active);
+        }
+        Ok(self.any(reasons))
+    }
+
+    /// Whether a row in which all `conditions` are false stays so, and changes nothing that can be seen.
+    fn rests(&self, conditions: &[NodeId], carried: &Carried) -> bool {
+        let (nodes, report) = (self.builder.nodes(), &self.loops[carried.id as usize]);
+        let mut idle = Assuming::new(nodes, conditions.iter().map(|&condition| (condition, false)));
+        if !report.masks.iter().all(|mask| mask.is_some_and(|mask| idle.is_false(mask))) {
+            return false;
+        }
+        // A shared counter of steps goes on changing, which is harmless while nothing that matters depends on it.
+        let mut drifts = vec![false; nodes.len()];
+        for ((&old, &new), &observed) in carried.olds.iter().zip(&carried.next).zip(&carried.observed) {
+            drifts[old.index()] = idle.resolve(old) != idle.resolve(new);
+            if drifts[old.index()] && observed {
+                return false;
+            }
+        }
+        for (id, node) in nodes.iter().enumerate() {
+            node.op.for_each_operand(&mut |operand| drifts[id] |= drifts[operand.index()]);
+        }
+        let tests = report.failures.iter().filter(|_| report.guesses_of_others);
+        conditions.iter().chain(tests).all(|node| !drifts[node.index()])
     }
 }

@@ -1,23 +1,34 @@
 //! Lowers graph values to the nodes of a nest: views become index arithmetic, and stored values become loads.
 
+pub mod guesses;
 pub mod loops;
 pub mod precision;
+pub mod registers;
+
+mod assume;
+mod branches;
+mod memory;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use loops::Registers;
-use rustc_hash::FxHashMap;
+use loops::LoopReport;
+use memory::Written;
+use registers::{Registers, RowLayout};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use xlac_ir::graph::{Graph, Node, Op, Value};
+use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
 use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, delinearize, is_oversized, linearize};
 use xlac_ir::kernel::{self, BufferId, NestBuilder, NodeId, Store, Write};
-use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
-use xlac_ir::{DType, Dims};
+use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst, ScalarOp};
+use xlac_ir::{DType, Dims, TensorType, accuracy};
 
 use super::buffer_of;
 use crate::analysis::operands::{ScatterOperands, ViewOperands};
 use crate::remarks::NotInRegisters;
+
+/// The most multiply-adds of one matmul that a row does by itself. A larger one is faster as tiles.
+const MAX_UNROLLED_MATMUL: i64 = 512;
 
 /// Lowering fails only inside loops, for the reason given.
 pub type Lowered<T> = Result<T, NotInRegisters>;
@@ -32,27 +43,54 @@ pub struct Point(usize);
 
 /// Where a value of a nested graph comes from, if not from its own node.
 #[derive(Clone)]
-pub enum Binding {
+enum Binding {
     Outer(Frame, Value),
     Registers(Rc<Registers>),
-    /// The same result of each branch, and the index that chooses among them.
-    Branches(Value, Vec<(Frame, Value)>),
+    /// The same result of each branch, with the condition that the branch is taken.
+    Branches(Vec<(NodeId, Frame, Value)>),
+    /// A state of an output that the loop keeps in memory.
+    Memory(BufferId),
+    /// The same in every element.
+    Scalar(NodeId),
+}
+
+/// Where a frame is within the loop being lowered.
+#[derive(Clone, Copy, Default)]
+struct Scope {
+    /// The innermost loop whose body holds it.
+    body_of: Option<u32>,
+    /// Whether its branch is taken, if it is in one.
+    active: Option<NodeId>,
 }
 
 pub struct Lowerer<'a> {
     pub builder: NestBuilder,
-    /// The rows that run a loop side by side.
-    pub rows: i64,
-    pub loops: u32,
     /// The graph's nodes that were lowered, in the first frame.
     pub visited: Vec<xlac_ir::graph::NodeId>,
-    pub bindings: FxHashMap<(Frame, Value), Binding>,
-    frames: Vec<(&'a Graph, Rc<[bool]>)>,
+    frames: Vec<(&'a Graph, Rc<[bool]>, Scope)>,
     is_loaded: &'a dyn Fn(Value) -> bool,
     points: Vec<Rc<IndexMap>>,
     point_ids: FxHashMap<Rc<IndexMap>, Point>,
     known: FxHashMap<(Frame, Value, Point), NodeId>,
     budget: usize,
+
+    // The rest serves register loops.
+    /// The rows that run a loop side by side.
+    pub rows: i64,
+    /// See [`guesses`].
+    pub may_guess: bool,
+    pub has_guessed: bool,
+    /// A row's simple operations in one iteration, outside any branch and inside one.
+    unconditional_ops: i64,
+    conditional_ops: i64,
+    bindings: FxHashMap<(Frame, Value), Binding>,
+    /// The loops and branches whose results have bindings.
+    bound: FxHashSet<(Frame, *const Node)>,
+    loops: Vec<LoopReport>,
+    /// For each result of a nested loop that stays in memory, the outermost loop's result whose buffer it writes.
+    outputs: FxHashMap<(Frame, Value), Value>,
+    versions: u32,
+    written: Vec<Written>,
 }
 
 impl<'a> Lowerer<'a> {
@@ -62,16 +100,24 @@ impl<'a> Lowerer<'a> {
     pub fn new(graph: &'a Graph, rounded: Rc<[bool]>, is_loaded: &'a dyn Fn(Value) -> bool, budget: usize) -> Self {
         Self {
             builder: NestBuilder::default(),
-            rows: 1,
-            loops: 0,
             visited: Vec::new(),
-            bindings: FxHashMap::default(),
-            frames: vec![(graph, rounded)],
+            frames: vec![(graph, rounded, Scope::default())],
             is_loaded,
             points: Vec::new(),
             point_ids: FxHashMap::default(),
             known: FxHashMap::default(),
             budget,
+            rows: 1,
+            may_guess: false,
+            has_guessed: false,
+            unconditional_ops: 0,
+            conditional_ops: 0,
+            bindings: FxHashMap::default(),
+            bound: FxHashSet::default(),
+            loops: Vec::new(),
+            outputs: FxHashMap::default(),
+            versions: 0,
+            written: Vec::new(),
         }
     }
 
@@ -79,9 +125,13 @@ impl<'a> Lowerer<'a> {
         self.frames[frame.0].0
     }
 
-    pub fn enter(&mut self, graph: &'a Graph, parameters: impl IntoIterator<Item = Binding>) -> Frame {
+    fn scope(&self, frame: Frame) -> Scope {
+        self.frames[frame.0].2
+    }
+
+    fn enter(&mut self, graph: &'a Graph, parameters: impl IntoIterator<Item = Binding>, scope: Scope) -> Frame {
         let frame = Frame(self.frames.len());
-        self.frames.push((graph, precision::rounded(graph, &vec![false; graph.value_count()]).into()));
+        self.frames.push((graph, precision::rounded(graph, &vec![false; graph.value_count()]).into(), scope));
         self.bindings.extend(graph.parameters().iter().map(|&parameter| (frame, parameter)).zip(parameters));
         frame
     }
@@ -115,21 +165,23 @@ impl<'a> Lowerer<'a> {
             Some(Binding::Registers(registers)) => {
                 registers.read(&mut self.builder, &linearize(&place.coords, graph.dims(value)))?
             }
-            Some(Binding::Branches(index, results)) => self.choose_branch(frame, index, &results, point)?,
+            Some(Binding::Branches(results)) => self.choose_branch(&results, point)?,
+            Some(Binding::Memory(version)) => self.load(version, graph.ty(value), &place),
+            Some(Binding::Scalar(scalar)) => scalar,
             None if frame == Self::TOP && (self.is_loaded)(value) => {
-                let offset = linearize(&place.coords, graph.dims(value));
-                let guard = if can_hoist(&offset, &place.guard, graph.ty(value).elements()) {
-                    Guard::default()
-                } else {
-                    place.guard.clone()
-                };
-                let load = kernel::Op::Load { buffer: buffer_of(value), offset, guard };
-                self.builder.push(load, graph.dtype(value))
+                self.load(buffer_of(value), graph.ty(value), &place)
             }
             None => self.compute(frame, value, point)?,
         };
         self.known.insert((frame, value, point), element);
         Ok(element)
+    }
+
+    fn load(&mut self, buffer: BufferId, ty: &TensorType, place: &IndexMap) -> NodeId {
+        let offset = linearize(&place.coords, &ty.dims);
+        let guard =
+            if can_hoist(&offset, &place.guard, ty.elements()) { Guard::default() } else { place.guard.clone() };
+        self.builder.push(kernel::Op::Load { buffer, offset, guard }, ty.dtype)
     }
 
     /// Evaluates the value's own operation, even if the value is stored.
@@ -152,12 +204,23 @@ impl<'a> Lowerer<'a> {
                 for &operand in &node.operands {
                     operands.push(self.value(frame, operand, point)?);
                 }
+                self.count_ops(frame, value, op.cost().into());
                 self.map(*op, &operands, dtype)
             }
             Op::View(map) => self.view(frame, map, &node.operands, point)?,
             Op::Concatenate(dim) => self.concatenate(frame, *dim, &node.operands, &place)?,
-            Op::Reduce { dims, combiner } => {
-                self.unroll_reduction(frame, node, dims, combiner, &place)?[graph.result_number(value)]
+            Op::Reduce { dims, combiner } => match self.across_rows(frame, node)? {
+                Some((usual, contradicts)) => {
+                    self.guess_false(frame, contradicts, NotInRegisters::RowsDepend)?;
+                    self.bool(usual)
+                }
+                None => self.unroll_reduction(frame, node, dims, combiner, &place)?[graph.result_number(value)],
+            },
+            Op::Dot(dot) => self.unroll_dot(frame, node, dot, &place)?,
+            Op::Scatter(_) if node.results.len() == 1 => {
+                let registers = self.scatter_in_registers(frame, node)?;
+                self.bindings.insert((frame, value), Binding::Registers(Rc::new(registers)));
+                self.value(frame, value, point)?
             }
             // Only in a loop that keeps its state in registers, where there is no memory to save by ordering.
             Op::Barrier => self.exact(frame, node.operands[graph.result_number(value)], point)?,
@@ -325,6 +388,29 @@ impl<'a> Lowerer<'a> {
         Ok(totals)
     }
 
+    fn unroll_dot(&mut self, frame: Frame, node: &Node, dot: &Dot, place: &IndexMap) -> Lowered<NodeId> {
+        let graph = self.graph(frame);
+        let extents: Dims = dot.contracting.iter().map(|pair| graph.dims(node.operands[0])[pair.0]).collect();
+        let (k, dtype) = (extents.iter().product::<i64>(), graph.dtype(node.results[0]).arithmetic());
+        let per_row = RowLayout::of(graph.dims(node.results[0]), self.rows)?.count() * k;
+        if k > accuracy::SERIAL_TERMS || per_row > MAX_UNROLLED_MATMUL || !dtype.is_float() {
+            return Err(NotInRegisters::NeedsBuffers);
+        }
+        let mut total = self.builder.constant(Scalar::zero(dtype));
+        for position in 0..k {
+            let along = delinearize(&position.into(), &extents);
+            let mut factors = Vec::new();
+            for (&operand, coords) in node.operands.iter().zip(operand_coords(graph, node, dot, &place.coords, &along))
+            {
+                let there = self.guarded_point(IndexMap { coords, guard: place.guard.clone() });
+                let element = self.exact(frame, operand, there)?;
+                factors.push(self.builder.convert(element, dtype));
+            }
+            total = self.builder.map(ScalarOp::Fma, &[factors[0], factors[1], total], dtype);
+        }
+        Ok(total)
+    }
+
     fn call(&mut self, function: &ScalarFn, arguments: &[NodeId]) -> Vec<NodeId> {
         let results = function.apply(arguments, |inst, operands| match *inst {
             ScalarInst::Constant(value) => self.builder.constant(value),
@@ -334,25 +420,6 @@ impl<'a> Lowerer<'a> {
             }
         });
         results.into_vec()
-    }
-
-    fn choose_branch(
-        &mut self,
-        frame: Frame,
-        index: Value,
-        results: &[(Frame, Value)],
-        point: Point,
-    ) -> Lowered<NodeId> {
-        let scalar = self.point(Vec::new());
-        let index = self.value(frame, index, scalar)?;
-        let mut chosen = None;
-        for (number, &(branch, result)) in results.iter().enumerate().rev() {
-            let number = self.builder.constant(Scalar::from_int(self.builder.node(index).dtype, number as i128));
-            let taken = self.builder.map(ScalarOp::Compare(Comparison::Eq), &[index, number], DType::Bool);
-            let element = self.exact(branch, result, point)?;
-            chosen = Some(chosen.map_or(element, |later| self.select(taken, element, later)));
-        }
-        Ok(chosen.expect("a case has a branch"))
     }
 
     /// The store of the update at `point` of a scatter.
@@ -380,6 +447,19 @@ impl<'a> Lowerer<'a> {
                 .map_or(Write::Replace, |combiner| Write::Combine { combiner, unique: scatter.unique }),
         })
     }
+}
+
+/// The element of each operand that a dot multiplies for its result at `coords`, at `along` in the contracted dimensions.
+pub fn operand_coords(graph: &Graph, node: &Node, dot: &Dot, coords: &[Expr], along: &[Expr]) -> [Coords; 2] {
+    let (batch, free) = coords.split_at(dot.batch.len());
+    let mut free = free.iter().cloned();
+    [0, 1].map(|side| {
+        let mut there = vec![Expr::default(); graph.ty(node.operands[side]).rank()];
+        let paired = dot.batch.iter().zip(batch).chain(dot.contracting.iter().zip(along));
+        paired.for_each(|(pair, axis)| there[[pair.0, pair.1][side]] = axis.clone());
+        dot.free_dims(side, there.len()).into_iter().zip(&mut free).for_each(|(dim, axis)| there[dim] = axis);
+        there
+    })
 }
 
 /// Whether a load is safe without its guard, and would then vary along fewer axes.

@@ -32,7 +32,7 @@ impl Builder {
     }
 
     /// Some steps, and a value like `like` that depends on the last of them.
-    fn steps_to(&mut self, like: &Value) -> Value {
+    pub fn steps_to(&mut self, like: &Value) -> Value {
         let last = (0..self.random.between(0, 3)).map(|_| self.step()).last();
         let value = match last {
             Some(last) if last.rank() == like.rank() => self.resize(&last, &like.shape),
@@ -47,7 +47,7 @@ impl Builder {
     }
 
     /// A value to pass into a region, and the kind of value that may take its place.
-    fn carried(&mut self) -> (Value, Value) {
+    pub fn carried(&mut self) -> (Value, Value) {
         let value = self.any(0);
         let like = Value {
             bound: exact_limit(value.dtype).min(if value.is_float() { 100.0 } else { f64::INFINITY }),
@@ -128,40 +128,6 @@ impl Builder {
                 self.binary("add", own, &change)
             }
         }
-    }
-
-    /// What `vmap` makes of a loop: each lane has its own trip count, and keeps its state once it is done.
-    pub fn lane_loop_step(&mut self) -> Value {
-        let (value, like) = self.carried();
-        let lanes: Vec<_> = (0..self.random.between(like.rank().min(1) as i64, like.rank() as i64) as usize).collect();
-        let counter = sketch(&like.shape[..lanes.len()], I32, 9.0);
-        let (start, limit) = (self.splat(&counter, 0.0), self.parameter(counter.clone(), [0, 4]));
-        let state = [counter, like];
-        let condition = self.region(&state, |builder, state| {
-            builder.essential(|builder| {
-                let running = builder.compare("LT", &state[0], &limit);
-                vec![builder.reduce("or", &running, &lanes)]
-            })
-        });
-        let body = self.region(&state, |builder, state| {
-            let (running, count) = builder.essential(|builder| {
-                let (running, one) = (builder.compare("LT", &state[0], &limit), builder.splat(&state[0], 1.0));
-                let next = builder.op("add", &[&state[0], &one], "", state[0].clone());
-                (running.clone(), builder.select(&running, &next, &state[0]))
-            });
-            // Any step may mix the lanes, which is then no loop of independent ones.
-            let changed =
-                if builder.random.percent(30) { builder.steps_to(&state[1]) } else { builder.combine(&state[1]) };
-            let (changed, running) =
-                (builder.conforming(&changed, &state[1]), builder.broadcast(&running, &state[1].shape, &lanes));
-            vec![
-                count,
-                if builder.random.percent(90) { builder.select(&running, &changed, &state[1]) } else { changed },
-            ]
-        });
-        let results = self.op_with("while", &[&start, &value], pieces([condition, body]), "", &state);
-        self.pool.push(results[0].clone());
-        results[1].clone()
     }
 
     pub fn branch_step(&mut self) -> Value {

@@ -1,6 +1,7 @@
 //! The steps that a program is made of. Each appends a few ops and gives its result.
 
 mod attention;
+mod batched_loop;
 mod contraction;
 mod control;
 mod elementwise;
@@ -62,7 +63,7 @@ const ANYWHERE: &[(usize, Step)] = &[
 const WITH_REGIONS: &[(usize, Step)] = &[
     (5, Builder::loop_step),
     (2, Builder::recurrent_step),
-    (2, Builder::lane_loop_step),
+    (4, Builder::batched_loop_step),
     (1, Builder::grid_loop_step),
     (2, Builder::branch_step),
     (2, Builder::call_step),
@@ -93,7 +94,7 @@ const PATTERNS: &[Step] = &[
     Builder::put_back_step,
     Builder::gather_step,
     Builder::loop_step,
-    Builder::lane_loop_step,
+    Builder::batched_loop_step,
     Builder::division_step,
     Builder::convolution_step,
     Builder::concatenate_step,

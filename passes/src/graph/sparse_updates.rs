@@ -1,0 +1,118 @@
+//! Keeps a small update of a large array small, where the program wraps it in work on the whole array.
+//!
+//! A `while` under `vmap` selects between an updated array and the old one, and the gradient of `x[i]` adds an array that
+//! is zero but for one row. Both become one scatter, which can work in place.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use xlac_ir::graph::{Graph, Node, Op, Scatter, Value};
+use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
+
+use crate::analysis::operands::{ScatterOperands, as_splat};
+use crate::rewrite::{map_regions, one, rebuild};
+
+/// A scatter is sparse if its destination has at least so many elements for each update.
+const SPARSE: i64 = 4;
+
+/// A smaller destination is as cheap to rewrite, and that fuses.
+const SMALLEST_DESTINATION: i64 = 64;
+
+/// The result needs simplifying.
+pub fn sink(graph: &Graph) -> Option<Graph> {
+    sink_within(graph, false)
+}
+
+fn sink_within(graph: &Graph, is_in_loop: bool) -> Option<Graph> {
+    if !graph.nodes().iter().any(|node| matches!(node.op, Op::Scatter(_) | Op::While(_) | Op::Case(_))) {
+        return None;
+    }
+    let (uses, mut changed) = (graph.use_counts(), false);
+    // The sparse scatters of the new graph that have only one user.
+    let mut is_private = FxHashSet::default();
+    let sunk = rebuild(graph, |out, node, operands| {
+        let repeats = is_in_loop || matches!(node.op, Op::While(_));
+        let within =
+            |region: &Graph| sink_within(region, repeats).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
+        if let Some(op) = map_regions(&node.op, within) {
+            return Some(out.add(op, operands, graph.types(&node.results)));
+        }
+        let mut sinker = Sinker { out, is_private: &is_private };
+        let result = match (&node.op, operands) {
+            (Op::Map(ScalarOp::Select), &[condition, first, second]) => sinker.select(condition, first, second),
+            // Outside a loop, one pass over the array is needed anyway.
+            (Op::Map(ScalarOp::Add), &[a, b]) if is_in_loop => sinker.add(a, b).or_else(|| sinker.add(b, a)),
+            (Op::Scatter(_), _) if is_sparse(graph, node) => {
+                Some(sinker.out.push(node.op.clone(), operands, graph.ty(node.results[0]).clone()))
+            }
+            _ => None,
+        }?;
+        changed |= !matches!(node.op, Op::Scatter(_));
+        is_private.extend((uses[node.results[0].index()] == 1).then_some(result));
+        Some(one(result))
+    });
+    changed.then_some(sunk)
+}
+
+fn is_sparse(graph: &Graph, scatter: &Node) -> bool {
+    let [destination, updates] = [0, 1].map(|operand| graph.ty(scatter.operands[operand]).elements());
+    scatter.results.len() == 1 && destination >= SMALLEST_DESTINATION.max(SPARSE * updates)
+}
+
+struct Sinker<'a> {
+    out: &'a mut Graph,
+    is_private: &'a FxHashSet<Value>,
+}
+
+impl Sinker<'_> {
+    /// The private scatters that lead to `value` from the first value that `is_start`, in order.
+    fn chain(&self, mut value: Value, is_start: impl Fn(Value) -> bool) -> Option<Vec<(Arc<Scatter>, Vec<Value>)>> {
+        let mut chain = Vec::new();
+        while !is_start(value) {
+            let Node { op: Op::Scatter(scatter), operands, .. } = self.out.definition(value) else { return None };
+            self.is_private.get(&value)?;
+            chain.push((scatter.clone(), operands.to_vec()));
+            value = operands[0];
+        }
+        chain.reverse();
+        (!chain.is_empty()).then_some(chain)
+    }
+
+    /// `select(c, scatter(x), x)` is a scatter of only the updates that land where `c` holds.
+    fn select(&mut self, mut condition: Value, first: Value, second: Value) -> Option<Value> {
+        let (chain, old) = match self.chain(first, |value| value == second) {
+            Some(chain) => (chain, second),
+            None => {
+                let chain = self.chain(second, |value| value == first)?;
+                condition = self.out.map(ScalarOp::Not, &[condition]);
+                (chain, first)
+            }
+        };
+        Some(chain.into_iter().fold(old, |destination, (scatter, mut operands)| {
+            let ScatterOperands { mask, symbols, .. } = ScatterOperands::of(1, &operands);
+            let nowhere = self.out.splat(Scalar::bool(false), &self.out.ty(mask).dims.clone());
+            let chosen = self.out.guarded_view(condition, scatter.map.clone(), symbols, nowhere);
+            (operands[0], operands[2]) = (destination, self.out.map(ScalarOp::And, &[mask, chosen]));
+            self.out.push(Op::Scatter(scatter), &operands, self.out.ty(old).clone())
+        }))
+    }
+
+    /// `total + scatter(zeros)` is a scatter-add into `total`. It leaves a negative zero there as it is.
+    fn add(&mut self, total: Value, term: Value) -> Option<Value> {
+        let ty = self.out.ty(total).clone();
+        let chain = self.chain(term, |value| as_splat(self.out, value).is_some_and(|fill| fill.bits() == 0))?;
+        let sum = Arc::new(ScalarFn::binary(ScalarOp::Add, ty.dtype));
+        // Overwriting zeros is adding to them.
+        let adds = |(place, (scatter, _)): (usize, &(Arc<Scatter>, _))| match &scatter.combiner {
+            Some(combiner) => combiner.as_binary() == Some(ScalarOp::Add),
+            None => place == 0 && scatter.unique,
+        };
+        chain.iter().enumerate().all(adds).then(|| {
+            chain.into_iter().fold(total, |destination, (scatter, mut operands)| {
+                operands[0] = destination;
+                let scatter = Scatter { combiner: Some(sum.clone()), ..Scatter::clone(&scatter) };
+                self.out.push(Op::Scatter(Arc::new(scatter)), &operands, ty.clone())
+            })
+        })
+    }
+}

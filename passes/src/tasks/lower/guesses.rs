@@ -1,0 +1,75 @@
+//! What a row assumes of the other rows and of the host, so that it need not wait for them.
+//!
+//! Each guess comes with a test that the row can do alone. If that fails the row stops, and the whole
+//! [attempt](xlac_ir::graph::Op::Attempt) is given up.
+
+use xlac_ir::DType;
+use xlac_ir::graph::{Graph, Node, Op};
+use xlac_ir::kernel::NodeId;
+use xlac_ir::scalar::{Scalar, ScalarOp};
+
+use super::{Frame, Lowered, Lowerer};
+use crate::analysis::operands::as_splat;
+use crate::remarks::NotInRegisters;
+
+/// If `node` asks whether any element differs from `false`, or from `true`: that usual answer.
+pub fn usual_answer(graph: &Graph, node: &Node) -> Option<bool> {
+    let (Op::Reduce { combiner, .. }, &[input, init]) = (&node.op, &node.operands[..]) else { return None };
+    let usual = match combiner.as_binary()? {
+        ScalarOp::Or => false,
+        ScalarOp::And => true,
+        _ => return None,
+    };
+    let is_whole = graph.ty(node.results[0]).elements() == 1 && graph.ty(input).elements() > 1;
+    (is_whole && as_splat(graph, init) == Some(Scalar::bool(usual))).then_some(usual)
+}
+
+impl Lowerer<'_> {
+    /// If `node` is an `any` or an `all` across the rows: its usual answer, and whether this row's part contradicts it.
+    pub(super) fn across_rows(&mut self, frame: Frame, node: &Node) -> Lowered<Option<(bool, NodeId)>> {
+        let graph = self.graph(frame);
+        let is_batched =
+            || super::registers::layouts(graph.dims(node.operands[0])).any(|layout| layout.rows == self.rows);
+        let Some(usual) = usual_answer(graph, node).filter(|_| self.rows > 1 && is_batched()) else { return Ok(None) };
+        let own = self.registers(frame, node.operands[0])?.elements;
+        let contradictions: Vec<_> = own.into_iter().map(|part| if usual { self.not(part) } else { part }).collect();
+        Ok(Some((usual, self.any(contradictions))))
+    }
+
+    /// Guesses that `condition` is false, in every row. Where guesses are not allowed, that is the `refusal`.
+    pub(super) fn guess_false(&mut self, frame: Frame, condition: NodeId, refusal: NotInRegisters) -> Lowered<()> {
+        let scope = self.scope(frame);
+        let id = scope.body_of.filter(|_| self.may_guess).ok_or(refusal)?;
+        let fails = self.all([condition].into_iter().chain(scope.active));
+        self.loops[id as usize].failures.push(fails);
+        self.loops[id as usize].guesses_of_others = true;
+        self.has_guessed = true;
+        Ok(())
+    }
+
+    pub(super) fn bool(&mut self, value: bool) -> NodeId {
+        self.builder.constant(Scalar::bool(value))
+    }
+
+    pub(super) fn not(&mut self, condition: NodeId) -> NodeId {
+        self.builder.map(ScalarOp::Not, &[condition], DType::Bool)
+    }
+
+    pub(super) fn all(&mut self, conditions: impl IntoIterator<Item = NodeId>) -> NodeId {
+        self.connect(ScalarOp::And, true, conditions)
+    }
+
+    pub(super) fn any(&mut self, conditions: impl IntoIterator<Item = NodeId>) -> NodeId {
+        self.connect(ScalarOp::Or, false, conditions)
+    }
+
+    fn connect(&mut self, op: ScalarOp, identity: bool, conditions: impl IntoIterator<Item = NodeId>) -> NodeId {
+        let mut total = None;
+        for condition in conditions {
+            if self.builder.as_constant(condition) != Some(Scalar::bool(identity)) {
+                total = Some(total.map_or(condition, |total| self.builder.map(op, &[total, condition], DType::Bool)));
+            }
+        }
+        total.unwrap_or_else(|| self.bool(identity))
+    }
+}

@@ -1,0 +1,116 @@
+"""Under `vmap`, each row runs its own loop. Checks, callbacks and errors still happen as the program says."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from reference import assert_like_xla, normal, run_on
+
+STARTS = np.arange(1, 200, dtype=np.int32)
+
+
+def collatz(n):
+    return jnp.where(n % 2 == 0, n // 2, 3 * n + 1)
+
+
+def steps_to_one(n, on_step=lambda n, count: None):
+    def step(state):
+        n, count = state
+        on_step(n, count)
+        return collatz(n), count + 1
+
+    return lax.while_loop(lambda state: state[0] > 1, step, (n, 0))[1]
+
+
+def batched_steps(starts, when_any):
+    """Calls `when_any(n, active)` in each iteration, for the whole batch."""
+
+    def step(state):
+        n, count = state
+        active = n > 1
+        n = jnp.where(active, collatz(when_any(n, active)), n)
+        return n, jnp.where(active, count + 1, count)
+
+    return lax.while_loop(lambda state: jnp.any(state[0] > 1), step, (starts, jnp.zeros_like(starts)))[1]
+
+
+def test_nested_loops_with_a_log():
+    def row(n):
+        def step(state):
+            n, count, log = state
+            return n - 3, count + 1, log.at[count].set(steps_to_one(n))
+
+        return lax.while_loop(lambda state: state[0] > 0, step, (n, 0, jnp.full(50, -1)))[2]
+
+    assert_like_xla(jax.vmap(row), STARTS)
+
+
+def test_windows_that_overlap_between_rows_are_written_in_order():
+    def slide(out, x):
+        return lax.fori_loop(0, 40, lambda i, out: lax.dynamic_update_slice(out, x + i, (i,)), out)
+
+    assert_like_xla(slide, np.zeros(300, np.int32), STARTS)
+
+
+@pytest.mark.parametrize("peak", [10, 9232, 10**6])
+def test_a_rare_branch_is_taken_by_every_row(peak):
+    def cut_short(n, active):
+        return lax.cond(jnp.any(active & (n == peak)), lambda: jnp.minimum(n, 4), lambda: n)
+
+    assert_like_xla(lambda starts: batched_steps(starts, cut_short), STARTS)
+
+
+@pytest.mark.parametrize("peak", [4, 9232, 10**6])
+def test_a_callback_in_a_branch_fires_as_often_as_on_xla(peak):
+    seen = {"xlac": [], "cpu": []}
+    for platform, calls in seen.items():
+
+        def report(n, active, calls=calls):
+            def call():
+                jax.debug.callback(lambda total: calls.append(int(total)), n.sum(), ordered=True)
+
+            lax.cond(jnp.any(active & (n == peak)), call, lambda: None)
+            return n
+
+        calls.append(run_on(platform, lambda starts: batched_steps(starts, report), STARTS)[0].tolist())
+        jax.effects_barrier()
+    assert seen["xlac"] == seen["cpu"]
+    assert (len(seen["cpu"]) == 1) == (peak == 10**6)
+
+
+def test_an_error_is_raised_only_when_its_check_fails():
+    def fail(n):
+        raise ValueError("too large")
+
+    @jax.jit
+    def checked(starts, limit):
+        def check(n, active):
+            return lax.cond(jnp.any(n > limit), lambda: jax.pure_callback(fail, n, n), lambda: n)
+
+        return batched_steps(starts, check)
+
+    np.testing.assert_array_equal(checked(STARTS, 10**6), run_on("cpu", jax.vmap(steps_to_one), STARTS)[0])
+    with pytest.raises(Exception, match="too large"):
+        checked(STARTS, 9000).block_until_ready()
+
+
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_run():
+    def step(i, n):
+        return lax.cond(n > 0, lambda: steps_to_one(n), lambda: lax.while_loop(lambda n: n != 0, lambda n: n + 2, n))
+
+    assert_like_xla(lambda n: lax.fori_loop(0, 3, step, n), np.int32(27))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda i, x: lax.cond(x[i] > 0, lambda x: x.at[i].set(-1), lambda x: x, x),
+        lambda i, x: lax.switch(i % 3, [lambda x: x, lambda x: x.at[i].add(x[i - 1]), lambda x: x[::-1]], x),
+        lambda i, x: jnp.where(i % 3 > 0, x.at[i].set(i), x),
+        lambda i, x: jnp.where(x > 0, x, x.at[i].set(x[i + 1])),
+        lambda i, x: x + jnp.zeros_like(x).at[i // 2].set(x[i]),
+    ],
+)
+def test_a_small_update_of_a_large_array(step):
+    assert_like_xla(lambda x: (lax.fori_loop(0, 50, step, x), x), normal(1000))
