@@ -100,7 +100,16 @@ impl Report {
             };
             Step { depth, title, sources, schedule, bytes: cost.bytes, flops, roofline_ns, inputs, live_bytes }
         };
-        let steps = commands.iter().enumerate().map(step).collect();
+        let mut steps: Vec<_> = commands.iter().enumerate().map(step).collect();
+        // Each command in a loop meets its own limit, so a loop costs what its body does. Inner loops come later.
+        for (number, command) in commands.iter().enumerate().rev() {
+            if let Action::Loop { repeat, .. } = &command.action {
+                let depth = steps[number].depth + 1;
+                let body = steps[number + 1..].iter().take_while(|step| step.depth >= depth);
+                let once: f64 = body.filter(|step| step.depth == depth).map(|step| step.roofline_ns).sum();
+                steps[number].roofline_ns = if let Repeat::Times(count) = repeat { *count as f64 * once } else { once };
+            }
+        }
 
         let mut reasons = BTreeMap::<_, Vec<_>>::new();
         plan.remarks
@@ -178,17 +187,24 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// Each op's name with its lines, as in `add 4 9, reduce 7`.
+    /// Each op's name with its lines, as in `add 4 9, reduce 7`. They are the framework's if the module has them.
     fn describe(&self, origins: &[Origin]) -> String {
         const MOST_LINES: usize = 6;
-        let mut lines = BTreeMap::<&str, BTreeSet<usize>>::new();
+        let mut lines = BTreeMap::<&str, BTreeSet<(Option<&str>, usize)>>::new();
         for op in origins.iter().map(|origin| &self.ops[origin.index()]).filter(|op| !op.name.ends_with(".constant")) {
-            let line =
-                op.location.span.as_ref().map(|span| 1 + self.line_ends.partition_point(|&end| end < span.start));
+            let line = match op.location.debug_info.as_ref().and_then(|info| info.line.as_ref()) {
+                Some((path, line, _)) => Some((path.rsplit('/').next(), *line as usize)),
+                None => (op.location.span.as_ref())
+                    .map(|span| (None, 1 + self.line_ends.partition_point(|&end| end < span.start))),
+            };
             lines.entry(op.name.trim_start_matches("stablehlo.")).or_default().extend(line);
         }
         commas(lines.into_iter().map(|(name, lines)| {
-            let shown: String = lines.iter().take(MOST_LINES).map(|line| format!(" {line}")).collect();
+            let show = |&(file, line): &(Option<&str>, usize)| match file {
+                Some(file) => format!(" {}:{line}", file.escape_debug()),
+                None => format!(" {line}"),
+            };
+            let shown: String = lines.iter().take(MOST_LINES).map(show).collect();
             format!("{}{shown}{}", name.escape_debug(), if lines.len() > MOST_LINES { " …" } else { "" })
         }))
     }
