@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use prost::Message;
 use smallvec::SmallVec;
+use xlac_runtime::format::Platform;
 use xlac_runtime::{self as runtime, Event, Result};
 
 use crate::abi::{Header, Ptr, Serialized, Span};
@@ -14,7 +15,7 @@ use crate::client::Client;
 use crate::device::Device;
 use crate::error::{ensure, error};
 use crate::executable::Executable;
-use crate::extensions::ffi;
+use crate::extensions::{ffi, profiler};
 use crate::host_callbacks::{HostCallbacks, RecvCallback, SendCallback};
 
 pub struct Loaded {
@@ -63,6 +64,7 @@ impl Options<'_> {
         let mut options = runtime::ExecuteOptions { launch_id: self.launch_id, ..Default::default() };
         // SAFETY: the options' arrays live as long as they do.
         options.keep.extend(unsafe { self.not_donated.get() }.iter().map(|&index| index as usize));
+        options.profile = profiler::new_profile();
         options.context = self.context.map(|context| Arc::new(context.user_data()) as Arc<dyn Any + Send + Sync>);
         if self.send_count + self.recv_count > 0 {
             // SAFETY: as above.
@@ -185,7 +187,10 @@ impl Loaded {
             }
             Ok(arguments)
         };
-        let deliver = |place: usize, execution: runtime::Execution| {
+        let deliver = |place: usize, execution: runtime::Execution, options: &runtime::ExecuteOptions| {
+            if let Some(profile) = &options.profile {
+                profiler::record(self.executable.name(), &devices[place].runtime, profile, &execution.done);
+            }
             for (index, output) in execution.outputs.into_iter().take(output_count).enumerate() {
                 // SAFETY: the caller's list has room for every output.
                 unsafe { output_list(place).add(index).write(Buffer::new(output, devices[place].clone())) };
@@ -197,15 +202,20 @@ impl Loaded {
         };
 
         if other_device.is_some() || needed == 1 && self.executable.grid().devices() == 1 {
-            deliver(0, self.instance(&devices[0].runtime)?.execute(&arguments(0)?, &options.to_runtime(0))?);
+            let options = options.to_runtime(0);
+            deliver(0, self.instance(&devices[0].runtime)?.execute(&arguments(0)?, &options)?, &options);
             return Ok(());
         }
         let calls = (0..needed).map(|place| Ok((arguments(place)?, options.to_runtime(place))));
-        let calls = calls.collect::<Result<Vec<_>>>()?;
+        let mut calls = calls.collect::<Result<Vec<_>>>()?;
         let assigned = self.instances.read().as_ref().ok_or_else(deleted)?.assigned.clone();
+        if assigned.communicates() && devices[0].description.model.target.platform() != Platform::Cpu {
+            // Timing waits for the card, which could wait for a peer that this thread has yet to start.
+            calls.iter_mut().for_each(|(_, options)| options.profile = None);
+        }
         let executions =
             assigned.execute(&Vec::from_iter(calls.iter().map(|(arguments, options)| (&arguments[..], options))))?;
-        executions.into_iter().enumerate().for_each(|(place, execution)| deliver(place, execution));
+        executions.into_iter().enumerate().for_each(|(place, execution)| deliver(place, execution, &calls[place].1));
         Ok(())
     }
 }

@@ -1,6 +1,8 @@
 """What unchanged programs and libraries ask of the platform that they find."""
 
 import html
+import re
+import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -160,7 +162,7 @@ def test_the_cuda_array_interface(backend):
 
 def test_explain():
     explanation = xlac.explain(lambda x, shift: jnp.tanh(x @ x.T) + shift, X, shift=1.0)
-    assert "tanh" in str(explanation)
+    assert f"tanh test_drop_in.py:{test_explain.__code__.co_firstlineno + 1}" in str(explanation)
     assert "tanh" in explanation.html and html.escape(explanation.html) in explanation._repr_html_()
 
 
@@ -185,3 +187,24 @@ def test_donating_one_buffer_twice_is_an_error():
     with pytest.raises(jax.errors.JaxRuntimeError, match="same buffer twice"):
         jax.jit(lambda a, b: (a + 1, b + 2), donate_argnums=(0, 1))(x, x)
     assert_array_equal(x, [1, 2, 3, 4])
+
+
+def test_inspect_array_sharding(four_devices):
+    def inspected(axis_type):
+        mesh, seen = jax.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2), []
+        x = jax.device_put(X, jax.NamedSharding(mesh, jax.P("a", "b")))
+        jax.jit(lambda x: jax.debug.inspect_array_sharding(x.T, callback=seen.append) or x)(x)
+        return [sharding.spec for sharding in seen]
+
+    assert inspected(jax.sharding.AxisType.Explicit) == [jax.P("b", "a")]
+    with pytest.warns(UserWarning, match="skips `inspect_array_sharding`"):
+        assert inspected(jax.sharding.AxisType.Auto) == []
+
+
+def test_a_loop_costs_what_its_body_does(build, tmp_path):
+    power = jax.jit(lambda x: lax.fori_loop(0, 10, lambda _, y: y @ x, x))
+    (tmp_path / "loop.mlir").write_text(power.lower(jax.ShapeDtypeStruct((8192, 8192), jnp.bfloat16)).as_text())
+    command = [build / "xlac", "explain", tmp_path / "loop.mlir", "--target", "sm_90"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    loop, matmul = (float(re.search(rf"([\d.]+) ms +{name}", report)[1]) for name in ("loop of", "library GEMM"))
+    assert loop == pytest.approx(10 * matmul, rel=0.1)

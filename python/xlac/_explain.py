@@ -20,7 +20,6 @@ class Explanation:
 
     text: str
     html: str
-    module: str  # the StableHLO whose lines they name
 
     def __repr__(self) -> str:
         return self.text
@@ -43,7 +42,7 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         path = Path(folder, "module.mlir")
         path.write_text(module, encoding="utf-8")
         text, page = (_command("explain", path, *target, *form) for form in ([], ["--html"]))
-    return Explanation(text, page, module)
+    return Explanation(text, page)
 
 
 def _command(*arguments: str | Path) -> str:

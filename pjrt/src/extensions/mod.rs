@@ -2,8 +2,10 @@
 
 pub mod ffi;
 pub mod layouts;
+pub mod profiler;
 pub mod shardings;
 mod stream;
+mod xspace;
 
 use crate::abi::{Function, Ptr, entry};
 use crate::buffer::Buffer;
@@ -28,6 +30,20 @@ impl<const N: usize> Extension<N> {
         Ptr(std::ptr::from_ref(self).cast())
     }
 }
+
+/// The one extension that points to its functions.
+#[repr(C)]
+struct ProfilerExtension {
+    base: Extension<0>,
+    api: &'static profiler::Api,
+    trace_context: i64,
+}
+
+static PROFILER: ProfilerExtension = ProfilerExtension {
+    base: Extension { size: size_of::<ProfilerExtension>(), kind: 1, next: Ptr::NULL, functions: [] },
+    api: &profiler::API,
+    trace_context: 0,
+};
 
 pub static FIRST: &Extension<2> = &STREAM;
 
@@ -56,7 +72,7 @@ static FFI: Extension<3> = Extension::new(
 
 static SHARDINGS: Extension<2> = Extension::new(
     19,
-    Ptr::NULL,
+    Ptr(std::ptr::from_ref(&PROFILER).cast()),
     [
         entry!(|executable: &Executable| shardings::fields(&executable.parameters.shardings)),
         entry!(|executable: &Executable| shardings::fields(&executable.outputs.shardings)),
