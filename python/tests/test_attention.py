@@ -99,6 +99,7 @@ def test_which_results_a_masked_nan_reaches():
 
     gradient = jax.grad(lambda *operands: attend(*operands).astype(jnp.float32).sum())
     assert not first_row_is_spoilt(attend, 52)
-    assert first_row_is_spoilt(lambda *operands: attend(*operands, added=True), 399)
+    assert first_row_is_spoilt(lambda *operands: attend(*operands, added=True), 52)
+    assert not first_row_is_spoilt(lambda *operands: attend(*operands, added=True), 399)
     assert first_row_is_spoilt(gradient, 52)
     assert not first_row_is_spoilt(gradient, 399)

@@ -1,10 +1,12 @@
 //! Long sums of equal terms, whose rounding errors all have one sign, stay within 1e-5 on every back end.
 
+use xlac_compiler::Listing;
 use xlac_ir::Literal;
 use xlac_ir::scalar::Scalar;
 
 use crate::back_ends::{ASCEND, HIP};
 use crate::support::{CPU, GPU, compile, execute, import, options_for};
+use crate::support::{GPU_TARGET, agrees, listing};
 
 /// Runs `body` on arguments that are full of 0.1, and compares the greatest element of each result with `expected`
 /// times a power of that term.
@@ -90,4 +92,15 @@ fn matmuls() {
         );
         check(&format!("(%x: tensor<{x}>, %y: tensor<{y}>) -> tensor<{z}>"), &body, 2, &[k.into()]);
     }
+}
+
+#[test]
+fn a_library_gemm_is_split_along_k_in_either_layout() {
+    let text = "func.func @main(%x: tensor<2x1103x8xf32>, %y: tensor<2x6x1103xf32>) -> tensor<2x8x6xf32> {
+        %z = stablehlo.dot_general %x, %y, batching_dims = [0] x [0], contracting_dims = [1] x [2],
+            precision = [HIGHEST, HIGHEST] : (tensor<2x1103x8xf32>, tensor<2x6x1103xf32>) -> tensor<2x8x6xf32>
+        return %z : tensor<2x8x6xf32>
+    }";
+    assert_eq!(listing(text, GPU_TARGET, Listing::Ir).matches("library dot").count(), 2);
+    agrees(text);
 }
