@@ -5,6 +5,7 @@ from typing import Any
 
 from jax._src.interpreters import mlir
 
+from xlac._patches import costing
 from xlac._platform import PLATFORM
 
 
@@ -14,14 +15,20 @@ class _Rules(dict[Any, Any]):
     def __init__(self, fill: Callable[[], None]) -> None:
         self._fill = fill
 
-    def __contains__(self, primitive: object) -> bool:
+    def get(self, primitive: Any, default: Any = None) -> Any:
         self._fill()
-        return super().__contains__(primitive) or self.__missing__(primitive) is not None
+        entry = super().get(primitive)
+        with costing("lowering rules that were written for other platforms"):
+            from xlac.lowerings import borrowed
+
+            entry = entry or borrowed.rule_for(primitive)
+        return entry or default
+
+    def __contains__(self, primitive: object) -> bool:
+        return self.get(primitive) is not None
 
     def __missing__(self, primitive: Any) -> Any:
-        from xlac.lowerings import borrowed
-
-        return borrowed.rule_for(primitive)
+        return self.get(primitive)
 
 
 def register(on_first_use: Callable[[], None]) -> None:

@@ -35,7 +35,7 @@ def rule_for(primitive: core.Primitive) -> mlir.LoweringRuleEntry | None:
         with costing(primitive.name):
             module = importlib.import_module(f"xlac.lowerings.{_LATE_RULES[primitive.name]}")
             mlir.register_lowering(primitive, module.lower, platform=PLATFORM)
-        return mlir._platform_specific_lowerings[PLATFORM].get(primitive)
+        return dict.get(mlir._platform_specific_lowerings[PLATFORM], primitive)
     entry = mlir._platform_specific_lowerings.get(_device_platform() or "", {}).get(primitive)
     # JAX's special cases suit XLA's back ends, and xlac does better with the general rule.
     if entry is None or (primitive in mlir._lowerings and _is_part_of_jax(primitive)):
