@@ -15,6 +15,7 @@ pub mod scalar;
 mod dtype;
 mod literal;
 mod target;
+mod target_table;
 mod tensor_type;
 
 pub use dtype::{Class, DType, FloatFormat, Specials};

@@ -16,11 +16,11 @@ pub struct Literal {
 
 impl Literal {
     /// The most elements that constant folding reads or makes.
-    pub const LARGEST_FOLDED: i64 = 256;
+    pub const MAX_FOLDED: i64 = 256;
 
     /// Whether this is too large to fold. No pass reads a weight's elements, so it may be a [`Self::placeholder`].
     pub fn is_weight(&self) -> bool {
-        self.ty.elements() > Self::LARGEST_FOLDED
+        self.ty.elements() > Self::MAX_FOLDED
     }
 
     /// Stands for weight `number` while the passes run, so that their result serves any weights.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xlac_runtime::format::{LEAST_ALIGNMENT, Platform, Shape};
+use xlac_runtime::format::{MIN_ALIGNMENT, Platform, Shape};
 use xlac_runtime::{self as runtime, Event, ExternalReference, MemoryKind, Promise, Result};
 
 use crate::abi::layout::{MemoryLayout, byte_strides, device_shape};
@@ -211,7 +211,7 @@ pub fn from_host(
     let dense = || shape.strides().into_iter().map(|stride| stride * shape.element().bytes() as i64);
     let is_view = semantics == MUTABLE_ZERO_COPY
         && device.description.model.target.platform() == Platform::Cpu
-        && (data.0 as u64).is_multiple_of(LEAST_ALIGNMENT)
+        && (data.0 as u64).is_multiple_of(MIN_ALIGNMENT)
         && strides.is_none_or(|strides| dense().eq(strides.iter().copied()));
     // SAFETY: the caller's array has this shape and these strides, and lives until the event completes.
     let buffer = unsafe {

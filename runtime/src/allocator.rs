@@ -25,7 +25,7 @@ const SLACK_BYTES: u64 = 64 << 20;
 const HOST_CACHE_BYTES: u64 = 64 << 20;
 /// More is kept only for a class that was wanted again within this time of being given back, until it idles as long.
 const HOST_CACHE_TIME: Duration = Duration::from_secs(2);
-const LARGEST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// In bytes. `in_use` and `peak` count what was asked for; `reserved` adds rounding and the cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -207,7 +207,7 @@ impl Allocator {
         if !live.is_empty() {
             error.message += "\nthe largest live buffers:";
         }
-        for (size, contents) in live.into_iter().take(LARGEST_LISTED) {
+        for (size, contents) in live.into_iter().take(MAX_LISTED) {
             let contents: &dyn std::fmt::Display = match contents {
                 Contents::Array(shape) => shape,
                 Contents::Other(what) => what,

@@ -80,5 +80,5 @@ macro_rules! kernels {
 }
 
 kernels! {
-    map transpose softmax column_sum full_sum row_and_column gather scatter histogram scan sort top_k matmul lane_loop coupled_loop
+    map transpose softmax column_sum full_sum row_and_column gather scatter histogram scan sort top_k matmul register_loop coupled_loop
 }

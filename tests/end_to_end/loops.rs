@@ -36,7 +36,7 @@ macro_rules! loops {
 }
 
 loops! {
-    lanes_stop_apart: Registers,
+    rows_stop_apart: Registers,
     small_state: Registers,
     gradient: Registers,
     nested: Registers,

@@ -40,7 +40,7 @@ macro_rules! programs {
 
 programs! {
     processors: channels_first channels_last turned_products kept_stencil small_filter short_rows dilated_inputs;
-    kernels: map transpose softmax row_and_column gather scatter scan sort top_k lane_loop;
+    kernels: map transpose softmax row_and_column gather scatter scan sort top_k register_loop;
 }
 
 fn assembly(text: &str, level: Cpu) -> String {

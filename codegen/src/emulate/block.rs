@@ -102,7 +102,7 @@ fn advance_warp(threads: &mut [Thread], width: usize, around: &mut Surroundings)
 fn warp_step(threads: &mut [Thread], width: usize, around: &mut Surroundings) -> Result<(), String> {
     let code = around.code;
     match code.steps[threads[0].next - 1] {
-        Step::Matrix(Matrix::Multiply(products)) => multiply(threads, around, products)?,
+        Step::Matrix(Matrix::Multiply(mmas)) => multiply(threads, around, mmas)?,
         Step::Matrix(Matrix::Mfma { dtype, operands, accumulators }) => {
             accumulate(threads, code, *dtype, operands, accumulators)?
         }

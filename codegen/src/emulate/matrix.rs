@@ -1,4 +1,4 @@
-//! Copies that finish later, and the products of matrix units.
+//! Copies that finish later, and the instructions of matrix units.
 
 use xlac_ir::DType;
 use xlac_ir::lir::matrix::{Left, Matrix, Mma, Tile, WARP_ROWS, WARPGROUP_WARPS};
@@ -108,18 +108,18 @@ fn read_tile(
     (0..count).map(|line| Ok(decode(dtype, &places(line)?))).collect()
 }
 
-pub fn multiply(warp: &mut [Thread], around: &mut Surroundings, products: &[Mma]) -> Result<(), String> {
+pub fn multiply(warp: &mut [Thread], around: &mut Surroundings, mmas: &[Mma]) -> Result<(), String> {
     warp[0].tile_reads.push(Vec::new());
-    products.iter().try_for_each(|product| multiply_one(warp, around, product))
+    mmas.iter().try_for_each(|mma| multiply_one(warp, around, mma))
 }
 
-fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Mma) -> Result<(), String> {
-    let (code, depth, dtype) = (around.code, product.k, product.dtype);
+fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, mma: &Mma) -> Result<(), String> {
+    let (code, depth, dtype) = (around.code, mma.k, mma.dtype);
     if warp.len() != 32 || depth % WARP_ROWS != 0 {
-        return Err(format!("a product of depth {depth} in a warp of {}", warp.len()));
+        return Err(format!("an MMA with K = {depth} in a warp of {}", warp.len()));
     }
     let (first, size) = (i64::from(warp[0].now.warp) % WARPGROUP_WARPS * WARP_ROWS, (WARP_ROWS, depth));
-    let left = match &product.left {
+    let left = match &mma.left {
         Left::Shared(tile) => read_tile(warp, around, (tile, dtype), size, |row, step| (first + row, step))?,
         Left::Transposed(tile) => read_tile(warp, around, (tile, dtype), size, |row, step| (step, first + row))?,
         Left::Pairs(pairs) => {
@@ -134,13 +134,12 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, product: &Mma) -
             rows.iter().map(|places| decode(dtype, places)).collect()
         }
     };
-    let element = |column, step| if product.transposed { (column, step) } else { (step, column) };
-    let right =
-        read_tile(warp, around, (&product.right, dtype), (2 * product.accumulators.len() as i64, depth), element)?;
+    let element = |column, step| if mma.transposed { (column, step) } else { (step, column) };
+    let right = read_tile(warp, around, (&mma.right, dtype), (2 * mma.accumulators.len() as i64, depth), element)?;
     for (lane, thread) in warp.iter_mut().enumerate() {
-        for (number, &var) in product.accumulators.iter().enumerate() {
+        for (number, &var) in mma.accumulators.iter().enumerate() {
             let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);
-            let old = if product.accumulate { *cell } else { Cell::new(0) };
+            let old = if mma.accumulate { *cell } else { Cell::new(0) };
             let mut sum = f32::from_bits(old.bits as u32);
             // An instruction takes 32 bytes of K, and rounds once.
             let at_once = 32 / dtype.bytes() as usize;
@@ -161,7 +160,7 @@ pub fn accumulate(
     accumulators: &[Var; 4],
 ) -> Result<(), String> {
     if warp.len() != 64 {
-        return Err(format!("a product for 64 threads in a warp of {}", warp.len()));
+        return Err(format!("an MMA for 64 threads in a warp of {}", warp.len()));
     }
     for thread in 0..warp.len() {
         for (number, &var) in accumulators.iter().enumerate() {

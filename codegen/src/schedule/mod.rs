@@ -21,7 +21,7 @@ use xlac_ir::lir::Module;
 use xlac_ir::{Execution, Target};
 
 /// The most schedules of one kernel that a tuner is given.
-const MOST_ALTERNATIVES: usize = 9;
+const MAX_ALTERNATIVES: usize = 9;
 
 /// Every decision between a kernel and its LIR. It prints as a line for each nest, with the time that is expected.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +50,7 @@ pub fn alternatives(kernel: &Kernel, target: &Target) -> Vec<Schedule> {
     let mut distinct = vec![Schedule::choose(kernel, target)];
     if kernel.steps.iter().all(is_tunable) {
         for other in Schedule::search(kernel, target, Search::Wide) {
-            if !distinct.contains(&other) && distinct.len() < MOST_ALTERNATIVES {
+            if !distinct.contains(&other) && distinct.len() < MAX_ALTERNATIVES {
                 distinct.push(other);
             }
         }

@@ -189,7 +189,7 @@ struct Sources<'a> {
 impl Sources<'_> {
     /// Each op's name with its lines, as in `add 4 9, reduce 7`. They are the framework's if the module has them.
     fn describe(&self, origins: &[Origin]) -> String {
-        const MOST_LINES: usize = 6;
+        const MAX_LINES: usize = 6;
         let mut lines = BTreeMap::<&str, BTreeSet<(Option<&str>, usize)>>::new();
         for op in origins.iter().map(|origin| &self.ops[origin.index()]).filter(|op| !op.name.ends_with(".constant")) {
             let line = match op.location.debug_info.as_ref().and_then(|info| info.line.as_ref()) {
@@ -204,8 +204,8 @@ impl Sources<'_> {
                 Some(file) => format!(" {}:{line}", file.escape_debug()),
                 None => format!(" {line}"),
             };
-            let shown: String = lines.iter().take(MOST_LINES).map(show).collect();
-            format!("{}{shown}{}", name.escape_debug(), if lines.len() > MOST_LINES { " …" } else { "" })
+            let shown: String = lines.iter().take(MAX_LINES).map(show).collect();
+            format!("{}{shown}{}", name.escape_debug(), if lines.len() > MAX_LINES { " …" } else { "" })
         }))
     }
 }

@@ -8,15 +8,15 @@ use xlac_runtime::format::{self, Command, ConvolutionKind, ElementType, Matrix, 
 type Tensors<'a> = [(&'a Operand, Slice)];
 
 /// cuBLASLt's advice for Hopper is 32 MiB. A small problem cannot use that much.
-const LARGEST_WORKSPACE: i64 = 32 << 20;
-const SMALLEST_WORKSPACE: i64 = 1 << 20;
+const MAX_WORKSPACE: i64 = 32 << 20;
+const MIN_WORKSPACE: i64 = 1 << 20;
 
 pub fn workspace_bytes(op: &Op, operands: &[Operand], results: &[Operand]) -> i64 {
     let bytes = operands.iter().chain(results).map(|operand| operand.ty.bytes()).sum::<i64>();
     match op {
         Op::External(call) => call.workspace_bytes,
         Op::Collective(_) => 0,
-        _ => bytes.clamp(SMALLEST_WORKSPACE, LARGEST_WORKSPACE),
+        _ => bytes.clamp(MIN_WORKSPACE, MAX_WORKSPACE),
     }
 }
 

@@ -29,7 +29,7 @@ use crate::stages::code::tool_version;
 use crate::stages::{self, KernelCode, Planned, distinct_kernels};
 
 /// A larger module is mostly weights, and is let go once it is compiled. Its plan and its kernels stay.
-const LARGEST_KEPT_MODULE: usize = 4 << 20;
+const MAX_KEPT_MODULE: usize = 4 << 20;
 
 #[derive(Clone)]
 pub enum Source {
@@ -211,8 +211,7 @@ impl Session {
     }
 
     pub fn release_large_module(&mut self) {
-        if matches!(self.module.source(&self.database), Source::File { bytes, .. } if bytes.len() > LARGEST_KEPT_MODULE)
-        {
+        if matches!(self.module.source(&self.database), Source::File { bytes, .. } if bytes.len() > MAX_KEPT_MODULE) {
             self.module.set_source(&mut self.database).to(Source::None);
             // Replaces the memo that holds the weights, and then frees it.
             drop(self.import());

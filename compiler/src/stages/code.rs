@@ -10,7 +10,7 @@ use xlac_ir::lir::{Module, Program};
 use xlac_runtime::toolchain::{Compiled, Toolchain};
 
 /// Sorts hold positions in 32 bits, and round a row up to whole tiles or a power of two.
-const LONGEST_SORT: i64 = 1 << 30;
+const MAX_SORT: i64 = 1 << 30;
 
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 pub struct KernelCode {
@@ -82,10 +82,10 @@ fn assemble(source: String, machine: &Machine) -> Result<(String, Option<Vec<u8>
 
 impl KernelCode {
     pub fn generate(kernel: &Kernel, target: &Target, machine: &Machine) -> Result<Self, Error> {
-        if kernel.nests().iter().any(|nest| nest.form == Form::Sort && nest.points(nest.inner_axes()) > LONGEST_SORT) {
+        if kernel.nests().iter().any(|nest| nest.form == Form::Sort && nest.points(nest.inner_axes()) > MAX_SORT) {
             return Err(Error::Refused(format!(
                 "it sorts more than 2^{} elements, which is the limit",
-                LONGEST_SORT.ilog2()
+                MAX_SORT.ilog2()
             )));
         }
         Self::from_lir(&lower(kernel, target, &schedule(kernel, target)), machine)

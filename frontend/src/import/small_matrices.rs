@@ -9,8 +9,8 @@ use xlac_runtime::format::{LinAlg, Routine, Transpose};
 use super::math::{Term, formula};
 
 /// The code grows with the cube of the order, and several times as fast where rows change places.
-const LARGEST_ORDER: i64 = 8;
-const LARGEST_PIVOTED_ORDER: i64 = 6;
+const MAX_ORDER: i64 = 8;
+const MAX_PIVOTED_ORDER: i64 = 6;
 
 /// The results of `command` on real `operands`, if they are small and suit it.
 pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Option<Vec<Value>> {
@@ -18,7 +18,7 @@ pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Opt
     let (batch, &[order, columns]) = dims.split_last_chunk()?;
     let dtype = graph.dtype(operands[0]);
     let suits = |&operand: &Value| graph.dtype(operand) == dtype && graph.ty(operand).elements() > 0;
-    if order != columns || order > LARGEST_ORDER || !dtype.is_float() || !operands.iter().all(suits) {
+    if order != columns || order > MAX_ORDER || !dtype.is_float() || !operands.iter().all(suits) {
         return None;
     }
     let row = [batch, &[1]].concat();
@@ -28,7 +28,7 @@ pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Opt
             let factor = formula(graph, &elements, |a| cholesky(a, order as usize, command.lower));
             vec![join(graph, &factor, &dims)]
         }
-        Routine::Lu if order <= LARGEST_PIVOTED_ORDER => {
+        Routine::Lu if order <= MAX_PIVOTED_ORDER => {
             let elements = elements(graph, operands[0], &row, false);
             let all = formula(graph, &elements, |a| lu(a, order as usize));
             let (factors, indices) = all.split_at(elements.len());

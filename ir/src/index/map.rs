@@ -14,8 +14,8 @@ pub fn axes_of(dims: &[i64]) -> Coords {
 
 /// Whether composing should stop. Each reshape after a transpose can double an index, so a chain grows exponentially.
 pub fn is_oversized<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> bool {
-    const MOST_ATOMS: usize = 128;
-    exprs.into_iter().map(Expr::size).sum::<usize>() > MOST_ATOMS
+    const MAX_ATOMS: usize = 128;
+    exprs.into_iter().map(Expr::size).sum::<usize>() > MAX_ATOMS
 }
 
 /// The row-major position of `coords`.

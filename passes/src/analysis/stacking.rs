@@ -40,7 +40,7 @@ pub fn unread_fills(graph: &Graph) -> FxHashSet<Value> {
 }
 
 /// How deep in the body an index may be made from a counter.
-const MOST_STEPS: usize = 8;
+const MAX_STEPS: usize = 8;
 
 struct Counted<'a> {
     graph: &'a Graph,
@@ -68,7 +68,7 @@ impl Counted<'_> {
         let replaces = scatter.combiner.is_none() && as_splat(body, mask).is_some_and(|mask| mask.is_true());
         let is_whole_slice =
             scatter.map.guard.is_always() && scatter.map.coords == coords && body.ty(updates[0]).dims == slice;
-        let visits_all = [Some((0, 1)), Some((last.into(), -1))].contains(&self.progression(index, MOST_STEPS));
+        let visits_all = [Some((0, 1)), Some((last.into(), -1))].contains(&self.progression(index, MAX_STEPS));
         let fits = i128::from(last) <= body.dtype(index).integer_range().1;
         replaces && is_whole_slice && slices == self.trips && visits_all && fits
     }

@@ -15,13 +15,13 @@ use crate::analysis::operands::as_splat;
 use crate::rewrite::{copy_node, map_regions, one, pass_invariant, rebuild, rebuild_body};
 
 /// A matmul with more rows is efficient where it is.
-const MOST_ROWS: i64 = 256;
+const MAX_ROWS: i64 = 256;
 
 /// A matmul with fewer weights is unrolled into the loop's own kernel.
-const FEWEST_WEIGHTS: i64 = 1 << 12;
+const MIN_WEIGHTS: i64 = 1 << 12;
 
 /// What is kept for all iterations takes at most this many times the memory of the loop's operands.
-const MOST_GROWTH: i64 = 4;
+const MAX_GROWTH: i64 = 4;
 
 /// The graph with such matmuls hoisted, which needs simplifying. `None` if it has none.
 pub fn hoist(graph: &Graph) -> Option<Graph> {
@@ -48,7 +48,7 @@ fn hoist_from(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Optio
     let trips = trip_count(out, inner, operands)?;
     let counters: Vec<_> =
         (0..operands.len()).filter_map(|slot| Counter::of(out, inner, operands, slot, trips)).collect();
-    let budget = MOST_GROWTH * operands.iter().map(|&operand| out.ty(operand).bytes()).sum::<i64>() / trips.max(1);
+    let budget = MAX_GROWTH * operands.iter().map(|&operand| out.ty(operand).bytes()).sum::<i64>() / trips.max(1);
     let source = &Body::new(&inner.body, &counters, budget).with_matmuls_split();
     let analysis = Body::new(source, &counters, budget);
     let counter = counters.first().filter(|_| source.nodes().iter().any(|node| analysis.is_hoisted(node)))?;
@@ -154,7 +154,7 @@ impl<'a> Body<'a> {
         let dims = self.graph.dims(node.operands[side]);
         let rows: i64 = dot.free_dims(side, dims.len()).iter().map(|&dim| dims[dim]).product();
         let weights = self.graph.ty(node.operands[1 - side]).elements();
-        (rows <= MOST_ROWS && weights >= FEWEST_WEIGHTS && self.fits(node.results[0])).then_some((dot, side))
+        (rows <= MAX_ROWS && weights >= MIN_WEIGHTS && self.fits(node.results[0])).then_some((dot, side))
     }
 
     fn is_hoisted(&self, node: &'a Node) -> bool {

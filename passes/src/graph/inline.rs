@@ -8,7 +8,7 @@ use xlac_ir::graph::{Graph, Op};
 use crate::rewrite::{copy_node, map_regions, rebuild, replay};
 
 /// Nested calls are linear as text and exponential when inlined; this many nodes is the most that is duplicated.
-const LARGEST_DUPLICATED: usize = 2000;
+const MAX_DUPLICATED: usize = 2000;
 
 pub fn inline(graph: &Graph) -> Graph {
     let mut inliner = Inliner::default();
@@ -44,7 +44,7 @@ impl Inliner {
             let op = match &node.op {
                 Op::Call(original) => {
                     let callee = self.flatten(original);
-                    if self.calls[&Arc::as_ptr(original)] == 1 || size(&callee) <= LARGEST_DUPLICATED {
+                    if self.calls[&Arc::as_ptr(original)] == 1 || size(&callee) <= MAX_DUPLICATED {
                         return Some(replay(&callee, operands, |node, operands| {
                             copy_node(out, &callee, node, operands)
                         }));

@@ -16,7 +16,7 @@ use crate::rewrite::{map_regions, one, rebuild};
 const SPARSE: i64 = 4;
 
 /// A smaller destination is as cheap to rewrite, and that fuses.
-const SMALLEST_DESTINATION: i64 = 64;
+const MIN_DESTINATION: i64 = 64;
 
 /// The result needs simplifying.
 pub fn sink(graph: &Graph) -> Option<Graph> {
@@ -56,7 +56,7 @@ fn sink_within(graph: &Graph, is_in_loop: bool) -> Option<Graph> {
 
 fn is_sparse(graph: &Graph, scatter: &Node) -> bool {
     let [destination, updates] = [0, 1].map(|operand| graph.ty(scatter.operands[operand]).elements());
-    scatter.results.len() == 1 && destination >= SMALLEST_DESTINATION.max(SPARSE * updates)
+    scatter.results.len() == 1 && destination >= MIN_DESTINATION.max(SPARSE * updates)
 }
 
 struct Sinker<'a> {

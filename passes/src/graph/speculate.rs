@@ -15,7 +15,7 @@ use crate::tasks::{register_loops, usual_answer};
 
 /// After each failed attempt the written loop does this many times more iterations, so that there are few attempts.
 const BACKOFF: f64 = 16.0;
-const LONGEST_STRETCH: f64 = (1 << 26) as f64;
+const MAX_STRETCH: f64 = (1 << 26) as f64;
 
 pub fn speculate(graph: &Graph, target: &Target) -> Graph {
     let uses = graph.use_counts();
@@ -74,7 +74,7 @@ fn retry(out: &mut Graph, attempt: Attempt, rows: i64, operands: &[Value]) -> Va
     let after =
         body.add(Op::Case(vec![Arc::new(succeeded), Arc::new(failed)]), &[&[index], &arguments[..]].concat(), types);
 
-    let [longest, backoff] = [LONGEST_STRETCH, BACKOFF].map(|number| body.splat_like(number, stretch));
+    let [longest, backoff] = [MAX_STRETCH, BACKOFF].map(|number| body.splat_like(number, stretch));
     let capped = body.map(ScalarOp::Min, &[stretch, longest]);
     body.results = [&[after[0], body.map(ScalarOp::Mul, &[capped, backoff])], &after[1..]].concat();
     let types = body.types(&body.results);

@@ -14,10 +14,10 @@ use crate::rewrite::{one, rebuild_nested};
 const LONG_RUN_BYTES: i64 = 128;
 
 /// With fewer runs in a row, the first step would write nearly as much as it reads.
-const FEWEST_RUNS: i64 = 32;
+const MIN_RUNS: i64 = 32;
 
 /// A smaller input stays in the cache, and does not repay a second step.
-const SMALLEST_INPUT_BYTES: i64 = 1 << 20;
+const MIN_INPUT_BYTES: i64 = 1 << 20;
 
 /// `graph` has its layouts assigned.
 pub fn split(graph: &Graph) -> Graph {
@@ -31,7 +31,7 @@ fn in_two_steps(out: &mut Graph, node: &Node, operands: &[Value]) -> Option<Valu
     let (across, run) = dims.split_at(dims.len() - in_run);
     let size = |dims: &[usize]| dims.iter().map(|&dim| ty.dims[dim]).product::<i64>();
     let is_short = size(run) > 1 && size(run) * ty.dtype.bytes() < LONG_RUN_BYTES;
-    if !is_short || size(across) < FEWEST_RUNS || ty.bytes() < SMALLEST_INPUT_BYTES {
+    if !is_short || size(across) < MIN_RUNS || ty.bytes() < MIN_INPUT_BYTES {
         return None;
     }
     let wide = ty.dtype.arithmetic();

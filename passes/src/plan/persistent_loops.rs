@@ -10,8 +10,8 @@ use super::outline::Outliner;
 use super::{Action, Command, Repeat, Routine, Slot, SlotId};
 use crate::remarks::{NotPersistent, Remark};
 
-const MOST_ARGUMENTS: usize = 200;
-const MOST_NESTS: usize = 64;
+const MAX_ARGUMENTS: usize = 200;
+const MAX_NESTS: usize = 64;
 
 /// A step is short if its memory traffic and arithmetic take no longer than this many launches.
 const SHORT_STEP_LAUNCHES: i64 = 4;
@@ -34,7 +34,7 @@ fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Act
     let steps = joiner.steps_of(action)?;
     let (kernel, arguments) = joiner.outliner.finish(steps);
     let nests = kernel.nests();
-    if arguments.len() > MOST_ARGUMENTS || nests.len() > MOST_NESTS {
+    if arguments.len() > MAX_ARGUMENTS || nests.len() > MAX_NESTS {
         return Err(NotPersistent::BodyTooLarge);
     }
     if nests.iter().any(|nest| !matches!(nest.form, Form::Map | Form::Reduce | Form::Loop)) {

@@ -8,8 +8,8 @@ use xlac_ir::scalar::ScalarOp;
 use super::{Region, Task, Work};
 
 pub const UNROLLED_AXIS: i64 = 4;
-const LARGEST_UNROLLED: usize = 800;
-const MOST_AXES: usize = 12;
+const MAX_UNROLLED: usize = 800;
+const MAX_AXES: usize = 12;
 
 pub fn normalize_axes(region: &mut Region) {
     let rewrite = |mut task: Task| {
@@ -102,7 +102,7 @@ fn replace_axes(
 fn split(nest: &Nest) -> Option<Nest> {
     let splittable = if matches!(nest.form, Form::Scan | Form::Sort) { nest.outer } else { nest.extents.len() };
     let (axis, low) =
-        exprs(nest).find_map(|expr| digit_boundary(expr, splittable)).filter(|_| nest.extents.len() < MOST_AXES)?;
+        exprs(nest).find_map(|expr| digit_boundary(expr, splittable)).filter(|_| nest.extents.len() < MAX_AXES)?;
     Some(replace_axes(nest, axis, 1, &[nest.extents[axis] / low, low], |new| {
         vec![vec![new[0].clone() * low + new[1].clone()]]
     }))
@@ -156,9 +156,7 @@ fn unroll(nest: &Nest) -> Option<Nest> {
             Op::Map(..) | Op::Load { .. } => axes == all & !(1 << axis) && axes != 0,
             _ => false,
         });
-        nest.extents[axis] <= UNROLLED_AXIS
-            && nest.nodes.len() * nest.extents[axis] as usize <= LARGEST_UNROLLED
-            && gains
+        nest.extents[axis] <= UNROLLED_AXIS && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && gains
     };
     let axis = (0..nest.outer).rfind(pays)?;
     Some(replace_axes(nest, axis, 1, &[], |_| (0..nest.extents[axis]).map(|place| vec![place.into()]).collect()))

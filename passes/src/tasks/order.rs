@@ -15,10 +15,10 @@ use crate::analysis::storage::owner;
 /// How many commands may run beside a collective. More would hold its buffers for longer.
 pub const BESIDE_A_COLLECTIVE: usize = 8;
 
-const MOST_SIDE_BY_SIDE: usize = 8;
+const MAX_SIDE_BY_SIDE: usize = 8;
 
 /// So that the pointers of a whole launch fit the 4 KiB that every vendor allows.
-const MOST_BUFFERS_OF_EACH: usize = 60;
+const MAX_BUFFERS_OF_EACH: usize = 60;
 
 /// Only tasks this near in the program share a launch, so that equal layers still give equal kernels.
 const NEIGHBOURHOOD: usize = 12;
@@ -95,7 +95,7 @@ fn is_small(graph: &Graph, task: &Task, target: &Target) -> bool {
     let in_one_launch = i64::from(target.launch_ns);
     target.has_threads()
         && matches!(nests[0].form, Form::Map | Form::Reduce)
-        && task.footprint.reads.len() + task.footprint.writes.len() <= MOST_BUFFERS_OF_EACH
+        && task.footprint.reads.len() + task.footprint.writes.len() <= MAX_BUFFERS_OF_EACH
         && traffic <= 2 * in_one_launch * i64::from(target.bytes_per_ns)
         && nests[0].operations() <= 2 * in_one_launch * i64::from(target.ops_per_ns)
 }
@@ -111,7 +111,7 @@ fn list_schedule(tasks: Vec<Task>, dag: &Dag, rank: &[usize], small: &[bool]) ->
             .range(..(first.0 + NEIGHBOURHOOD, 0))
             .take(4 * NEIGHBOURHOOD)
             .filter(|other| small[first.1] && small[other.1]);
-        let batch: Vec<_> = [first].into_iter().chain(near.copied()).take(MOST_SIDE_BY_SIDE).collect();
+        let batch: Vec<_> = [first].into_iter().chain(near.copied()).take(MAX_SIDE_BY_SIDE).collect();
         for entry in &batch {
             ready.remove(entry);
             for &next in &dag.successors[entry.1] {

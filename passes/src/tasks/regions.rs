@@ -11,7 +11,7 @@ use crate::analysis::storage::storage;
 use crate::rewrite::dce;
 
 /// For a smaller value, a copy that may be needless costs as much as the one that it may save.
-const SMALLEST_WORTH_A_COPY: i64 = 4096;
+const MIN_WORTH_A_COPY: i64 = 4096;
 
 /// Each of `donated` is a result of `graph` and the parameter whose buffer it takes.
 pub fn build(graph: Graph, donated: &[(usize, usize)]) -> Tasks {
@@ -90,7 +90,7 @@ fn passed_through(graph: &Graph, node: &Node, branches: &[Arc<Graph>], uses: &[u
         let parameter = branches.iter().find_map(|branch| updated_parameter(branch, branch.results[result]))?;
         let operand = node.operands[parameter + 1];
         // An operand that is needed afterwards is copied first, whichever branch runs.
-        let pays = uses[operand.index()] == 1 || graph.ty(operand).bytes() >= SMALLEST_WORTH_A_COPY;
+        let pays = uses[operand.index()] == 1 || graph.ty(operand).bytes() >= MIN_WORTH_A_COPY;
         (pays && !std::mem::replace(&mut taken[parameter], true)).then_some((result, parameter))
     };
     (0..node.results.len()).filter_map(pair).collect()

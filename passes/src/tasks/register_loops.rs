@@ -8,7 +8,7 @@ use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::kernel::{Form, Nest, NestBuilder, Store};
 
-use super::lower::registers::{MOST_REGISTERS, layouts};
+use super::lower::registers::{MAX_REGISTERS, layouts};
 use super::lower::{Lowered, Lowerer, precision};
 use super::{Region, Task, Work, Writes, buffer_of};
 use crate::analysis::storage::storage;
@@ -19,7 +19,7 @@ use crate::remarks::{NotInRegisters, Remark};
 const BUDGET: usize = 40_000;
 
 /// The most nodes in an unrolled loop.
-const LARGEST_BODY: usize = 6000;
+const MAX_BODY: usize = 6000;
 
 pub fn form(Region { graph, tasks, .. }: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
     let uses = graph.use_counts();
@@ -84,7 +84,7 @@ impl<'a> Candidate<'a> {
         let largest = body.results.iter().zip(&chains).filter_map(sample).max_by_key(|ty| ty.elements());
         let largest = largest.ok_or(NotInRegisters::NoState)?;
         let mut counts: Vec<i64> = layouts(&largest.dims).map(|layout| layout.rows).chain([1]).collect();
-        counts.retain(|&rows| rows > 0 && largest.elements() / rows <= MOST_REGISTERS);
+        counts.retain(|&rows| rows > 0 && largest.elements() / rows <= MAX_REGISTERS);
         counts.sort_unstable_by(|a, b| b.cmp(a));
         counts.dedup();
         let mut outcome = Err(NotInRegisters::StateTooLarge);
@@ -131,7 +131,7 @@ impl<'a> Candidate<'a> {
         if nest.loads().any(|(buffer, _)| lowerer.is_version(buffer)) {
             return Err(NotInRegisters::StateTooLarge);
         }
-        if nest.nodes.len() > LARGEST_BODY {
+        if nest.nodes.len() > MAX_BODY {
             return Err(NotInRegisters::BodyTooLarge);
         }
         let task = Task::of_nest(nest, updates, vec![node.origin], Writes::Opaque);

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use super::Event;
 
 /// Far more than it takes to keep a device busy.
-const MOST_CALLS: usize = 256;
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_CALLS: usize = 256;
+const MAX_BYTES: u64 = 64 << 20;
 /// However large the batches are, one call may wait while another runs.
-const FEWEST_CALLS: usize = 2;
+const MIN_CALLS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -48,7 +48,7 @@ impl Backlog {
             calls.bytes -= bytes;
         }
         let count = calls.unfinished.len();
-        let is_full = count >= MOST_CALLS || (count > FEWEST_CALLS && calls.bytes > MOST_BYTES);
+        let is_full = count >= MAX_CALLS || (count > MIN_CALLS && calls.bytes > MAX_BYTES);
         is_full.then(|| calls.unfinished[0].0.clone())
     }
 }

@@ -36,7 +36,7 @@ impl std::fmt::Debug for Cluster {
 }
 
 /// Processes start far less evenly than they run, so a short timeout for collectives does not apply to start-up.
-const LEAST_RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(300);
+const MIN_RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What a process tells the others.
 #[derive(Message)]
@@ -78,7 +78,7 @@ impl Cluster {
         let key = |process| Self::key(generation, &format!("process/{process}"));
         self.store.put(&key(self.process), &topology.encode_to_vec())?;
         let read = |process| {
-            let bytes = self.store.get(&key(process), timeout.max(LEAST_RENDEZVOUS_TIMEOUT))?;
+            let bytes = self.store.get(&key(process), timeout.max(MIN_RENDEZVOUS_TIMEOUT))?;
             let other = ProcessTopology::decode(&bytes[..]).map_err(|why| error!(DataLoss, "{why}"))?;
             let platform = topology.devices[0].target.platform();
             let alike = other.devices.iter().all(|device| device.target.platform() == platform);

@@ -16,7 +16,7 @@ use crate::allocator::{Contents, Memory, Writer};
 use crate::collective::{InFlightCollectives, Participant};
 use crate::driver::{Bindings, RunContext};
 use crate::error::{ensure, error};
-use crate::format::{Cost, ElementType, LEAST_ALIGNMENT, Shape, Signature};
+use crate::format::{Cost, ElementType, MIN_ALIGNMENT, Shape, Signature};
 
 #[derive(Clone, Default)]
 pub struct ExecuteOptions {
@@ -199,7 +199,7 @@ impl Loaded {
             *bindings.parameter(position) = memory.address;
             if memory.is_foreign() {
                 retained.push(memory.clone());
-                if !memory.address.is_multiple_of(LEAST_ALIGNMENT as usize) {
+                if !memory.address.is_multiple_of(MIN_ALIGNMENT as usize) {
                     let copy =
                         duplicate(memory, MemoryKind::Device, Contents::Other("an aligned copy of an argument"))?;
                     *bindings.parameter(position) = copy.address;

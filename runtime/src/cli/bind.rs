@@ -13,7 +13,7 @@ use crate::error::{ensure, error};
 use crate::tensor_file::{self, NamedArray};
 
 /// How many names a message lists.
-const MOST_LISTED: usize = 24;
+const MAX_LISTED: usize = 24;
 
 /// The arrays of a command's input files.
 #[derive(Default)]
@@ -189,7 +189,7 @@ impl<'a, 'n> Binder<'a, 'n> {
 fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let quoted = |name: &str| if name.is_empty() { "(unnamed)".into() } else { format!("`{}`", printable(name)) };
     let mut names = names.into_iter();
-    let shown = names.by_ref().take(MOST_LISTED).map(quoted).collect::<Vec<_>>().join(", ");
+    let shown = names.by_ref().take(MAX_LISTED).map(quoted).collect::<Vec<_>>().join(", ");
     match names.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),

@@ -11,7 +11,7 @@ use crate::{Error, Event, Result};
 
 /// A wait polls without a pause for this long.
 const EAGER: Duration = Duration::from_micros(300);
-const LONGEST_PAUSE: Duration = Duration::from_micros(500);
+const MAX_PAUSE: Duration = Duration::from_micros(500);
 
 pub struct Launch {
     pub world: Arc<World>,
@@ -82,7 +82,7 @@ impl Launch {
             self.check()?;
             match start.elapsed() {
                 waited if waited < EAGER => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / 16).min(LONGEST_PAUSE)),
+                waited => std::thread::sleep((waited / 16).min(MAX_PAUSE)),
             }
         }
         Ok(())

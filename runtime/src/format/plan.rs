@@ -13,7 +13,7 @@ use super::{BlobId, Collective, Convolution, CustomCall, Fft, Host, LinAlg, Matm
 pub const ALIGNMENT: u64 = 256;
 
 /// All that a kernel or a library may assume of an allocation. Foreign memory that lacks it is copied.
-pub const LEAST_ALIGNMENT: u64 = 16;
+pub const MIN_ALIGNMENT: u64 = 16;
 
 /// A block of memory that a plan can name. Parameters are read-only unless an output aliases them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

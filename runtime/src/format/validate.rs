@@ -222,7 +222,7 @@ impl Scope<'_> {
 
 /// Whether the slice can stand in for an allocation, so that offsets within it keep the alignment that they show.
 fn is_aligned(slice: &Slice) -> bool {
-    slice.offset.is_multiple_of(LEAST_ALIGNMENT)
+    slice.offset.is_multiple_of(MIN_ALIGNMENT)
 }
 
 fn swapped_slices(swaps: &[Swap], aliases: &HashMap<u32, u32>) -> Result<Vec<Slice>> {

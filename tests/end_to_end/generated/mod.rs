@@ -31,7 +31,7 @@ const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 const FIRST_LARGE: u64 = 1_000_000;
 
 /// A run stops after this many, since shrinking takes far longer than checking.
-const MOST_FAILURES: usize = 4;
+const MAX_FAILURES: usize = 4;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("XLAC_SEEDS") else { return usual };
@@ -97,7 +97,7 @@ fn check_seeds(seeds: impl Iterator<Item = u64>, generate: fn(u64) -> Program, o
         println!("// Seed {seed}. {}\n{text}", failure.to_string().lines().next().unwrap_or_default());
         true
     };
-    let failed: Vec<_> = seeds.filter(fails).take(MOST_FAILURES).collect();
+    let failed: Vec<_> = seeds.filter(fails).take(MAX_FAILURES).collect();
     assert!(failed.is_empty(), "the programs of the seeds {failed:?} fail");
 }
 

@@ -14,7 +14,7 @@ namespace model {
 namespace {
 
 // Select takes the last 8 KiB of the 192 for itself.
-constexpr unsigned UNIFIED_BYTES = 184 << 10, ALIGNMENT = 32, MOST_BUFFERS = 64, EVENTS = 8, CORES = 40;
+constexpr unsigned UNIFIED_BYTES = 184 << 10, ALIGNMENT = 32, MAX_BUFFERS = 64, EVENTS = 8, CORES = 40;
 constexpr unsigned char WRITTEN = 0xff;
 
 enum State { FREE, ALLOCATED, QUEUED, DEQUEUED };
@@ -30,7 +30,7 @@ struct Buffer {
 };
 
 struct Core {
-    Buffer buffers[MOST_BUFFERS];
+    Buffer buffers[MAX_BUFFERS];
     unsigned buffer_count, used_bytes, loans, events[CALCULATION + 1];
     bool cache_is_dirty;
 } core;
@@ -146,7 +146,7 @@ int block() { return current_block; }
 int reserve(Position position, int count, unsigned bytes) {
     bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     const int first = core.buffer_count;
-    require(first + count <= MOST_BUFFERS, "there are too many buffers");
+    require(first + count <= MAX_BUFFERS, "there are too many buffers");
     require(position == CALCULATION || (core.events[position] += count) <= EVENTS, "there are too many queues");
     require(core.used_bytes + 1ul * count * bytes <= UNIFIED_BYTES, "the Unified Buffer is overfull");
     memset(written + core.used_bytes, 0, count * bytes);

@@ -10,7 +10,7 @@
 
 #include "device.h"
 
-constexpr unsigned WAVEFRONT = 64, MOST_THREADS = 1024, SHARED_BYTES = 64 << 10, STACK_BYTES = 256 << 10;
+constexpr unsigned WAVEFRONT = 64, MAX_THREADS = 1024, SHARED_BYTES = 64 << 10, STACK_BYTES = 256 << 10;
 constexpr unsigned char POISON = 0xff;
 
 extern "C" {
@@ -43,8 +43,8 @@ struct Block {
     Block* next;
     unsigned id;
     Barrier barrier;
-    Wavefront wavefronts[MOST_THREADS / WAVEFRONT];
-    Thread threads[MOST_THREADS];
+    Wavefront wavefronts[MAX_THREADS / WAVEFRONT];
+    Thread threads[MAX_THREADS];
     unsigned char shared[SHARED_BYTES];
 };
 
@@ -161,7 +161,7 @@ void multiply_in_wavefront(const Offer& offer, int each, float* sums) {
 }
 
 int launch(void (*kernel)(void**), unsigned grid, unsigned threads, unsigned shared_bytes, void** given) {
-    if (threads > MOST_THREADS || shared_bytes > SHARED_BYTES) return fail("the block is too large");
+    if (threads > MAX_THREADS || shared_bytes > SHARED_BYTES) return fail("the block is too large");
     instance = kernel, arguments = given, gridDim.x = grid;
     Block* running = nullptr;
     for (unsigned started = 0; running || started < grid;) {

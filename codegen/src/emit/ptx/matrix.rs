@@ -53,21 +53,20 @@ pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
             }
         }
         Matrix::Rendezvous => code.line(format!("bar.sync 1, {threads}")),
-        Matrix::Multiply(products) => {
-            let accumulators =
-                products.iter().flat_map(|product| product.accumulators.iter().map(|&sum| (sum, product.accumulate)));
+        Matrix::Multiply(mmas) => {
+            let accumulators = mmas.iter().flat_map(|mma| mma.accumulators.iter().map(|&sum| (sum, mma.accumulate)));
             code.variables = accumulators.collect();
             if warpgroups {
                 code.line("wgmma.fence.sync.aligned");
             }
-            products.iter().fold(0, |first, product| {
+            mmas.iter().fold(0, |first, mma| {
                 let accumulators: Vec<String> =
-                    (first..first + product.accumulators.len()).map(|number| format!("${number}")).collect();
+                    (first..first + mma.accumulators.len()).map(|number| format!("${number}")).collect();
                 code.text += "{\n";
                 if warpgroups {
-                    code.by_group(product, &accumulators)
+                    code.by_group(mma, &accumulators)
                 } else {
-                    code.by_warp(product, &accumulators)
+                    code.by_warp(mma, &accumulators)
                 }
                 code.text += "}\n";
                 first + accumulators.len()
@@ -137,14 +136,14 @@ impl Assembly {
         format!("{name}_at")
     }
 
-    fn by_group(&mut self, product: &Mma, accumulators: &[String]) {
-        let Mma { dtype, left, right, transposed, .. } = product;
+    fn by_group(&mut self, mma: &Mma, accumulators: &[String]) {
+        let Mma { dtype, left, right, transposed, .. } = mma;
         self.line(".reg .b32 low");
         self.describe("right", right);
         if let Left::Shared(tile) | Left::Transposed(tile) = left {
             self.describe("left", tile);
         }
-        for step in 0..product.k / WARP_ROWS {
+        for step in 0..mma.k / WARP_ROWS {
             let along_row = |tile: &Tile| step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS;
             let down = step * WARP_ROWS * ROW_BYTES;
             let (a, a_is_transposed) = match left {
@@ -154,7 +153,7 @@ impl Assembly {
             };
             let b = self.descriptor("right", if *transposed { along_row(right) } else { down });
             // The instruction's own order for the right operand is the transposed one.
-            let (adds, across) = (u8::from(product.accumulate || step > 0), u8::from(!transposed));
+            let (adds, across) = (u8::from(mma.accumulate || step > 0), u8::from(!transposed));
             let (depth, dtype, layouts) = match dtype {
                 DType::F32 => (8, "tf32", String::new()),
                 _ => (16, dtype.name(), format!(", {a_is_transposed}{across}")),
@@ -185,8 +184,8 @@ impl Assembly {
         self.line(format!("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{{words}}}, [at+{rest}]"));
     }
 
-    fn by_warp(&mut self, product: &Mma, accumulators: &[String]) {
-        let Mma { dtype, left, right, transposed, .. } = product;
+    fn by_warp(&mut self, mma: &Mma, accumulators: &[String]) {
+        let Mma { dtype, left, right, transposed, .. } = mma;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
         let (depth, dtype) = if *dtype == DType::F32 { (8, "tf32") } else { (16, dtype.name()) };
         let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
@@ -202,7 +201,7 @@ impl Assembly {
                 2 * WARP_ROWS
             ));
         }
-        for step in 0..product.k / WARP_ROWS {
+        for step in 0..mma.k / WARP_ROWS {
             let a = match left {
                 Left::Pairs(pairs) => self.pairs(pairs, step),
                 Left::Shared(tile) => {
@@ -217,8 +216,7 @@ impl Assembly {
             for (part, accumulators) in (0..).zip(accumulators.chunks(8)) {
                 self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
                 for (accumulators, b) in accumulators.chunks(4).zip(["{b0, b1}", "{b2, b3}"]) {
-                    let old =
-                        if product.accumulate || step > 0 { commas(accumulators) } else { commas(["0f00000000"; 4]) };
+                    let old = if mma.accumulate || step > 0 { commas(accumulators) } else { commas(["0f00000000"; 4]) };
                     let operation = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{dtype}.{dtype}.f32");
                     self.line(format!("{operation} {{{}}}, {a}, {b}, {{{old}}}", commas(accumulators)));
                 }

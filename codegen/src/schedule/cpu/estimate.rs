@@ -20,7 +20,7 @@ const CODE_BUDGET: u32 = 480;
 /// The scalar operations that repay the compile time of one copy of a body. Twice the copies need four times as many.
 const WORK_PER_COPY: f64 = 3e4;
 /// How many instructions interleaved bodies may add up to.
-const MOST_INTERLEAVED: u32 = 800;
+const MAX_INTERLEAVED: u32 = 800;
 /// A core overlaps chains of fewer instructions by itself.
 const SHORT_CHAIN: u32 = 16;
 
@@ -126,7 +126,7 @@ impl<'a> Estimator<'a> {
         }
         let (chain, body) = (chains.into_iter().max().unwrap_or(0), self.body().max(1));
         let work = f64::from(body) * self.nest.points(self.nest.outer_axes()) as f64 * share;
-        let affordable = (MOST_INTERLEAVED / body).min((work / WORK_PER_COPY).sqrt() as u32);
+        let affordable = (MAX_INTERLEAVED / body).min((work / WORK_PER_COPY).sqrt() as u32);
         if chain < SHORT_CHAIN { 1 } else { power_below((8 * chain / body).min(affordable).min(4).into()) as u32 }
     }
 

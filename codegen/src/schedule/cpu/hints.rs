@@ -8,7 +8,7 @@ use super::estimate::Estimator;
 use crate::schedule::common::evaluate::{Evaluator, Place, Point};
 
 /// Shorter runs of stores would leave many lines half written.
-const SHORTEST_STREAMED_BYTES: i64 = 1024;
+const MIN_STREAMED_BYTES: i64 = 1024;
 
 /// A load or store that runs along the vectors, through an array too large to stay near the core.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +67,7 @@ impl NonTemporal {
                 && store.mask.is_none()
                 && estimator.access(&store.offset, axis) == Access::Contiguous
                 && row_start.divisor() * bytes % 16 == 0
-                && nest.extents[axis] * bytes >= SHORTEST_STREAMED_BYTES
+                && nest.extents[axis] * bytes >= MIN_STREAMED_BYTES
                 && nest.points(axes) * bytes > cache_bytes / 8
         };
         Self(nest.stores.iter().filter(fills_lines).map(|store| store.buffers[0]).collect())

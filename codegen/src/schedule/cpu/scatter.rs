@@ -15,11 +15,11 @@ use crate::schedule::common::phase::{Context, Phase};
 use std::fmt;
 use xlac_ir::kernel::Kernel;
 
-const MOST_COPIES: i64 = 8;
+const MAX_COPIES: i64 = 8;
 /// The fewest updates for each element of a copy that repay clearing and merging it.
 const UPDATES_PER_ELEMENT: i64 = 4;
 /// The least work that repays two more launches, and compiling them.
-const LEAST_NS: i64 = 100_000;
+const MIN_NS: i64 = 100_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scatter {
@@ -49,11 +49,11 @@ impl Scatter {
         let affordable = nest.points(!0) / (UPDATES_PER_ELEMENT * target.elements.max(1));
         let walk =
             Walk::new(nest, 0..nest.outer, choice.axis, choice.lanes).specialised(nest, &mut estimator.copies(1));
-        let grid = Grid::new(&walk, power_below(affordable.min(MOST_COPIES)), |_| 1);
+        let grid = Grid::new(&walk, power_below(affordable.min(MAX_COPIES)), |_| 1);
         let blocks = grid.blocks();
         let merging = 2.0 * (blocks * target.elements) as f64 / f64::from(estimator.native_lanes());
         let work = Work { launches: 3, blocks, shared_instructions: merging, ..choice.work };
-        (is_simple && choice.serial_ns >= LEAST_NS && blocks > plain_blocks)
+        (is_simple && choice.serial_ns >= MIN_NS && blocks > plain_blocks)
             .then(|| Candidate::new(Self { walk, grid, serial_ns: choice.serial_ns }, &work, estimator.target))
     }
 

@@ -13,7 +13,7 @@ use crate::schedule::common::evaluate::{Indexing, lane};
 use xlac_ir::commas;
 
 /// The most pieces that one axis is cut into.
-const MOST_PIECES: usize = 5;
+const MAX_PIECES: usize = 5;
 
 /// Nested loops, outermost first. The last takes `step` points at a time.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +53,7 @@ impl Walk {
     /// Cuts levels where guards change and before a partial vector, innermost first, while `copies` of the body last.
     pub fn specialised(mut self, nest: &Nest, copies: &mut usize) -> Self {
         for level in self.levels.iter_mut().rev() {
-            let pieces = level.cut(nest, MOST_PIECES.min(*copies));
+            let pieces = level.cut(nest, MAX_PIECES.min(*copies));
             *copies /= pieces.len();
             level.pieces = pieces;
         }

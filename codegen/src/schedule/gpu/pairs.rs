@@ -31,13 +31,13 @@ const THREADS: i64 = SIDE * SIDE;
 const STAGED_BYTES: i64 = 4;
 
 /// With fewer rows or columns, most of a tile would be idle.
-const FEWEST_ON_A_SIDE: i64 = 32;
+const MIN_ON_A_SIDE: i64 = 32;
 
 /// The most arrays that a block stages.
-const MOST_STAGED: usize = 4;
+const MAX_STAGED: usize = 4;
 
 /// Each thread repeats the work at a point for some dozens of pairs.
-const MOST_OPERATIONS: i64 = 48;
+const MAX_OPERATIONS: i64 = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tiling {
@@ -51,8 +51,8 @@ pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Cand
     let Some(mut pairs) = budget.threads.is_none().then(|| Pairs::of(traffic)).flatten() else { return Vec::new() };
     let staged: usize = pairs.sides.iter().map(|side| side.staged.len()).sum();
     let totals: usize = pairs.reductions.iter().map(|reduction| reduction.inputs.len()).sum();
-    let is_wide = pairs.sides.iter().all(|side| side.space.points() >= FEWEST_ON_A_SIDE);
-    let is_simple = staged <= MOST_STAGED && totals <= 4 && operations_per_point(traffic.nest) <= MOST_OPERATIONS;
+    let is_wide = pairs.sides.iter().all(|side| side.space.points() >= MIN_ON_A_SIDE);
+    let is_simple = staged <= MAX_STAGED && totals <= 4 && operations_per_point(traffic.nest) <= MAX_OPERATIONS;
     if !is_wide || !is_simple || pairs.blocks() < budget.cores / 4 {
         return Vec::new();
     }

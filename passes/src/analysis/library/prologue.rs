@@ -8,10 +8,10 @@ use crate::analysis::operands::as_plain_view;
 use crate::analysis::storage::Strided;
 
 /// The most operations for each element that threads do while the matrix units are busy.
-const MOST_OPERATIONS: u32 = 8;
+const MAX_OPERATIONS: u32 = 8;
 
 /// A smaller operand is written out in less time than a launch takes.
-const FEWEST_ELEMENTS: i64 = 1 << 18;
+const MIN_ELEMENTS: i64 = 1 << 18;
 
 /// With no more rows than this, the time goes into reading the other operand.
 const FEW_ROWS: i64 = 64;
@@ -37,7 +37,7 @@ pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<u
     let repays = |side: usize, operand: Value, other: Value| {
         let (ty, rows) = (graph.ty(operand), graph.dims(node.results[0])[2 - side]);
         let is_aligned = |value| graph.dims(value)[2] % ALIGNED_ELEMENTS == 0;
-        let suits = ty.elements() >= FEWEST_ELEMENTS && is_aligned(operand) && is_aligned(other);
+        let suits = ty.elements() >= MIN_ELEMENTS && is_aligned(operand) && is_aligned(other);
         let source = suits.then(|| source_of(graph, operand)).flatten()?;
         let is_expanded = source.bytes() == 1 && rows <= MANY_ROWS && target.scratch_bytes >= FULL_RATE_BYTES;
         (rows <= FEW_ROWS || is_expanded && matrix(graph, other).is_some()).then_some(side)
@@ -55,7 +55,7 @@ fn source_of(graph: &Graph, operand: Value) -> Option<DType> {
         match &node.op {
             Op::Splat(_) => {}
             _ if 4 * graph.ty(value).elements() <= elements => {}
-            Op::Map(op) if operations < MOST_OPERATIONS => {
+            Op::Map(op) if operations < MAX_OPERATIONS => {
                 operations += op.cost();
                 pending.extend(&node.operands);
             }
@@ -75,5 +75,5 @@ fn source_of(graph: &Graph, operand: Value) -> Option<DType> {
         }
     }
     let [source] = sources[..] else { return None };
-    (1..=MOST_OPERATIONS).contains(&operations).then(|| graph.dtype(source))
+    (1..=MAX_OPERATIONS).contains(&operations).then(|| graph.dtype(source))
 }

@@ -22,7 +22,7 @@ const SHORTEST: i64 = 16;
 /// With this many columns a GPU's time goes into reading them, however few rows its tiles have.
 const LONG: i64 = 256;
 /// Bounds the size of a formula, and the depth of recursion over it.
-const MOST_TERMS: usize = 256;
+const MAX_TERMS: usize = 256;
 /// A tensor that owes nothing to the scores is recomputed for each of them if that costs no more than this.
 const CHEAP: u32 = 32;
 
@@ -144,7 +144,7 @@ impl Finder<'_> {
         if let Some(&known) = memo.get(&key) {
             return Some(known);
         }
-        if memo.len() == MOST_TERMS {
+        if memo.len() == MAX_TERMS {
             return None;
         }
         // Counts the value now, which bounds the depth too. A graph has no cycles, so nothing reads this entry.

@@ -13,9 +13,9 @@ use super::Finder;
 
 /// The rows of one block.
 const FEW_ROWS: i64 = 128;
-const FEWEST_COLUMNS: i64 = 128;
+const MIN_COLUMNS: i64 = 128;
 /// Unless that leaves each part very long.
-const MOST_PARTS: i64 = 16;
+const MAX_PARTS: i64 = 16;
 
 /// How many parts a forward pass is best cut into.
 pub fn count(extents: &[i64], target: &Target) -> i64 {
@@ -23,8 +23,8 @@ pub fn count(extents: &[i64], target: &Target) -> i64 {
     if !target.has_threads() || *rows > FEW_ROWS {
         return 1;
     }
-    let most = (2 * i64::from(target.cores) / batch.iter().product::<i64>()).min(columns / FEWEST_COLUMNS);
-    let most = most.min(MOST_PARTS.max(columns / (8 * FEWEST_COLUMNS)));
+    let most = (2 * i64::from(target.cores) / batch.iter().product::<i64>()).min(columns / MIN_COLUMNS);
+    let most = most.min(MAX_PARTS.max(columns / (8 * MIN_COLUMNS)));
     (1..=most).rfind(|count| columns % count == 0).unwrap_or(1)
 }
 

@@ -19,7 +19,7 @@ const CHANNEL_ALIGNMENT: i64 = 16;
 const WORTH_PADDING: i64 = 1 << 22;
 
 /// The most channels that a window is folded into.
-const MOST_FOLDED: i64 = 64;
+const MAX_FOLDED: i64 = 64;
 
 pub fn expand(
     graph: &mut Graph,
@@ -103,7 +103,7 @@ fn as_forward(graph: &mut Graph, convolution: &Convolution, [input, kernel]: [Va
     }
     let mut operands = [pad_with_zeros(graph, input, &padding), kernel];
     let (channels, across) = (graph.dims(kernel)[ty.rank() - 1], convolution.window[convolution.window.len() - 1].size);
-    let is_narrow = channels * ty.dtype.bytes() < CHANNEL_ALIGNMENT && across > 1 && channels * across <= MOST_FOLDED;
+    let is_narrow = channels * ty.dtype.bytes() < CHANNEL_ALIGNMENT && across > 1 && channels * across <= MAX_FOLDED;
     if is_narrow && convolution.window.len() > 1 && repays_padding(&convolution, graph.dims(kernel), ty) {
         operands = fold_into_channels(graph, &mut convolution, operands);
     }

@@ -20,7 +20,7 @@ const TINY: i64 = 1 << 13;
 /// What a block should read of each row of a matrix.
 const STRIP_BYTES: i64 = 128;
 const LARGE_MATRIX_BYTES: i64 = 1 << 20;
-const MOST_SPLITS: i64 = 8;
+const MAX_SPLITS: i64 = 8;
 
 pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, target: &Target) -> Value {
     let shapes = operands.map(|operand| graph.ty(operand).dims.clone());
@@ -101,6 +101,6 @@ fn split_k(row_bytes: i64, k: i64, target: &Target) -> i64 {
     if !target.has_threads() || strips == 0 || row_bytes.saturating_mul(k) < LARGE_MATRIX_BYTES {
         return 1;
     }
-    let most = (i64::from(target.cores) / strips).min(MOST_SPLITS);
+    let most = (i64::from(target.cores) / strips).min(MAX_SPLITS);
     (1..=most).rfind(|splits| k % splits == 0).unwrap_or(1)
 }

@@ -13,7 +13,7 @@ use crate::rewrite::{apply_elementwise, with_parameters};
 const FAN_IN: i64 = 8;
 
 /// A left fold of no more elements than this is unrolled.
-const LONGEST_UNROLLED: i64 = 32;
+const MAX_UNROLLED: i64 = 32;
 
 /// Folds the reduced elements in row-major order: as a tree if the combiner is `associative`, or else one by one.
 pub fn in_order(
@@ -37,13 +37,13 @@ pub fn in_order(
 
     // What is left over at each level lies after all that goes on to the next.
     let mut tails = Vec::new();
-    while associative && length > LONGEST_UNROLLED {
+    while associative && length > MAX_UNROLLED {
         let groups = length / FAN_IN;
         tails.push((rows.clone(), groups * FAN_IN..length));
         (rows, length) = (folder.level(&rows, groups), groups);
     }
     let start = inits.iter().map(|&init| folder.graph.broadcast(init, &folder.shape, &[])).collect();
-    if length > LONGEST_UNROLLED {
+    if length > MAX_UNROLLED {
         return folder.in_a_loop(start, &rows, length);
     }
     tails.push((rows, 0..length));

@@ -10,8 +10,8 @@ use xlac_ir::{DType, TensorType};
 use crate::rewrite::apply_elementwise;
 
 /// So few places of so short a row are quicker picked one by one than sorted.
-const MOST_PICKED: i64 = 8;
-const LONGEST_PICKED_ROW: i64 = 1024;
+const MAX_PICKED: i64 = 8;
+const MAX_PICKED_ROW: i64 = 1024;
 
 /// For each result of a sort, how many leading places its users can read.
 pub fn places_read(graph: &Graph) -> Vec<i64> {
@@ -66,7 +66,7 @@ pub fn expand(
 }
 
 fn is_worth_picking(key: DType, length: i64, count: i64) -> bool {
-    let is_cheap = count == 1 || count <= MOST_PICKED && 2 * count <= length && length <= LONGEST_PICKED_ROW;
+    let is_cheap = count == 1 || count <= MAX_PICKED && 2 * count <= length && length <= MAX_PICKED_ROW;
     is_cheap && key.bits() <= 32 && length <= u32::MAX.into()
 }
 

@@ -7,7 +7,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use crate::analysis::operands::as_splat;
 
-const MOST_OPERATIONS: usize = 12;
+const MAX_OPERATIONS: usize = 12;
 
 /// Coefficients by the power of `x` and the power of the hyperbolic tangent.
 type Polynomial = BTreeMap<(u32, u32), f64>;
@@ -21,8 +21,8 @@ pub fn of(graph: &Graph, users: &[Vec<NodeId>], results: &[bool], x: Value) -> O
 
     let mut known = BTreeMap::from([(x, Polynomial::from([((1, 0), 1.0)]))]);
     let (mut pending, mut last) = (BTreeSet::new(), x);
-    for _ in 0..MOST_OPERATIONS {
-        if results[last.index()] || users[last.index()].len() > MOST_OPERATIONS {
+    for _ in 0..MAX_OPERATIONS {
+        if results[last.index()] || users[last.index()].len() > MAX_OPERATIONS {
             return None;
         }
         pending.extend(&users[last.index()]);

@@ -14,7 +14,7 @@ use crate::analysis::storage::fastest_dim;
 use crate::rewrite::{copy_node, map_regions, pass_invariant, rebuild, rebuild_body};
 
 /// Larger weights are read from memory in every iteration, whatever their layout, and a copy would be costly.
-const LARGEST_TRANSPOSED: i64 = 32 << 20;
+const MAX_TRANSPOSED: i64 = 32 << 20;
 
 pub fn transpose_weights(graph: &Graph) -> Graph {
     rebuild(graph, |out, node, operands| {
@@ -57,5 +57,5 @@ fn better_order(body: &Graph, node: &Node, side: usize) -> Option<Vec<usize>> {
     let is_slow = fastest_dim(body, node.operands[side]).is_some_and(|dim| free.contains(&dim));
     let own = |pair: &(usize, usize)| [pair.0, pair.1][side];
     let order = dot.batch.iter().map(own).chain(free).chain(dot.contracting.iter().map(own));
-    (ty.dtype == DType::F32 && !dot.exact && is_slow && ty.bytes() <= LARGEST_TRANSPOSED).then(|| order.collect())
+    (ty.dtype == DType::F32 && !dot.exact && is_slow && ty.bytes() <= MAX_TRANSPOSED).then(|| order.collect())
 }

@@ -6,9 +6,9 @@ use xlac_ir::graph::{Graph, Node, Op, Value};
 
 use crate::rewrite::with_parameters;
 
-const LARGEST_COMBINED: i64 = 1 << 20;
+const MAX_COMBINED: i64 = 1 << 20;
 /// Holding more back would keep it from overlapping the work that follows.
-const MOST_HELD_BACK: i64 = 8 << 20;
+const MAX_HELD_BACK: i64 = 8 << 20;
 
 pub fn combine_small(graph: &Graph) -> Graph {
     let (out, parameters) = with_parameters(graph.types(graph.parameters()));
@@ -38,11 +38,11 @@ impl<'a> Combiner<'a> {
     fn add(&mut self, node: &'a Node) {
         let travels = matches!(node.op, Op::Collective(_)) && !node.operands.is_empty();
         let bytes: i64 = node.results.iter().map(|&result| self.graph.ty(result).bytes()).sum();
-        if travels && (self.must_wait(node) || self.bytes > MOST_HELD_BACK) || node.op.has_effects() {
+        if travels && (self.must_wait(node) || self.bytes > MAX_HELD_BACK) || node.op.has_effects() {
             self.release();
         }
         self.bytes += if travels { bytes } else { 0 };
-        if travels && bytes <= LARGEST_COMBINED {
+        if travels && bytes <= MAX_COMBINED {
             match self.batches.iter_mut().find(|batch| batch[0].op == node.op) {
                 Some(batch) => batch.push(node),
                 None => self.batches.push(vec![node]),

@@ -14,14 +14,14 @@ use crate::analysis::operands::ScatterOperands;
 use crate::rewrite::{one, rebuild_nested};
 
 /// Converting the whole destination pays if it has at most so many elements for each update, or is small anyway.
-const MOST_ELEMENTS_PER_UPDATE: i64 = 8;
+const MAX_ELEMENTS_PER_UPDATE: i64 = 8;
 const SMALL_DESTINATION: i64 = 1 << 14;
 
 /// A running f32 sum of more terms than this can be off by 1e-5.
-const MOST_F32_TERMS: i64 = 128;
+const MAX_F32_TERMS: i64 = 128;
 
 /// A running f32 sum of more ones than this stalls.
-const MOST_F32_ONES: i64 = 1 << 24;
+const MAX_F32_ONES: i64 = 1 << 24;
 
 pub fn widen_scatters(graph: &Graph, target: &Target) -> Graph {
     rebuild_nested(
@@ -43,7 +43,7 @@ fn widen(graph: &mut Graph, scatter: &Scatter, operands: &[Value], target: &Targ
     let op = combiner.as_arithmetic()?;
     let wide = accumulator(op, dtype, &Rows::of(graph, &scatter.map, &parts), target).filter(|&wide| wide != dtype)?;
 
-    let most = SMALL_DESTINATION.max(MOST_ELEMENTS_PER_UPDATE * graph.ty(updates).elements());
+    let most = SMALL_DESTINATION.max(MAX_ELEMENTS_PER_UPDATE * graph.ty(updates).elements());
     if graph.ty(destination).elements() > most {
         // Sorting the updates costs only their own size, and also sums them in f32.
         return (dtype != dtype.arithmetic()).then(|| in_order(graph, scatter, operands)).flatten();
@@ -56,7 +56,7 @@ fn widen(graph: &mut Graph, scatter: &Scatter, operands: &[Value], target: &Targ
 }
 
 fn accumulator(op: ScalarOp, dtype: DType, rows: &Rows, target: &Target) -> Option<DType> {
-    let is_crowded = rows.count() > (MOST_F32_TERMS * rows.places()).min(MOST_F32_ONES);
+    let is_crowded = rows.count() > (MAX_F32_TERMS * rows.places()).min(MAX_F32_ONES);
     match op {
         ScalarOp::Add | ScalarOp::Sub if dtype.is_float() && is_crowded && target.f64 => Some(DType::F64),
         ScalarOp::Add | ScalarOp::Sub | ScalarOp::Mul if dtype.is_float() => Some(dtype.arithmetic()),

@@ -10,11 +10,11 @@ use crate::analysis::induction::trip_count;
 use crate::analysis::operands::as_splat;
 use crate::rewrite::{copy_node, pass_invariant, rebuild_body};
 
-const MOST_UNROLLED_TRIPS: i64 = 8;
-const MOST_UNROLLED_NODES: usize = 512;
+const MAX_UNROLLED_TRIPS: i64 = 8;
+const MAX_UNROLLED_NODES: usize = 512;
 
 /// A view of no more elements than this only looks up a parameter of the work.
-const LARGEST_TABLE: i64 = 16;
+const MAX_TABLE: i64 = 16;
 
 impl Simplifier {
     pub(super) fn simplify_case(
@@ -122,11 +122,11 @@ impl Simplifier {
 /// A few rounds of element-wise work, such as those of a hash, then fuse with what is around them.
 fn is_worth_unrolling(body: &Graph, trips: i64) -> bool {
     let is_elementwise = |node: &Node| match node.op {
-        Op::View(_) => body.ty(node.operands[0]).elements() <= LARGEST_TABLE || is_broadcast(body, node.results[0]),
+        Op::View(_) => body.ty(node.operands[0]).elements() <= MAX_TABLE || is_broadcast(body, node.results[0]),
         _ => matches!(node.op, Op::Parameter(_) | Op::Constant(_) | Op::Splat(_) | Op::Iota(_) | Op::Map(_)),
     };
-    let is_wide = body.results.iter().any(|&result| body.ty(result).elements() > LARGEST_TABLE);
-    let is_short = trips <= MOST_UNROLLED_TRIPS && trips as usize * body.nodes().len() <= MOST_UNROLLED_NODES;
+    let is_wide = body.results.iter().any(|&result| body.ty(result).elements() > MAX_TABLE);
+    let is_short = trips <= MAX_UNROLLED_TRIPS && trips as usize * body.nodes().len() <= MAX_UNROLLED_NODES;
     is_wide && is_short && body.nodes().iter().all(is_elementwise)
 }
 

@@ -26,7 +26,7 @@ impl Simplifier {
                 let position = linearize(&map.coords, self.graph.dims(operands[0])).as_constant()?;
                 Some(self.splat(self.element(operands[0], position)?, &ty.dims))
             }
-            _ if ty.elements() > Literal::LARGEST_FOLDED => None,
+            _ if ty.elements() > Literal::MAX_FOLDED => None,
             _ => {
                 let literal = Literal::from_scalars(ty.clone(), self.elements(op, operands, ty)?);
                 Some(self.push(Op::Constant(literal), &[], ty.clone()))

@@ -11,10 +11,10 @@ use super::Simplifier;
 use crate::analysis::operands::{ScatterOperands, ViewOperands, as_plain_view, as_splat, varies_along};
 
 /// Views are left apart when composing them would need more atoms than this.
-const LARGEST_COMPOSED: usize = 40;
+const MAX_COMPOSED: usize = 40;
 
 /// More parts than this are joined as a tree, which bounds the arguments of a kernel.
-const MOST_PARTS: usize = 64;
+const MAX_PARTS: usize = 64;
 
 impl Simplifier {
     pub(super) fn simplify_view(&mut self, map: &IndexMap, operands: &[Value], ty: &TensorType) -> Option<Value> {
@@ -39,7 +39,7 @@ impl Simplifier {
             Op::View(first) if !first.has_symbols() => {
                 let mut composed = first.at(&map.coords);
                 composed.guard = composed.guard.and(&map.guard);
-                if composed.exprs().map(Expr::size).sum::<usize>() > LARGEST_COMPOSED {
+                if composed.exprs().map(Expr::size).sum::<usize>() > MAX_COMPOSED {
                     return None;
                 }
                 let otherwise = match ViewOperands::of(first, &inner.operands).otherwise {
@@ -137,13 +137,13 @@ impl Simplifier {
 
     pub(super) fn simplify_concatenate(&mut self, dim: usize, operands: &[Value], ty: &TensorType) -> Option<Value> {
         let mut parts: Vec<_> = operands.iter().copied().filter(|&part| self.graph.dims(part)[dim] > 0).collect();
-        if parts.len() > MOST_PARTS {
+        if parts.len() > MAX_PARTS {
             let join = |some: &[Value]| {
                 let mut ty = ty.clone();
                 ty.dims[dim] = some.iter().map(|&part| self.graph.dims(part)[dim]).sum();
                 self.push(Op::Concatenate(dim), some, ty)
             };
-            parts = parts.chunks(MOST_PARTS).map(join).collect();
+            parts = parts.chunks(MAX_PARTS).map(join).collect();
         }
         match parts[..] {
             [only] => Some(only),

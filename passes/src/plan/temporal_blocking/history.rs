@@ -9,10 +9,10 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use crate::plan::{Action, Command, Slot, SlotId};
 
 /// Composing gives up at so many nodes, dead ones included, since each iteration multiplies them.
-const MOST_NODES: usize = 4000;
+const MAX_NODES: usize = 4000;
 
 /// Composing recurses through them.
-const MOST_SWEEPS: usize = 64;
+const MAX_SWEEPS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
@@ -63,7 +63,7 @@ impl<'a> History<'a> {
 
     fn sweep(&mut self, nest: &'a Nest, arguments: &[SlotId]) -> Option<()> {
         let gathers = nest.nodes.iter().flat_map(|node| node.op.exprs()).any(Expr::has_symbols);
-        (nest.form == Form::Map && !gathers && self.sweeps.len() < MOST_SWEEPS).then_some(())?;
+        (nest.form == Form::Map && !gathers && self.sweeps.len() < MAX_SWEEPS).then_some(())?;
         let (sweep, point) = (self.sweeps.len(), linearize(&axes_of(&nest.extents), &nest.extents));
         self.sweeps.push(Sweep { nest, sources: arguments.iter().map(|&slot| self.source(slot)).collect() });
         for (store, done) in nest.stores.iter().enumerate() {
@@ -102,7 +102,7 @@ impl<'a> History<'a> {
         let whole = Nest { outer: extents.len(), extents, form: Form::Map, nodes: builder.finish(), stores };
         let mut live = NestBuilder::default();
         let stores = live.splice(&whole, &axes_of(&whole.extents), &mut |buffer| buffer);
-        (!composer.gave_up && whole.nodes.len() < MOST_NODES).then(|| Nest { nodes: live.finish(), stores, ..whole })
+        (!composer.gave_up && whole.nodes.len() < MAX_NODES).then(|| Nest { nodes: live.finish(), stores, ..whole })
     }
 }
 
@@ -140,7 +140,7 @@ impl Composer<'_, '_> {
             let (guard, zero) =
                 (guard.map(|expr| expr.at(&coords)), builder.constant(Scalar::zero(nest.node(id).dtype)));
             let offset = offset.at(&coords);
-            self.gave_up |= builder.nodes().len() >= MOST_NODES || is_oversized([&offset]);
+            self.gave_up |= builder.nodes().len() >= MAX_NODES || is_oversized([&offset]);
             if guard.is_never() || self.gave_up {
                 return Some(zero);
             }

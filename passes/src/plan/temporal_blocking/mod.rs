@@ -15,16 +15,16 @@ use xlac_ir::kernel::{BufferId, Nest, Step};
 use super::outline::Outliner;
 use super::{Action, Command, Repeat, Routine, Slot, SlotId, reference};
 
-const MOST_STEPS: i64 = 8;
+const MAX_STEPS: i64 = 8;
 
 /// Of all nests together. Beyond this, compiling takes long and registers run out.
-const MOST_NODES: usize = 1500;
+const MAX_NODES: usize = 1500;
 
 /// How much more an operation costs on an edge, for its guards and its scattered loads.
 const EDGE_COST: f64 = 12.0;
 
 /// What one more step must save of the time for each, to be worth the longer code.
-const LEAST_SAVING: f64 = 0.1;
+const MIN_SAVING: f64 = 0.1;
 
 /// A launch that does several iterations.
 struct TimeBlock {
@@ -83,14 +83,14 @@ impl Iterations<'_> {
         self.target.has_threads().then_some(())?;
         let mut history = History::new(self.slots).and(self.body, self.swaps)?;
         let (mut best, mut step_ns) = (None, self.step_ns());
-        for steps in 2..=MOST_STEPS.min(self.count / 2) {
+        for steps in 2..=MAX_STEPS.min(self.count / 2) {
             let Some(longer) = history.and(self.body, self.swaps) else { break };
             history = longer;
-            let gains = |block: &TimeBlock| block.step_ns < (1.0 - LEAST_SAVING) * step_ns;
+            let gains = |block: &TimeBlock| block.step_ns < (1.0 - MIN_SAVING) * step_ns;
             let Some(block) = self.block(&history, steps).filter(gains) else { break };
             step_ns = block.step_ns;
             // A further step would not fit, and is slow to try.
-            if 2 * best.insert(block).nodes > MOST_NODES {
+            if 2 * best.insert(block).nodes > MAX_NODES {
                 break;
             }
         }
@@ -125,7 +125,7 @@ impl Iterations<'_> {
             interiors.push(nests.1);
         }
         let nodes: usize = edges.iter().chain(&interiors).map(|nest| nest.nodes.len()).sum();
-        (1..=MOST_NODES).contains(&nodes).then_some(())?;
+        (1..=MAX_NODES).contains(&nodes).then_some(())?;
 
         let arithmetic_ns = |nests: &[Nest]| {
             nests.iter().map(|nest| nest.operations() as f64).sum::<f64>() / f64::from(target.ops_per_ns)

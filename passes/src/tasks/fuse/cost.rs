@@ -10,10 +10,10 @@ use crate::analysis::operands::{ViewOperands, varies_along};
 use crate::remarks::Materialized;
 
 /// The most nodes that an estimate visits. A value that needs more is stored.
-const LARGEST_CONE: usize = 64;
+const MAX_CONE: usize = 64;
 
 /// The most operations that recomputing one value may add to the generated code.
-const MOST_DUPLICATED: usize = 160;
+const MAX_DUPLICATED: usize = 160;
 
 /// Arithmetic mostly hides behind the memory traffic of its kernel.
 const EXPOSED_ARITHMETIC: f64 = 0.5;
@@ -59,7 +59,7 @@ impl Cone {
                     seen.push(operand);
                     pending.push((operand, graph.ty(operand).elements().min(elements.saturating_mul(fan))));
                 }
-                if seen.len() > LARGEST_CONE {
+                if seen.len() > MAX_CONE {
                     return None;
                 }
             }
@@ -91,7 +91,7 @@ pub fn reason_to_store(
     demands: &[Demand],
     target: &Target,
 ) -> Option<Materialized> {
-    let Some(cone) = cone.filter(|cone| cone.nodes * (demands.len() - 1) <= MOST_DUPLICATED) else {
+    let Some(cone) = cone.filter(|cone| cone.nodes * (demands.len() - 1) <= MAX_DUPLICATED) else {
         return Some(Materialized::TooMuchCode);
     };
     let users = demands.chunk_by(|a, b| a.root == b.root).count() as f64;

@@ -21,10 +21,10 @@ use crate::tasks::lower::precision;
 pub const UNROLLED: i64 = 9;
 
 /// Bounds the size of a nest, and so the time that a back end spends on one.
-const MOST_INLINED: u32 = 500;
+const MAX_INLINED: u32 = 500;
 
 /// A concatenation of more parts is written part by part.
-pub const MOST_GUARDED_PARTS: usize = 8;
+pub const MAX_GUARDED_PARTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -258,10 +258,10 @@ impl<'a> Chooser<'a> {
         let value = node.results[0];
         let is_layout = matches!(node.op, Op::Map(ScalarOp::Convert) | Op::Concatenate(_) | Op::View(_));
         match demands {
-            _ if matches!(node.op, Op::Concatenate(_)) && node.operands.len() > MOST_GUARDED_PARTS => {
+            _ if matches!(node.op, Op::Concatenate(_)) && node.operands.len() > MAX_GUARDED_PARTS => {
                 Some(Materialized::ManyParts)
             }
-            _ if demands.iter().any(|demand| self.inlined[demand.root.index()] >= MOST_INLINED) => {
+            _ if demands.iter().any(|demand| self.inlined[demand.root.index()] >= MAX_INLINED) => {
                 Some(Materialized::KernelTooLarge)
             }
             _ if demands.iter().any(|demand| demand.repacked) && !is_layout => Some(Materialized::MatmulOperand),

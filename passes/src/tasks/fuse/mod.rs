@@ -6,7 +6,7 @@ mod nest;
 
 use std::rc::Rc;
 
-use materialize::{MOST_GUARDED_PARTS, Materialization, Role, role};
+use materialize::{MAX_GUARDED_PARTS, Materialization, Role, role};
 use nest::NestWriter;
 use rustc_hash::FxHashMap;
 use xlac_ir::Target;
@@ -67,7 +67,7 @@ fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) 
     let ty = graph.ty(node.results[0]);
     let is_unrolled = ty.dims[dim] <= UNROLLED_AXIS;
     let repeats = if are_interleaved(graph, node, dim) { node.operands.len() as i64 } else { 1 };
-    node.operands.len() > MOST_GUARDED_PARTS
+    node.operands.len() > MAX_GUARDED_PARTS
         || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
 }
 

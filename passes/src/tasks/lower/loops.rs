@@ -11,7 +11,7 @@ use xlac_ir::kernel::{self, NodeId, RegisterLoop, Store, Trip};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::assume::Assuming;
-use super::registers::{MOST_REGISTERS, Registers};
+use super::registers::{MAX_REGISTERS, Registers};
 use super::{Binding, Frame, Lowered, Lowerer, Scope};
 use crate::analysis::induction;
 use crate::analysis::operands::as_splat;
@@ -19,7 +19,7 @@ use crate::analysis::write_only::write_chains;
 use crate::remarks::NotInRegisters;
 
 /// The most scalars that a loop carries.
-const MOST_CARRIED: i64 = 2 * MOST_REGISTERS;
+const MAX_CARRIED: i64 = 2 * MAX_REGISTERS;
 
 /// What the body of a loop reports to it while it is being lowered.
 #[derive(Default)]
@@ -96,7 +96,7 @@ impl<'a> Lowerer<'a> {
             bindings[slot] = Binding::Registers(Rc::new(Registers { layout, elements }));
             in_registers.push((slot, layout, first));
         }
-        if carried.inits.len() as i64 > MOST_CARRIED {
+        if carried.inits.len() as i64 > MAX_CARRIED {
             return Err(NotInRegisters::StateTooLarge);
         }
         self.loops[id as usize].flag_slot = carried.inits.len() as u32;

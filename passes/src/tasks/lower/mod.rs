@@ -8,27 +8,25 @@ pub mod registers;
 mod assume;
 mod branches;
 mod memory;
+mod unroll;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use loops::LoopReport;
 use memory::Written;
-use registers::{Registers, RowLayout};
+use registers::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
-use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, delinearize, is_oversized, linearize};
+use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, is_oversized, linearize};
 use xlac_ir::kernel::{self, BufferId, NestBuilder, NodeId, Store, Write};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst, ScalarOp};
-use xlac_ir::{DType, Dims, TensorType, accuracy};
+use xlac_ir::{DType, TensorType};
 
 use super::buffer_of;
 use crate::analysis::operands::{ScatterOperands, ViewOperands};
 use crate::remarks::NotInRegisters;
-
-/// The most multiply-adds of one matmul that a row does by itself. A larger one is faster as tiles.
-const MAX_UNROLLED_MATMUL: i64 = 512;
 
 /// Lowering fails only inside loops, for the reason given.
 pub type Lowered<T> = Result<T, NotInRegisters>;
@@ -353,62 +351,6 @@ impl<'a> Lowerer<'a> {
             arguments.push(self.builder.convert(element, dtype));
         }
         Ok(arguments)
-    }
-
-    fn unroll_reduction(
-        &mut self,
-        frame: Frame,
-        node: &Node,
-        dims: &[usize],
-        combiner: &Arc<ScalarFn>,
-        place: &IndexMap,
-    ) -> Lowered<Vec<NodeId>> {
-        let (inputs, inits) = node.operands.split_at(node.results.len());
-        let extents: Dims = dims.iter().map(|&dim| self.graph(frame).dims(inputs[0])[dim]).collect();
-        let (combiner, scalar) = (accumulator(combiner), self.point(Vec::new()));
-        let mut totals = self.combiner_arguments(frame, &combiner, inits, scalar)?;
-        for position in 0..extents.iter().product::<i64>() {
-            let mut there = place.clone();
-            for (&dim, coordinate) in dims.iter().zip(delinearize(&position.into(), &extents)) {
-                there.coords.insert(dim, coordinate);
-            }
-            let there = self.guarded_point(there);
-            let terms = self.combiner_arguments(frame, &combiner, inputs, there)?;
-            let dtype = self.builder.node(terms[0]).dtype;
-            let is_product = self.graph(frame).definition(inputs[0]).op == Op::Map(ScalarOp::Mul) && dtype.is_float();
-            totals = match self.builder.node(terms[0]).op.clone() {
-                kernel::Op::Map(ScalarOp::Mul, factors)
-                    if is_product && combiner.as_binary() == Some(ScalarOp::Add) =>
-                {
-                    vec![self.builder.map(ScalarOp::Fma, &[factors[0], factors[1], totals[0]], dtype)]
-                }
-                _ => self.call(&combiner, &[totals, terms].concat()),
-            };
-        }
-        Ok(totals)
-    }
-
-    fn unroll_dot(&mut self, frame: Frame, node: &Node, dot: &Dot, place: &IndexMap) -> Lowered<NodeId> {
-        let graph = self.graph(frame);
-        let extents: Dims = dot.contracting.iter().map(|pair| graph.dims(node.operands[0])[pair.0]).collect();
-        let (k, dtype) = (extents.iter().product::<i64>(), graph.dtype(node.results[0]).arithmetic());
-        let per_row = RowLayout::of(graph.dims(node.results[0]), self.rows)?.count() * k;
-        if k > accuracy::SERIAL_TERMS || per_row > MAX_UNROLLED_MATMUL || !dtype.is_float() {
-            return Err(NotInRegisters::NeedsBuffers);
-        }
-        let mut total = self.builder.constant(Scalar::zero(dtype));
-        for position in 0..k {
-            let along = delinearize(&position.into(), &extents);
-            let mut factors = Vec::new();
-            for (&operand, coords) in node.operands.iter().zip(operand_coords(graph, node, dot, &place.coords, &along))
-            {
-                let there = self.guarded_point(IndexMap { coords, guard: place.guard.clone() });
-                let element = self.exact(frame, operand, there)?;
-                factors.push(self.builder.convert(element, dtype));
-            }
-            total = self.builder.map(ScalarOp::Fma, &[factors[0], factors[1], total], dtype);
-        }
-        Ok(total)
     }
 
     fn call(&mut self, function: &ScalarFn, arguments: &[NodeId]) -> Vec<NodeId> {

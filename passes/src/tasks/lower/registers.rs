@@ -11,7 +11,7 @@ use crate::remarks::NotInRegisters;
 use crate::tasks::buffer_of;
 
 /// The most scalars that one row carries, or writes in an iteration.
-pub const MOST_REGISTERS: i64 = 96;
+pub const MAX_REGISTERS: i64 = 96;
 
 /// Which row of the nest holds each element of a tensor: its row-major position is `(high * rows + row) * low + rest`.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ impl RowLayout {
     pub fn of(dims: &[i64], rows: i64) -> Lowered<Self> {
         let all = dims.iter().product();
         let layout = layouts(dims).find(|layout| layout.rows == rows).unwrap_or(Self { high: 1, rows: 1, low: all });
-        if layout.count() <= MOST_REGISTERS { Ok(layout) } else { Err(NotInRegisters::StateTooLarge) }
+        if layout.count() <= MAX_REGISTERS { Ok(layout) } else { Err(NotInRegisters::StateTooLarge) }
     }
 
     pub fn count(self) -> i64 {

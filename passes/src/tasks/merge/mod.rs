@@ -18,15 +18,15 @@ use super::dag::Dag;
 use super::{Footprint, Region, Task, Writes};
 use crate::remarks::{NotMerged, Remark};
 
-const MOST_NODES: usize = 1500;
-const MOST_ACCESSES: usize = 200;
+const MAX_NODES: usize = 1500;
+const MAX_ACCESSES: usize = 200;
 
 /// A row this short is worth a second pass even if few rows leave cores idle.
 const SHORT_ROW: i64 = 16384;
 
 /// Rows that lie side by side in memory are taken in strips of about this many, if they are no longer than that.
 const STRIP_WIDTH: i64 = 16;
-const LONGEST_STRIP: i64 = 512;
+const MAX_STRIP: i64 = 512;
 
 /// Each thread keeps a partial sum for its part of a row, which bounds the rows that are also reduced across.
 const WIDEST_COLUMN_SUM: i64 = 8192;
@@ -151,7 +151,7 @@ impl Merger<'_> {
         if host == guest {
             return Ok(());
         }
-        if first.nodes + second.nodes > MOST_NODES || first.accesses.len() + second.accesses.len() > MOST_ACCESSES {
+        if first.nodes + second.nodes > MAX_NODES || first.accesses.len() + second.accesses.len() > MAX_ACCESSES {
             return Err(NotMerged::KernelTooLarge);
         }
         if !link.produced
@@ -208,7 +208,7 @@ impl Merger<'_> {
     /// Whether a strip of neighbouring rows is wide enough to read at full speed, and short enough to keep at hand.
     fn fits_a_strip(&self, group: &Group) -> bool {
         let is_wide = self.fastest_axis(group).is_some_and(|axis| group.extents[axis as usize] >= STRIP_WIDTH);
-        is_wide && group.row_length() <= LONGEST_STRIP && group.rows() >= STRIP_WIDTH * i64::from(self.target.cores)
+        is_wide && group.row_length() <= MAX_STRIP && group.rows() >= STRIP_WIDTH * i64::from(self.target.cores)
     }
 
     fn largest_buffer(&self, group: &Group) -> i64 {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 const CACHE_LINE: usize = 64;
 /// Of the ordinary pages of x86-64 and AArch64.
-const LARGEST_PAGE: usize = 64 << 10;
+const MAX_PAGE: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 /// Large arrays start at different offsets into their first page. If all were aligned alike, a kernel's streams would
 /// compete for the same cache sets.
@@ -35,7 +35,7 @@ pub fn allocate(size: usize) -> Option<usize> {
 pub unsafe fn release(address: usize, size: usize) {
     let layout = layout(size).expect("the block was allocated with this layout");
     // `malloc` keeps the pages of blocks of up to 32 MiB for itself.
-    let pages = address.next_multiple_of(LARGEST_PAGE)..(address + size) / LARGEST_PAGE * LARGEST_PAGE;
+    let pages = address.next_multiple_of(MAX_PAGE)..(address + size) / MAX_PAGE * MAX_PAGE;
     if !pages.is_empty() {
         // SAFETY: the pages lie within the block, whose contents no longer matter.
         unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };

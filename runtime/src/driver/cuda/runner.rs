@@ -16,11 +16,11 @@ use crate::format::{Operation, Pjx, Specialisation};
 use crate::{Graphs, Profile, Result, Span};
 
 /// Fewer commands are launched as quickly one by one.
-const FEWEST_IN_GRAPH: u64 = 3;
+const MIN_IN_GRAPH: u64 = 3;
 /// More may fill the driver's queue, and then launching them waits for the card.
-const MOST_QUEUED: u64 = 1024;
+const MAX_QUEUED: u64 = 1024;
 /// A profile waits for the card after this many commands, which bounds its number of events.
-const MOST_TIMED_AT_ONCE: usize = 4096;
+const MAX_TIMED_AT_ONCE: usize = 4096;
 
 pub fn load(
     context: &Arc<Context>,
@@ -35,14 +35,13 @@ pub fn load(
         let plan = Plan::new(pjx, specialisation, constants, &mut |operation| preparer.prepare(operation))?;
         let capturable = specialisation.operations().all(can_be_captured);
         let branches = specialisation.operations().any(Operation::branches);
-        let wanted = graphs != Graphs::Off
-            && capturable
-            && (branches || graph::size(&plan.steps, FEWEST_IN_GRAPH) >= FEWEST_IN_GRAPH);
+        let wanted =
+            graphs != Graphs::Off && capturable && (branches || graph::size(&plan.steps, MIN_IN_GRAPH) >= MIN_IN_GRAPH);
         Ok(Box::new(GpuRunner {
             name: pjx.program.name.clone(),
             graphs: wanted.then(|| GraphCache::new(graphs, branches).into()),
             waits_for_card: specialisation.operations().any(may_wait)
-                || if branches { !wanted } else { graph::size(&plan.steps, MOST_QUEUED) == MOST_QUEUED },
+                || if branches { !wanted } else { graph::size(&plan.steps, MAX_QUEUED) == MAX_QUEUED },
             plan,
             context: context.clone(),
         }) as Box<dyn Runner>)
@@ -144,7 +143,7 @@ impl<'a> Timer<'a> {
             duration: Default::default(),
         };
         self.pending.push((span, events));
-        if self.pending.len() < MOST_TIMED_AT_ONCE { Ok(()) } else { self.collect() }
+        if self.pending.len() < MAX_TIMED_AT_ONCE { Ok(()) } else { self.collect() }
     }
 
     fn collect(&mut self) -> Result<()> {

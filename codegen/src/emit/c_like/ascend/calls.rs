@@ -1,4 +1,4 @@
-//! Copies, vector calls and matrix products.
+//! Copies, vector calls and GEMMs.
 
 use xlac_ir::lir::strip::{Call, Gemm, Operand, Operation, Strip};
 use xlac_ir::lir::{Address, Memory, Reg};
@@ -30,9 +30,9 @@ impl Ascend {
             Call::Acquire(strip) => queue(strip).map(|(queue, tensor)| format!("acquire({queue}, {tensor});")),
             Call::Release(strip) => queue(strip).map(|(queue, tensor)| format!("{queue}.FreeTensor({tensor});")),
             Call::Apply { operation, to, from, count } => self.apply(printer, *operation, *to, from, *count),
-            Call::Multiply(product) => {
+            Call::Multiply(gemm) => {
                 let (Gemm { matrices: [left, right, result], dtype, k: depth, .. }, size) =
-                    (&**product, printer.list(&product.size));
+                    (&**gemm, printer.list(&gemm.size));
                 Some(format!(
                     "cube.SetSingleShape({size}, {depth});\ncube.SetTensorA({}, {});\ncube.SetTensorB({}, {});\n\
                      cube.IterateAll({});\ncube.End();",
@@ -97,8 +97,8 @@ impl Ascend {
 }
 
 /// The tiling is constant, so the kernel needs none from the host.
-pub fn declare_product(product: &Gemm) -> Vec<String> {
-    let Gemm { matrices: [left, right, result], most: [rows, columns], k: depth, .. } = product;
+pub fn declare_gemm(gemm: &Gemm) -> Vec<String> {
+    let Gemm { matrices: [left, right, result], most: [rows, columns], k: depth, .. } = gemm;
     let matrix = |name: &str, dtype, transposed: bool| {
         format!("using {name} = MatmulType<TPosition::GM, CubeFormat::ND, {}, {transposed}>;", tensor_element(dtype))
     };
@@ -106,8 +106,8 @@ pub fn declare_product(product: &Gemm) -> Vec<String> {
     // Of an operand's two original extents, only that of its rows in memory is used.
     let pitches = commas([left.pitch, right.pitch, left.pitch, right.pitch, result.pitch]);
     vec![
-        matrix("A", product.dtype, left.transposed),
-        matrix("B", product.dtype, right.transposed),
+        matrix("A", gemm.dtype, left.transposed),
+        matrix("B", gemm.dtype, right.transposed),
         matrix("C", DType::F32, false),
         format!(
             "static constexpr MatmulShapeParams SHAPE = {{{rows}, {columns}, {depth}, {rows}, {columns}, {step}}};"

@@ -24,7 +24,7 @@ pub struct Ascend {
     locals: BTreeMap<u32, DType>,
     /// The arrays that are queues, with their positions.
     queues: BTreeMap<u32, &'static str>,
-    product: Option<Gemm>,
+    gemm: Option<Gemm>,
     /// An argument that scalars are stored to.
     stored: Option<String>,
     /// Whether those stores go through the cache, which is sound only if nothing else writes to global memory.
@@ -77,10 +77,10 @@ impl Ascend {
         let (queue, address, position) = match call {
             Call::Fetch { to, from, .. } => (to, from, "VECIN"),
             Call::Send { from, to, .. } => (from, to, "VECOUT"),
-            Call::Multiply(product) => {
-                let types = [product.dtype, product.dtype, DType::F32];
-                product.matrices.iter().zip(types).for_each(|(matrix, dtype)| self.note(matrix.start.memory, dtype));
-                return self.product = Some(Gemm::clone(product));
+            Call::Multiply(gemm) => {
+                let types = [gemm.dtype, gemm.dtype, DType::F32];
+                gemm.matrices.iter().zip(types).for_each(|(matrix, dtype)| self.note(matrix.start.memory, dtype));
+                return self.gemm = Some(Gemm::clone(gemm));
             }
             _ => return,
         };
@@ -132,7 +132,7 @@ impl Ascend {
                 ]);
             }
         }
-        lines.extend(strips.into_iter().chain(self.product.iter().flat_map(calls::declare_product)));
+        lines.extend(strips.into_iter().chain(self.gemm.iter().flat_map(calls::declare_gemm)));
         lines
     }
 }
@@ -140,7 +140,7 @@ impl Ascend {
 impl Dialect for Ascend {
     fn unit(&self, printer: &Printer) -> String {
         let Program { name, arguments, .. } = printer.program;
-        let includes = match self.product {
+        let includes = match self.gemm {
             Some(_) => "#define ASCENDC_CUBE_ONLY\n#include \"kernel_operator.h\"\n#include \"lib/matmul_intf.h\"",
             None => "#include \"kernel_operator.h\"",
         };

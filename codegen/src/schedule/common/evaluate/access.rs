@@ -9,7 +9,7 @@ use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard};
 use crate::schedule::common::arithmetic::power_above;
 
 /// The most consecutive vectors that are loaded to pick one vector's lanes from.
-const MOST_PIECES: usize = 4;
+const MAX_PIECES: usize = 4;
 
 /// An array somewhere in memory: a kernel's buffer, or a part of the workspace or of shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +123,7 @@ impl Place {
         pieces.sort_unstable();
         pieces.dedup();
         let tiles = alignment(base, piece) == piece && self.elements % width == 0;
-        if !tiles || pieces.len() > MOST_PIECES * (lanes / piece) as usize || pieces.len() == steps.len() {
+        if !tiles || pieces.len() > MAX_PIECES * (lanes / piece) as usize || pieces.len() == steps.len() {
             return None;
         }
         let loaded: Vec<Reg> = (pieces.iter())
@@ -150,7 +150,7 @@ impl Place {
     fn spread(&self, b: &mut Builder, base: &Expr, steps: &[i64]) -> Option<Reg> {
         let (least, most) = (*steps.iter().min()?, *steps.iter().max()?);
         let width = power_above(most - least + 1);
-        if self.strict || width > (MOST_PIECES * steps.len()) as i64 {
+        if self.strict || width > (MAX_PIECES * steps.len()) as i64 {
             return None;
         }
         let start = base.clone() + least;

@@ -30,7 +30,7 @@ const COLUMNS: i64 = 16 * UNROLL;
 /// How far ahead of the copying the columns are asked for.
 const COLUMNS_AHEAD: i64 = 12;
 /// The rows that share the copying of a tile.
-const MOST_ROWS: i64 = 64;
+const MAX_ROWS: i64 = 64;
 /// Every vector's width is a multiple of this.
 const WIDTH_STEP: i64 = 8;
 
@@ -39,7 +39,7 @@ pub fn candidate(attention: &Attention, target: &Target) -> Candidate<Sizes> {
     let native = i64::from(target.vector_bytes) / 4;
     let band = (native * i64::from(target.registers) / 8).min(power_above(rows)).max(native);
     let bands = ceil_div(rows, band);
-    let parts = ceil_div(bands, (MOST_ROWS / band).max(1));
+    let parts = ceil_div(bands, (MAX_ROWS / band).max(1));
     let sizes = Sizes { native, band, bands: ceil_div(bands, parts), parts, line_bytes: target.line_bytes.into() };
     let work = Work { blocks: sizes.blocks(attention), ..Work::taking(sizes.serial_ns(attention), target) };
     Candidate::new(sizes, &work, target)

@@ -10,9 +10,9 @@ use crate::schedule::common::cost::{Candidate, Work};
 /// A GEMM finishes this many times as many instructions in a nanosecond as most code does.
 const DENSITY: f64 = 1.5;
 /// The most panels in a panel set. With more, the left operand would hardly be read less often.
-const MOST_PANELS: i64 = 16;
+const MAX_PANELS: i64 = 16;
 /// The most rows of a block, so that they are still cached when the next panel set wants them.
-const MOST_ROWS: i64 = 1024;
+const MAX_ROWS: i64 = 1024;
 /// Entering and leaving the innermost loop, apart from moving the accumulators.
 const LOOP_COST: f64 = 24.0;
 const BLOCK_COST: f64 = 200.0;
@@ -120,7 +120,7 @@ fn halves(count: i64, most: i64) -> impl Iterator<Item = i64> + Clone {
 impl Tiled {
     /// Every combination of sizes and routes.
     pub fn blockings(&self, rows: &[RowRoute], columns: &[ColumnRoute], target: &Target) -> Vec<Candidate<Blocking>> {
-        let (tiles, panels) = (halves(self.tiles, MOST_ROWS / self.tile.rows), halves(self.panels, MOST_PANELS));
+        let (tiles, panels) = (halves(self.tiles, MAX_ROWS / self.tile.rows), halves(self.panels, MAX_PANELS));
         let sizes = tiles.flat_map(|tiles| panels.clone().map(move |panels| (tiles, panels)));
         let routes = || rows.iter().flat_map(|rows| columns.iter().map(move |columns| (rows, columns)));
         sizes.flat_map(|size| routes().map(move |route| self.rate(size, route, target))).collect()

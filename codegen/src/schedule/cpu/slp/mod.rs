@@ -12,13 +12,13 @@ use xlac_ir::lir::{Block, Inst, Program, Reg, Stmt, Type, Var};
 use self::bundles::{Bundle, Bundles};
 
 /// Wider vectors would seldom be full, and are slower to rearrange.
-const MOST_BYTES: u32 = 32;
+const MAX_BYTES: u32 = 32;
 /// Rearranging lanes lengthens the loop's critical path, so the body has to shrink to this share of its cost.
 const WORTHWHILE: f64 = 0.7;
 
 pub fn pack_loops(program: &mut Program, vector_bytes: u32) {
     let body = std::mem::take(&mut program.body);
-    program.body = pack_block(program, body, vector_bytes.min(MOST_BYTES).into());
+    program.body = pack_block(program, body, vector_bytes.min(MAX_BYTES).into());
 }
 
 fn pack_block(program: &mut Program, block: Block, vector_bytes: i64) -> Block {

@@ -13,7 +13,7 @@ use std::fmt;
 /// The registers that a thread needs besides those of matrices.
 const SPARE_REGISTERS: i64 = 48;
 /// The most arrays with a word for each column that are staged in shared memory. Others are read from main memory.
-const MOST_STAGED: usize = 4;
+const MAX_STAGED: usize = 4;
 
 /// Best first: rows, columns, extra stages and resident blocks.
 const CANDIDATES: [[i64; 4]; 9] = [
@@ -105,8 +105,7 @@ impl<'a> Tiling<'a> {
             Term::Load(element) if dtype.bytes() == 4 && !uses(element, attention.row_axis()) => Some(element),
             _ => None,
         });
-        let staged: Vec<_> =
-            staged.filter(|element| uses(element, attention.column_axis())).take(MOST_STAGED).collect();
+        let staged: Vec<_> = staged.filter(|element| uses(element, attention.column_axis())).take(MAX_STAGED).collect();
         let cache_bytes = target.cache_bytes.into();
         Self { attention, rows, columns, extra_stages, resident_blocks, streams, staged, cache_bytes }
     }

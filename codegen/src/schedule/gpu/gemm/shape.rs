@@ -30,9 +30,9 @@ pub const COMPUTED_SLOTS: i64 = 3;
 pub const PADDING: [i64; 2] = [4, 8];
 
 const WIDEST: i64 = 256;
-const MOST_STAGES: i64 = 4;
+const MAX_STAGES: i64 = 4;
 /// Fewer steps than this do not repay a block of their own.
-const FEWEST_STEPS: i64 = 8;
+const MIN_STEPS: i64 = 8;
 /// Tiles of the left operand that run side by side, so that the tiles in use fit the cache.
 const BAND: i64 = 16;
 
@@ -277,10 +277,10 @@ impl<'a> Gemm<'a> {
         if self.operands[1].count <= PANEL && 2 * self.shared_bytes() <= budget {
             self.resident_blocks = 2;
         }
-        while self.stages < MOST_STAGES && self.pipeline_bytes(self.stages + 1) * self.resident_blocks <= budget {
+        while self.stages < MAX_STAGES && self.pipeline_bytes(self.stages + 1) * self.resident_blocks <= budget {
             self.stages += 1;
         }
-        let splits = (cores * self.resident_blocks / self.tiles()).min(self.steps() / FEWEST_STEPS);
+        let splits = (cores * self.resident_blocks / self.tiles()).min(self.steps() / MIN_STEPS);
         Some(self.split(splits))
     }
 

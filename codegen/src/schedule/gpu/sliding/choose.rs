@@ -13,16 +13,16 @@ use crate::schedule::gpu::budget::{Budget, USUAL_THREADS, halvings, operations_p
 use crate::schedule::gpu::traffic::{Stream, Traffic};
 
 /// A longer reduction is better shared by a group.
-const LARGEST_WINDOW: i64 = 512;
+const MAX_WINDOW: i64 = 512;
 
 /// Operations that a thread's code may have.
-const MOST_OPERATIONS: i64 = 2000;
+const MAX_OPERATIONS: i64 = 2000;
 
 /// The most by which sharing between points may shorten that code.
-const MOST_SHARING: i64 = 5;
+const MAX_SHARING: i64 = 5;
 
 /// Results that a thread keeps in registers.
-const MOST_HELD: i64 = 32;
+const MAX_HELD: i64 = 32;
 
 const RUNS: [i64; 5] = [8, 7, 4, 2, 1];
 
@@ -59,7 +59,7 @@ fn choose(traffic: &Traffic, places: &[Place], budget: Budget) -> Option<(Slidin
     let is_legal = all.iter().all(|reduction| reduction.span == Span::Row && reduction.stage == 0)
         && stores.iter().all(|store| store.axes == nest.outer_axes() && store.indirect == 0)
         && nest.stores.iter().all(|store| store.write == Write::Replace);
-    let may_share = large.len() as i64 * nest.points(inner) > 2 && nest.points(inner) <= LARGEST_WINDOW;
+    let may_share = large.len() as i64 * nest.points(inner) > 2 && nest.points(inner) <= MAX_WINDOW;
     if !is_legal || !may_share || rows < 2 * budget.busy_threads() || budget.persistent {
         return None;
     }
@@ -80,8 +80,8 @@ fn choose(traffic: &Traffic, places: &[Place], budget: Budget) -> Option<(Slidin
     let fits = |shape: &Shape| {
         let points = shape.run * i64::from(shape.lanes);
         shape.run <= if shape.axis == fastest { 1 } else { nest.extents[shape.axis] }
-            && points * held <= MOST_HELD
-            && written_out(shape) <= MOST_OPERATIONS * if inner == 0 { MOST_SHARING } else { 1 }
+            && points * held <= MAX_HELD
+            && written_out(shape) <= MAX_OPERATIONS * if inner == 0 { MAX_SHARING } else { 1 }
             && rows / points >= budget.busy_threads() / 2
     };
     let mut shapes = Vec::new();
@@ -97,7 +97,7 @@ fn choose(traffic: &Traffic, places: &[Place], budget: Budget) -> Option<(Slidin
     let mut rated: Vec<_> = shapes.into_iter().map(|shape| (counter.cost(shape, &loads), shape)).collect();
     rated.sort_by(|a, b| a.0.total_cmp(&b.0));
     let is_short =
-        |shape: &Shape| written_out(shape) <= MOST_OPERATIONS || counter.distinct_operations(*shape) <= MOST_OPERATIONS;
+        |shape: &Shape| written_out(shape) <= MAX_OPERATIONS || counter.distinct_operations(*shape) <= MAX_OPERATIONS;
     let best = rated.into_iter().map(|(_, shape)| shape).find(is_short)?;
     let plain = Shape { run: 1, unrolled: 0, ..best };
     let loads_left = counter.cost(best, &large) / counter.cost(plain, &large);

@@ -16,7 +16,7 @@ use crate::schedule::common::phase::{Context, Phase};
 use crate::schedule::common::sort::record::Sort;
 
 /// A shorter row is sorted whole, however few of its elements are kept.
-const SHORTEST_SELECTED: i64 = 1024;
+const MIN_SELECTED: i64 = 1024;
 
 /// A `tile` is the most records that a block holds in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +35,7 @@ pub fn candidate(traffic: &Traffic) -> Candidate<Method> {
     let merges = i64::from(power_above(ceil_div(sort.length, tile)).ilog2());
     // With each method: its launches, its passes over memory, and the comparisons or moves of one record.
     let (method, launches, passes, steps) = match () {
-        _ if sort.keeps_few() && sort.length > SHORTEST_SELECTED && sort.keep <= tile / 4 => {
+        _ if sort.keeps_few() && sort.length > MIN_SELECTED && sort.keep <= tile / 4 => {
             (Method::TopK { tile }, 2, 1, 1)
         }
         _ if sort.length <= tile => (Method::Bitonic { tile }, 1, 1, network),

@@ -14,7 +14,7 @@ use crate::schedule::common::sort::record::{Record, Sort, Table};
 const STEPS: u32 = 3;
 
 /// Short rows share a block until it has this many threads.
-const LEAST_THREADS: i64 = 64;
+const MIN_THREADS: i64 = 64;
 
 /// The most records that one block sorts.
 pub fn capacity(sort: &Sort, target: &Target) -> i64 {
@@ -26,7 +26,7 @@ pub fn capacity(sort: &Sort, target: &Target) -> i64 {
 pub fn sort_tiles<'a>(sort: Sort<'a>, tile: i64, runs: Option<Table>) -> Phase<'a> {
     let (tile, tiles) = (tile.min(power_above(sort.length)), ceil_div(sort.length, tile));
     let steps = tile.ilog2().min(STEPS);
-    let together = if tiles > 1 { 1 } else { ((LEAST_THREADS << steps) / tile).clamp(1, power_above(sort.rows)) };
+    let together = if tiles > 1 { 1 } else { ((MIN_THREADS << steps) / tile).clamp(1, power_above(sort.rows)) };
     let (slots, blocks) = (together * tile, ceil_div(sort.rows * tiles, together));
     let threads = slots >> steps;
     Phase::new(blocks, threads as u32, move |b: &mut Builder, places: &[Place], block: Expr| {

@@ -21,9 +21,9 @@ const MPICH: [&str; 2] = ["libmpich.so.12", "libmpi.so.12"];
 const MPICH_HANDLES: [Handle; 3] = [0x4400_0000, 0x4c00_010d, 0x5400_0001];
 const THREAD_SERIALIZED: c_int = 2;
 /// Counts are `int`s.
-const LARGEST_PIECE: usize = 1 << 30;
+const MAX_PIECE: usize = 1 << 30;
 /// A tag names the two devices among those of their processes.
-const MOST_DEVICES: usize = 4096;
+const MAX_DEVICES: usize = 4096;
 
 type Handle = usize;
 type Post = unsafe extern "C" fn(usize, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int;
@@ -161,7 +161,7 @@ impl Posted {
         with_mpi(|_| Ok(()))?;
         let rank = world.addresses[world.locations[peer].process];
         let rank = rank.ok_or_else(|| error!(FailedPrecondition, "{} could not start MPI", world.name(peer)))? as c_int;
-        let tag = (world.locations[from].ordinal * MOST_DEVICES + world.locations[to].ordinal) as c_int;
+        let tag = (world.locations[from].ordinal * MAX_DEVICES + world.locations[to].ordinal) as c_int;
         Ok(Self { requests: Vec::new(), signature: Box::new(signature), rank, tag, peer: world.name(peer) })
     }
 
@@ -173,8 +173,8 @@ impl Posted {
     /// The pieces are valid for `function` until this is dropped.
     unsafe fn post(&mut self, function: fn(&Mpi) -> Post, pieces: &[Piece]) -> Result<()> {
         for &(address, size) in pieces {
-            for offset in (0..size).step_by(LARGEST_PIECE) {
-                let (start, count, mut request) = (address + offset, LARGEST_PIECE.min(size - offset) as c_int, 0);
+            for offset in (0..size).step_by(MAX_PIECE) {
+                let (start, count, mut request) = (address + offset, MAX_PIECE.min(size - offset) as c_int, 0);
                 with_mpi(|mpi| {
                     // SAFETY: the memory is valid until the request is complete, or until MPI is given up.
                     let status = unsafe {

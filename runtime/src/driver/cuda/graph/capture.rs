@@ -14,7 +14,7 @@ use crate::driver::plan::{Place, Step, Swaps};
 use crate::{Graphs, Result};
 
 /// A counted loop is written out in full up to this many commands.
-const MOST_UNROLLED: u64 = 1024;
+const MAX_UNROLLED: u64 = 1024;
 /// A longer one repeats a body of about this many, over which the cost of a trip is spread.
 const COMMANDS_PER_TRIP: u64 = 128;
 
@@ -133,11 +133,11 @@ impl<'a> Recorder<'a> {
             (0..times).try_for_each(|_| recorder.steps(body, bases).map(|()| swaps.exchange(bases)))
         };
         swaps.enter(bases);
-        let commands = size(body, MOST_UNROLLED).max(1);
+        let commands = size(body, MAX_UNROLLED).max(1);
         // After an even number of iterations, swapped state is back at the addresses that the body was recorded for.
         let per_trip = (COMMANDS_PER_TRIP / commands).max(1).next_multiple_of(if swaps.is_empty() { 1 } else { 2 });
         let mut left = count;
-        if count.saturating_mul(commands) > MOST_UNROLLED && count / per_trip > 1 {
+        if count.saturating_mul(commands) > MAX_UNROLLED && count / per_trip > 1 {
             let (handle, depth) = (self.new_condition()?, self.setting.depth);
             self.control("count", [handle, depth, (count / per_trip) as usize])?;
             let graph = self.conditional(Conditional::CU_GRAPH_COND_TYPE_WHILE, handle, 1)?[0];

@@ -23,7 +23,7 @@ use crate::{Graphs, Result};
 const KEPT: usize = 8;
 const REMEMBERED: usize = 16;
 /// Another thread's call can spoil one capture by chance. After this many failures the plan stays on the stream.
-const MOST_FAILURES: u32 = 2;
+const MAX_FAILURES: u32 = 2;
 
 type Instance = Handle<sys::CUgraphExec_st>;
 
@@ -56,14 +56,14 @@ impl GraphCache {
     ) -> Result<bool> {
         match self.instances.iter().rposition(|(known, _)| known == bindings) {
             Some(position) => self.instances[position..].rotate_left(1),
-            None if self.failures >= MOST_FAILURES || !(self.eager || self.has_seen(bindings)) => return Ok(false),
+            None if self.failures >= MAX_FAILURES || !(self.eager || self.has_seen(bindings)) => return Ok(false),
             None => match self.instantiate(context, plan, bindings, run) {
                 Ok(instance) => self.instances.push((bindings.clone(), instance)),
                 // The tests are there to show that graphs work.
                 Err(error) if cfg!(test) => return Err(error),
                 Err(error) => {
                     self.failures += 1;
-                    if self.failures == MOST_FAILURES {
+                    if self.failures == MAX_FAILURES {
                         eprintln!("xlac: a program runs more slowly, without a CUDA graph: {error}");
                     }
                     return Ok(false);

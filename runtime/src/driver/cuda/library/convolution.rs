@@ -17,7 +17,7 @@ use crate::driver::cuda::context::Stream;
 use crate::error::error;
 use crate::format::{Activation, Convolution, ConvolutionKind, ElementType, Shape, Slice, StridedTensor};
 
-const MOST_CANDIDATES: usize = 64;
+const MAX_CANDIDATES: usize = 64;
 
 /// The ids that tensors have in the library's graph. Those between operations come after these.
 const INPUT: i64 = 1;
@@ -177,7 +177,7 @@ fn choose(
             (CUDNN_ATTR_ENGINEHEUR_MODE, Choice(CUDNN_TYPE_HEUR_MODE, mode as u32)),
         ];
         let candidates = Descriptor::new(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, &query).and_then(|found| {
-            found.descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, MOST_CANDIDATES)
+            found.descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, MAX_CANDIDATES)
         });
         for candidate in candidates.unwrap_or_default() {
             let Some(engine) =

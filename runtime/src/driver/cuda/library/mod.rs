@@ -22,7 +22,7 @@ pub use self::matmul::MatmulPlan;
 use super::Handle;
 use super::context::Stream;
 use crate::allocator::{Allocator, Contents, Memory, Writer};
-use crate::format::{ALIGNMENT, Allocation, ElementType, LEAST_ALIGNMENT, Slice};
+use crate::format::{ALIGNMENT, Allocation, ElementType, MIN_ALIGNMENT, Slice};
 use crate::{Result, find_library};
 
 fn get<T>(cell: &OnceLock<Result<T>>, create: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -105,7 +105,7 @@ fn type_index(element: ElementType) -> usize {
 }
 
 fn alignment(offset: u64) -> u64 {
-    1 << (offset | LEAST_ALIGNMENT).trailing_zeros()
+    1 << (offset | MIN_ALIGNMENT).trailing_zeros()
 }
 
 /// Keeps only what planning depends on, so that equal calls on different memory share a plan.

@@ -15,17 +15,17 @@ use crate::driver::cuda::context::Context;
 use crate::format::{LinAlg, Routine};
 
 /// Up to this many elements, the host's cores finish a matrix sooner than an unbatched routine's many launches do.
-const MOST_ELEMENTS_FOR_HOST: i64 = 256 * 256;
+const MAX_ELEMENTS_FOR_HOST: i64 = 256 * 256;
 
 /// Whether the command runs on the card. The others are copied to the host, and run as they do on the CPU.
 pub fn runs_on_card(command: &LinAlg) -> bool {
     let (batch, &[m, n]) = command.operands[0].shape.dims.split_last_chunk().expect("the first operand is a matrix");
-    let (is_batch, is_small) = (batch.iter().any(|&size| size > 1), m * n <= MOST_ELEMENTS_FOR_HOST);
+    let (is_batch, is_small) = (batch.iter().any(|&size| size > 1), m * n <= MAX_ELEMENTS_FOR_HOST);
     let has_routine = match command.routine() {
         Routine::Cholesky | Routine::TriangularSolve | Routine::Qr | Routine::Eigh => true,
         Routine::HouseholderProduct | Routine::HouseholderMultiply => true,
-        Routine::Lu => m == n || m.max(n) as usize <= triangular::LARGEST_SMALL_ORDER || !(is_batch && is_small),
-        Routine::Svd => m.max(n) as usize <= spectral::LARGEST_JACOBI_ORDER || !is_small,
+        Routine::Lu => m == n || m.max(n) as usize <= triangular::MAX_SMALL_ORDER || !(is_batch && is_small),
+        Routine::Svd => m.max(n) as usize <= spectral::MAX_JACOBI_ORDER || !is_small,
         Routine::Eig | Routine::Schur | Routine::Hessenberg | Routine::Tridiagonal | Routine::PivotedQr => false,
         Routine::TridiagonalSolve | Routine::CholeskyUpdate => false,
     };

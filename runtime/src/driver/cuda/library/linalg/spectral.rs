@@ -15,10 +15,10 @@ use crate::driver::cuda::library::binding::status;
 use crate::driver::cuda::library::type_index;
 
 /// The limit of the batched SVD.
-pub const LARGEST_JACOBI_ORDER: usize = 32;
+pub const MAX_JACOBI_ORDER: usize = 32;
 /// The batched routines count in 32 bits, and their workspace is many times their matrices.
-const MOST_BYTES_PER_CALL: usize = 32 << 20;
-const MOST_MATRICES_PER_CALL: usize = 1 << 14;
+const MAX_BYTES_PER_CALL: usize = 32 << 20;
+const MAX_MATRICES_PER_CALL: usize = 1 << 14;
 
 impl Call<'_> {
     pub fn eigh(&mut self, a: Matrices, vectors: Matrices, values: Matrices) -> Result<()> {
@@ -79,7 +79,7 @@ impl Call<'_> {
     }
 
     pub fn svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
-        if a.rows.max(a.columns) <= LARGEST_JACOBI_ORDER {
+        if a.rows.max(a.columns) <= MAX_JACOBI_ORDER {
             return self.jacobi_svd(a, values, vectors);
         }
         // The library takes only tall matrices. A wide one is tall as the library sees it, and the factors of that
@@ -141,7 +141,7 @@ impl Call<'_> {
 
     /// Calls `routine` with the first matrix and the count of each chunk. Their workspaces share memory.
     fn in_chunks(&mut self, a: Matrices, routine: impl Fn(&mut Self, usize, usize) -> Result<()>) -> Result<()> {
-        let (batch, chunk) = (self.batch, (MOST_BYTES_PER_CALL / a.bytes()).clamp(1, MOST_MATRICES_PER_CALL));
+        let (batch, chunk) = (self.batch, (MAX_BYTES_PER_CALL / a.bytes()).clamp(1, MAX_MATRICES_PER_CALL));
         (0..batch).step_by(chunk).try_for_each(|first| {
             let held = self.scratch.extra.len();
             routine(self, first, chunk.min(batch - first)).map(|()| self.scratch.extra.truncate(held))

@@ -7,13 +7,13 @@ use crate::Result;
 use crate::format::{ElementType, Transpose};
 
 /// Up to this order, the runtime's kernels are used, which need no transposed copies. `helpers.cu` has the same limit.
-pub const LARGEST_SMALL_ORDER: usize = 64;
+pub const MAX_SMALL_ORDER: usize = 64;
 
 impl Call<'_> {
     pub fn cholesky(&mut self, a: Matrices, result: Matrices) -> Result<()> {
         use cusolver::sys::{self, cublasFillMode_t::CUBLAS_FILL_MODE_LOWER as LOWER};
         let (handle, element, n, lower) = (self.solver.dense.0, self.element, a.rows, self.command.lower);
-        if n <= LARGEST_SMALL_ORDER {
+        if n <= MAX_SMALL_ORDER {
             return self.launch_blocks("cholesky", a, &[n, result.address, a.address, lower.into()]);
         }
         // The library is much quicker on what it sees as the lower triangle.
@@ -38,7 +38,7 @@ impl Call<'_> {
     pub fn triangular_solve(&mut self, a: Matrices, b: Matrices, x: Matrices) -> Result<()> {
         use cublas::sys::{self, cublasDiagType_t::*, cublasFillMode_t::*, cublasOperation_t::*, cublasSideMode_t::*};
         let (handle, element, command) = (self.solver.blas.0, self.element, self.command);
-        if a.rows <= LARGEST_SMALL_ORDER && self.batch > 1 {
+        if a.rows <= MAX_SMALL_ORDER && self.batch > 1 {
             // `x · a = b` is `aᵀ · xᵀ = bᵀ`.
             let (left_side, transpose) = (command.left_side, command.transpose());
             let (lines, transposed) =
@@ -86,7 +86,7 @@ impl Call<'_> {
         let (m, steps, from_one) = (a.rows, pivots.rows, self.scratch.take(self.batch * pivots.bytes())?);
         let from_one = Matrices { address: from_one, ..pivots };
         let kernel = [m, a.columns, lu.address, a.address, from_one.address];
-        if m.max(a.columns) <= LARGEST_SMALL_ORDER {
+        if m.max(a.columns) <= MAX_SMALL_ORDER {
             self.launch_blocks("lu", a, &[&kernel[..], &[0]].concat())?;
         } else {
             let (packed, is_batched) = (self.column_major(a)?, m == a.columns && self.is_batched(m));

@@ -8,7 +8,7 @@
 //!   them again after changing it.
 //! - *nominal*: a choice, which keeps code independent of the device at hand.
 
-use super::{Execution, MatrixUnit, Target};
+use crate::target::{Execution, MatrixUnit, Target};
 
 impl Target {
     /// AVX2. The CPU benchmarks ran on AMD's Zen 3.

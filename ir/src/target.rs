@@ -1,9 +1,7 @@
 //! A target as data: all that passes and schedules may know of the hardware.
 //!
-//! Code asks a target what it can do and how fast it is, and never which device it is. `table.rs` has a row for each
+//! Code asks a target what it can do and how fast it is, and never which device it is. `target_table.rs` has a row for each
 //! target, and says where each figure comes from.
-
-mod table;
 
 /// How a block of a launch executes. Each kind has its own schedules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
