@@ -114,3 +114,11 @@ def test_a_loop_in_a_branch_that_is_not_taken_does_not_run():
 )
 def test_a_small_update_of_a_large_array(step):
     assert_like_xla(lambda x: (lax.fori_loop(0, 50, step, x), x), normal(1000))
+
+
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_adding_a_sparse_array_clears_the_sign_of_zeros(start):
+    def total(x):
+        return lax.fori_loop(0, 5, lambda i, sum: sum + jnp.zeros(999).at[i].add(x[i]), jnp.full(999, start))
+
+    assert not np.signbit(run_on("xlac", total, np.ones(5, np.float32))[0]).any()

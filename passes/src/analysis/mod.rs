@@ -4,6 +4,7 @@ pub mod induction;
 pub mod laws;
 pub mod library;
 pub mod operands;
+pub mod signed_zeros;
 pub mod stacking;
 pub mod storage;
 pub mod write_only;

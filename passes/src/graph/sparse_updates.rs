@@ -10,6 +10,7 @@ use xlac_ir::graph::{Graph, Node, Op, Scatter, Value};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
 use crate::analysis::operands::{ScatterOperands, as_splat};
+use crate::analysis::signed_zeros::{lack_negative_zero, pick, throughout};
 use crate::rewrite::{map_regions, one, rebuild};
 
 /// A scatter is sparse if its destination has at least so many elements for each update.
@@ -20,20 +21,28 @@ const MIN_DESTINATION: i64 = 64;
 
 /// The result needs simplifying.
 pub fn sink(graph: &Graph) -> Option<Graph> {
-    sink_within(graph, false)
+    sink_within(graph, &[], false)
 }
 
-fn sink_within(graph: &Graph, is_in_loop: bool) -> Option<Graph> {
+/// `parameters` says which of them hold no negative zero.
+fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<Graph> {
     if !graph.nodes().iter().any(|node| matches!(node.op, Op::Scatter(_) | Op::While(_) | Op::Case(_))) {
         return None;
     }
     let (uses, mut changed) = (graph.use_counts(), false);
+    let ignores_zeros = lack_negative_zero(graph, parameters);
     // The sparse scatters of the new graph that have only one user.
     let mut is_private = FxHashSet::default();
     let sunk = rebuild(graph, |out, node, operands| {
-        let repeats = is_in_loop || matches!(node.op, Op::While(_));
-        let within =
-            |region: &Graph| sink_within(region, repeats).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
+        let known = pick(&ignores_zeros, &node.operands);
+        let (inside, repeats) = match &node.op {
+            Op::While(inner) => (throughout(inner, known.clone()), true),
+            Op::Case(_) => (known[1..].to_vec(), is_in_loop),
+            _ => (Vec::new(), is_in_loop),
+        };
+        let within = |region: &Graph| {
+            sink_within(region, &inside, repeats).inspect(|_| changed = true).unwrap_or_else(|| region.clone())
+        };
         if let Some(op) = map_regions(&node.op, within) {
             return Some(out.add(op, operands, graph.types(&node.results)));
         }
@@ -41,7 +50,13 @@ fn sink_within(graph: &Graph, is_in_loop: bool) -> Option<Graph> {
         let result = match (&node.op, operands) {
             (Op::Map(ScalarOp::Select), &[condition, first, second]) => sinker.select(condition, first, second),
             // Outside a loop, one pass over the array is needed anyway.
-            (Op::Map(ScalarOp::Add), &[a, b]) if is_in_loop => sinker.add(a, b).or_else(|| sinker.add(b, a)),
+            (Op::Map(ScalarOp::Add), &[a, b]) if is_in_loop => {
+                let is_exact = |side: usize| known[side] || !graph.dtype(node.results[0]).is_float();
+                [(0, a, b), (1, b, a)]
+                    .into_iter()
+                    .filter(|&(side, ..)| is_exact(side))
+                    .find_map(|(_, total, term)| sinker.add(total, term))
+            }
             (Op::Scatter(_), _) if is_sparse(graph, node) => {
                 Some(sinker.out.push(node.op.clone(), operands, graph.ty(node.results[0]).clone()))
             }
@@ -97,7 +112,7 @@ impl Sinker<'_> {
         }))
     }
 
-    /// `total + scatter(zeros)` is a scatter-add into `total`. It leaves a negative zero there as it is.
+    /// `total + scatter(zeros)` is a scatter-add into `total`, if that holds no negative zero.
     fn add(&mut self, total: Value, term: Value) -> Option<Value> {
         let ty = self.out.ty(total).clone();
         let chain = self.chain(term, |value| as_splat(self.out, value).is_some_and(|fill| fill.bits() == 0))?;
