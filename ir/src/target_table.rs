@@ -1,4 +1,4 @@
-//! The capabilities and figures of each target. A new card of a known kind is one more row.
+//! The capabilities and figures of each target.
 //!
 //! Each figure says where it comes from:
 //!

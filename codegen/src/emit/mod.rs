@@ -1,4 +1,4 @@
-//! Prints legal LIR as code. Emitters translate statement by statement, and decide nothing.
+//! Prints legal LIR as code. Emitters translate statement by statement.
 
 pub mod ptx;
 

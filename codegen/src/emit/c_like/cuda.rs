@@ -3,14 +3,14 @@
 use xlac_ir::commas;
 use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type};
 
-use super::{Dialect, Helper, Printer, gpu};
+use super::{Helper, Printer, Syntax, gpu};
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
 
 pub struct Cuda {
     pub sm: u32,
 }
 
-impl Dialect for Cuda {
+impl Syntax for Cuda {
     fn unit(&self, printer: &Printer) -> String {
         let preamble = "// Compile with --fmad=false: products and sums are fused only where the code says so.";
         let Program { threads, resident_blocks, dependent_launch, .. } = *printer.program;

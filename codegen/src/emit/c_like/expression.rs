@@ -84,7 +84,7 @@ impl Printer<'_> {
     }
 
     pub(super) fn expression(&self, inst: &Inst, ty: Type) -> Option<String> {
-        self.dialect.instruction(self, inst, ty).or_else(|| match inst {
+        self.syntax.instruction(self, inst, ty).or_else(|| match inst {
             Inst::Map(op, operands) => Some(self.map(*op, operands, ty.dtype)),
             Inst::Get(var) => Some(var.to_string()),
             Inst::Splat(a) => Some(repeated(ty, &self.operand(*a))),

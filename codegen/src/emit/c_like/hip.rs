@@ -5,11 +5,11 @@ use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Address, Inst, Reg, Stmt, Type};
 
 use super::expression::lanes;
-use super::{Dialect, Helper, Printer, gpu};
+use super::{Helper, Printer, Syntax, gpu};
 
 pub struct Hip;
 
-impl Dialect for Hip {
+impl Syntax for Hip {
     fn unit(&self, printer: &Printer) -> String {
         let preamble = "// Products and sums are fused only where the code says so.\n#pragma clang fp contract(off)";
         gpu::unit(printer, preamble, HELPERS, &printer.program.threads.to_string(), "")

@@ -1,4 +1,4 @@
-//! Prints a legal LIR program as C++. A language supplies a [`Dialect`]; scalars and control flow are the same in all.
+//! Prints a legal LIR program as C++. A language supplies a [`Syntax`]; scalars and control flow are the same in all.
 
 mod ascend;
 mod cuda;
@@ -28,7 +28,7 @@ using u8 = unsigned char; using u16 = unsigned short; using u32 = unsigned; usin
 const BIT_CAST: Helper =
     "template <class To, class From> inline To bit_cast(From x) { union { From a; To b; } u = {x}; return u.b; }";
 
-pub trait Dialect {
+pub trait Syntax {
     /// The whole translation unit around the printed body.
     fn unit(&self, printer: &Printer) -> String;
 
@@ -42,17 +42,17 @@ pub trait Dialect {
     fn statement(&self, printer: &Printer, stmt: &Stmt) -> Option<String>;
 }
 
-pub fn print(program: &Program, dialect: &dyn Dialect) -> Result<String, Error> {
+pub fn print(program: &Program, syntax: &dyn Syntax) -> Result<String, Error> {
     let mut printer =
-        Printer { program, dialect, definitions: Definitions::new(program), body: String::new(), depth: 1 };
+        Printer { program, syntax, definitions: Definitions::new(program), body: String::new(), depth: 1 };
     printer.variables();
     printer.block(&program.body)?;
-    Ok(dialect.unit(&printer))
+    Ok(syntax.unit(&printer))
 }
 
 pub struct Printer<'a> {
     program: &'a Program,
-    dialect: &'a dyn Dialect,
+    syntax: &'a dyn Syntax,
     definitions: Definitions<'a>,
     body: String,
     depth: usize,
@@ -99,7 +99,7 @@ impl Printer<'_> {
                 Stmt::Set(var, value) => format!("{var} = {};", self.operand(*value)),
                 Stmt::Store(address, value) => {
                     let guard = address.mask.map_or(String::new(), |mask| format!("if ({}) ", self.operand(mask)));
-                    format!("{guard}{};", self.dialect.store(self, address, *value))
+                    format!("{guard}{};", self.syntax.store(self, address, *value))
                 }
                 Stmt::If { condition, then, otherwise } => {
                     self.nested(&format!("if ({}) {{", self.operand(*condition)), then)?;
@@ -122,7 +122,7 @@ impl Printer<'_> {
                     self.nested(&format!("    if (!{}) break;", self.operand(*condition)), body)?;
                     "}".into()
                 }
-                _ => self.dialect.statement(self, stmt).ok_or_else(missing)?,
+                _ => self.syntax.statement(self, stmt).ok_or_else(missing)?,
             };
             self.lines(&ending);
         }

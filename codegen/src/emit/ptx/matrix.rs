@@ -24,14 +24,14 @@ pub enum Operand {
     Pointer(Address, DType),
 }
 
-/// From this version on, a warpgroup multiplies straight from shared memory, without waiting.
-const GROUPS_FROM: u32 = 90;
+/// Only this version has `wgmma`, by which a warpgroup multiplies straight from shared memory, without waiting.
+const HOPPER: u32 = 90;
 const ROW_BYTES: i64 = 2 * PANEL;
 /// The instructions' steps along K in a panel.
 const STEPS: i64 = PANEL / WARP_ROWS;
 
 pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
-    let (mut code, warpgroups) = (Assembly::default(), sm >= GROUPS_FROM);
+    let (mut code, warpgroups) = (Assembly::default(), sm == HOPPER);
     match statement {
         Matrix::Copy { from, to, dtype, bytes } => {
             let [target, source] = [to, from].map(|address| code.operand(Operand::Pointer(*address, *dtype)));

@@ -1,4 +1,4 @@
-//! The cost model. A schedule says what [`Work`] it does, and the model turns that into seconds on a target.
+//! The cost model. A schedule says what [`WorkEstimate`] it does, and the model turns that into seconds on a target.
 //!
 //! It is a roofline with latency: a launch takes as long as the slowest of its arithmetic, its memory traffic and its
 //! chain of dependent loads, on the cores that its blocks reach. Every figure comes from the [`Target`].
@@ -16,7 +16,7 @@ const MARGIN: f64 = 2.0;
 
 /// What a schedule does, summed over all its blocks.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Work {
+pub struct WorkEstimate {
     pub launches: i64,
     /// Of the main launch.
     pub blocks: i64,
@@ -36,7 +36,7 @@ pub struct Work {
     pub round_trips: f64,
 }
 
-impl Default for Work {
+impl Default for WorkEstimate {
     /// One launch of one idle block.
     fn default() -> Self {
         Self {
@@ -59,7 +59,7 @@ fn overlapped(a: f64, b: f64) -> f64 {
     a.max(b) + EXPOSED * a.min(b)
 }
 
-impl Work {
+impl WorkEstimate {
     /// Work that is known by the time that it takes one core.
     pub fn taking(ns: i64, target: &Target) -> Self {
         Self { instructions: ns as f64 * f64::from(target.core_instructions_per_ns), ..Self::default() }
@@ -135,7 +135,7 @@ pub struct Candidate<T> {
 }
 
 impl<T> Candidate<T> {
-    pub fn new(schedule: T, work: &Work, target: &Target) -> Self {
+    pub fn new(schedule: T, work: &WorkEstimate, target: &Target) -> Self {
         Self { schedule, seconds: work.seconds(target) }
     }
 
@@ -179,8 +179,8 @@ mod tests {
 
     const GPU: Target = Target::SM_90;
 
-    fn stream(blocks: i64) -> Work {
-        Work { blocks, threads: 256, memory_bytes: 2.9e9, ..Work::default() }
+    fn stream(blocks: i64) -> WorkEstimate {
+        WorkEstimate { blocks, threads: 256, memory_bytes: 2.9e9, ..WorkEstimate::default() }
     }
 
     #[test]
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn a_chain_of_loads_is_bound_by_latency() {
-        let chain = Work { round_trips: 1000.0, memory_bytes: 4000.0, ..Work::default() };
+        let chain = WorkEstimate { round_trips: 1000.0, memory_bytes: 4000.0, ..WorkEstimate::default() };
         assert!((600e-6..610e-6).contains(&chain.seconds(&GPU)));
     }
 

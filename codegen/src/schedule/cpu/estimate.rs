@@ -8,7 +8,7 @@ use xlac_ir::kernel::{AxisSet, Nest, Node, NodeId, Op, Span, Store, Trip, Write}
 use xlac_ir::{DType, Target};
 
 use crate::schedule::common::arithmetic::{ceil_div, power_below};
-use crate::schedule::common::cost::{Candidate, Search, Work, fastest};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate, fastest};
 
 /// Stands for the trip count of a loop that stops on a condition.
 pub const USUAL_TRIPS: i64 = 32;
@@ -31,7 +31,7 @@ pub struct Choice {
     /// At most one register's worth.
     pub lanes: u32,
     /// As one block.
-    pub work: Work,
+    pub work: WorkEstimate,
     pub serial_ns: i64,
 }
 
@@ -189,11 +189,11 @@ impl<'a> Estimator<'a> {
         let lanes = |axis: usize| native.min((self.nest.extents[axis] as u64).next_power_of_two().min(64) as u32);
         let (target, bytes) = (self.target, self.bytes() as f64);
         let traffic = match bytes > target.scratch_bytes.into() {
-            true => Work { memory_bytes: bytes, ..Work::default() },
-            false => Work { scratch_bytes: bytes, ..Work::default() },
+            true => WorkEstimate { memory_bytes: bytes, ..WorkEstimate::default() },
+            false => WorkEstimate { scratch_bytes: bytes, ..WorkEstimate::default() },
         };
         let rated = |(axis, lanes)| {
-            let work = Work { instructions: self.instructions(axis, lanes, transposes), ..traffic };
+            let work = WorkEstimate { instructions: self.instructions(axis, lanes, transposes), ..traffic };
             Candidate::new(Choice { axis, lanes, work, serial_ns: work.serial_ns(target) }, &work, target)
         };
         // Of equal axes the later one is nearer in memory.

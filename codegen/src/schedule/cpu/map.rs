@@ -11,7 +11,7 @@ use super::hints::{NonTemporal, Stream, prefetch, streams};
 use super::transpose::transpose;
 use super::walk::{Grid, Level, Walk, shifted_back};
 use crate::schedule::common::arithmetic::power_below;
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::common::evaluate::{Evaluator, Place, Point, at_lane, loads_under, operands};
 use crate::schedule::common::phase::Phase;
 use std::fmt;
@@ -66,7 +66,7 @@ impl Map {
                     ),
                 };
             let map = Self { order, nontemporal, serial_ns: choice.serial_ns };
-            let work = Work { blocks: map.blocks(), ..choice.work };
+            let work = WorkEstimate { blocks: map.blocks(), ..choice.work };
             Candidate::new(map, &work, target)
         };
         block_counts(choice.serial_ns, target, search).into_iter().map(candidate).collect()

@@ -10,7 +10,7 @@ use super::estimate::Estimator;
 use super::map;
 use super::walk::{Grid, Walk};
 use crate::schedule::common::arithmetic::{ceil_div, power_below};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::phase::{Context, Phase};
 use std::fmt;
 use xlac_ir::kernel::Kernel;
@@ -52,7 +52,7 @@ impl Scatter {
         let grid = Grid::new(&walk, power_below(affordable.min(MAX_COPIES)), |_| 1);
         let blocks = grid.blocks();
         let merging = 2.0 * (blocks * target.elements) as f64 / f64::from(estimator.native_lanes());
-        let work = Work { launches: 3, blocks, shared_instructions: merging, ..choice.work };
+        let work = WorkEstimate { launches: 3, blocks, shared_instructions: merging, ..choice.work };
         (is_simple && choice.serial_ns >= MIN_NS && blocks > plain_blocks)
             .then(|| Candidate::new(Self { walk, grid, serial_ns: choice.serial_ns }, &work, estimator.target))
     }

@@ -7,7 +7,7 @@ use xlac_ir::lir::{Builder, Reg};
 use super::block::scratch;
 use super::walk::{count, shifted_back};
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div, power_above, power_below};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::{Indexing, Place, lane, variable};
 use crate::schedule::common::phase::Phase;
 use crate::schedule::common::sort::bitonic::comparisons;
@@ -39,7 +39,7 @@ impl Network {
         let plan = Across { sort: sort.clone(), lanes: lanes as u32, chunk };
         let bytes = sort.fields.iter().map(|dtype| dtype.bytes()).sum::<i64>() * lanes * plan.slots();
         (lanes > 1 && bytes <= i64::from(target.scratch_bytes) / 2).then(|| {
-            let work = Work::taking(sort.rows.saturating_mul(plan.row_ns()), target);
+            let work = WorkEstimate::taking(sort.rows.saturating_mul(plan.row_ns()), target);
             Candidate::new(Self { lanes: plan.lanes, chunk }, &work, target)
         })
     }

@@ -9,7 +9,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use super::budget::{Budget, MODEST_SHARED_BYTES, USUAL_THREADS};
 use super::map::Map;
 use super::traffic::Traffic;
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, Place, native_atomic};
 use crate::schedule::common::phase::Phase;
@@ -49,7 +49,7 @@ impl Histogram {
         let fits = target.elements * target.dtype.bytes() <= budget.shared_bytes.min(MODEST_SHARED_BYTES);
         (fits && !budget.persistent && blocks > budget.cores / 8).then(|| {
             let map = Map { threads: threads as u32, lanes: 1, unroll: 4, ..Map::choose(traffic, budget) };
-            let work = Work {
+            let work = WorkEstimate {
                 scratch_bytes: nest.points(!0) as f64 * target.dtype.bytes() as f64,
                 ..traffic.work(blocks, threads)
             };

@@ -8,7 +8,7 @@ use super::budget::{Budget, USUAL_THREADS, halvings, operations_per_point};
 use super::traffic::{Source, Stream, Traffic};
 use crate::schedule::common::arithmetic::ceil_div;
 use crate::schedule::common::arithmetic::power_above;
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::common::evaluate::native_atomic;
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, Point};
@@ -182,7 +182,7 @@ fn in_cache_blocks(traffic: &Traffic, space: Space) -> Space {
 
 /// The size of the block for [`in_order`].
 pub fn serial_candidate(traffic: &Traffic, budget: Budget) -> Candidate<u32> {
-    let work = Work { round_trips: traffic.nest.points(!0) as f64, ..traffic.work(1, 1) };
+    let work = WorkEstimate { round_trips: traffic.nest.points(!0) as f64, ..traffic.work(1, 1) };
     Candidate::new(budget.threads.unwrap_or(budget.warp) as u32, &work, traffic.target)
 }
 

@@ -13,7 +13,7 @@ use xlac_ir::{DType, MatrixUnit};
 use super::budget::Budget;
 use super::traffic::Traffic;
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Cascade, Evaluator, Indexing, Place, Point, lane};
 use crate::schedule::common::gemm::GemmView;
@@ -34,7 +34,7 @@ pub fn candidate(traffic: &Traffic, budget: Budget) -> Option<Candidate<()>> {
     let gemm = applies.then(|| GemmView::of(traffic.nest))??;
     let (blocks, steps) = (grid(&gemm).iter().product::<i64>(), ceil_div(gemm.k.points(), TILE_K) as f64);
     let staged = (blocks * 2 * SIDE * TILE_K) as f64 * steps;
-    let work = Work {
+    let work = WorkEstimate {
         instructions: staged,
         matrix_flops: staged * SIDE as f64,
         cached_bytes: staged * gemm.dtype.bytes() as f64,

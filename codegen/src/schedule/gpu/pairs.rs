@@ -15,7 +15,7 @@ use super::reduce::{Accumulators, supply};
 use super::traffic::{Source, Stream, Traffic};
 use crate::schedule::common::arithmetic::ceil_div;
 use crate::schedule::common::arithmetic::power_above;
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, Place, Point, Reduction, cascade, members, reductions};
 use crate::schedule::common::phase::Phase;
@@ -65,7 +65,7 @@ pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Cand
         let staged_bytes = (pairs.blocks() * (rows + least) * STAGED_BYTES) as f64 * pairs.k.points() as f64;
         // Most rounds find their loads in the cache, which answers in about half the time.
         let round_trips = ceil_div(pairs.k.points(), steps) as f64 / 2.0;
-        let work = Work { cached_bytes: staged_bytes, round_trips, ..work };
+        let work = WorkEstimate { cached_bytes: staged_bytes, round_trips, ..work };
         Candidate::new(Tiling { rows, steps }, &work, traffic.target)
     };
     search.values(if doubles { 2 * least } else { least }, [least, 2 * least]).into_iter().map(rated).collect()

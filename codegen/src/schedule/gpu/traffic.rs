@@ -3,7 +3,7 @@
 use xlac_ir::index::{Expr, Variable};
 use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op, Store};
 
-use crate::schedule::common::cost::Work;
+use crate::schedule::common::cost::WorkEstimate;
 use crate::schedule::common::evaluate::{LANE, at_lane, members};
 use crate::schedule::common::phase::Context;
 use xlac_ir::Target;
@@ -105,17 +105,17 @@ impl<'a> Traffic<'a> {
     }
 
     /// The work of a launch that computes each node once at each point that it depends on, and wastes no traffic.
-    pub fn work(&self, blocks: i64, threads: i64) -> Work {
+    pub fn work(&self, blocks: i64, threads: i64) -> WorkEstimate {
         // Whatever a stream reads twice comes from the cache the second time.
         let first_reads: i64 = self.streams.iter().map(|stream| stream.total_bytes.min(stream.buffer_bytes)).sum();
-        Work {
+        WorkEstimate {
             blocks,
             threads,
             instructions: self.nest.operations() as f64 + self.nest.points(!0) as f64,
             memory_bytes: first_reads as f64,
             cached_bytes: (self.total_bytes() - first_reads) as f64,
             round_trips: 1.0,
-            ..Work::default()
+            ..WorkEstimate::default()
         }
     }
 

@@ -9,7 +9,7 @@ use xlac_ir::lir::{Builder, Stmt};
 use super::budget::{Budget, MODEST_SHARED_BYTES, USUAL_THREADS, halvings};
 use super::traffic::{Source, Stream, Traffic};
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Place, Point};
 use crate::schedule::common::phase::Phase;
@@ -54,7 +54,7 @@ impl Transpose {
     pub fn candidate(traffic: &Traffic, budget: Budget) -> Option<Candidate<Self>> {
         let transpose = Self::choose(traffic, budget)?;
         let work = traffic.work(transpose.grid().iter().product(), transpose.threads.into());
-        Some(Candidate::new(transpose, &Work { scratch_bytes: work.memory_bytes, ..work }, traffic.target))
+        Some(Candidate::new(transpose, &WorkEstimate { scratch_bytes: work.memory_bytes, ..work }, traffic.target))
     }
 
     fn choose<'a>(traffic: &Traffic<'a>, budget: Budget) -> Option<Self> {

@@ -16,7 +16,7 @@ use xlac_ir::scalar::ScalarOp;
 use super::emitter::{self, call};
 use super::plan::Part;
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::{Indexing, Place, has_narrow_results};
 use crate::schedule::common::gemm::GemmView;
 use crate::schedule::common::phase::{Context, Phase};
@@ -50,7 +50,7 @@ impl Cube {
         let (cube_cores, run) =
             (ceil_div(cores, vector_cores.into()), matrix_unit_run(dtype, has_narrow_results(nest)));
         let blocks = ceil_div(nest.points(nest.outer_axes()), SIDE * SIDE).min(cores);
-        let work = Work { blocks, matrix_flops: 2.0 * nest.points(!0) as f64, ..Work::default() };
+        let work = WorkEstimate { blocks, matrix_flops: 2.0 * nest.points(!0) as f64, ..WorkEstimate::default() };
         (starts_at_zero && fits).then(|| Candidate::new(Self { cube_cores, run, cores, longest }, &work, target))
     }
 

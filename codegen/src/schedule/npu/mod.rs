@@ -21,7 +21,7 @@ use xlac_ir::kernel::{Form, Kernel, Nest, Write};
 use xlac_ir::lir::Module;
 use xlac_ir::{Target, commas};
 
-use super::common::cost::{Candidate, Search, Work};
+use super::common::cost::{Candidate, Search, WorkEstimate};
 use super::common::phase::{Context, Phase};
 use super::common::sort::record::Sort;
 use super::common::sort::serial;
@@ -63,7 +63,8 @@ fn candidate(nest: &Nest, target: &Target, longest: i64, cores: i64) -> Candidat
     let collides = nest.all_stores().any(|store| store.write != Write::Replace || store.buffers.len() > 1);
     let scalar = |cores: i64| {
         let instructions = nest.operations() as f64 + plan::LOAD_COST * nest.points(!0) as f64;
-        let work = Work { blocks: nest.points(nest.outer_axes()).min(cores), instructions, ..Work::default() };
+        let work =
+            WorkEstimate { blocks: nest.points(nest.outer_axes()).min(cores), instructions, ..WorkEstimate::default() };
         Candidate::new(NestSchedule::Scalar { cores }, &work, target)
     };
     match nest.form {

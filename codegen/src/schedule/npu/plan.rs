@@ -7,7 +7,7 @@ use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::kernel::{AxisSet, Nest, NestBuilder, Op, Span, Store};
 
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Work, fastest};
+use crate::schedule::common::cost::{Candidate, WorkEstimate, fastest};
 use crate::schedule::common::evaluate::{Evaluator, members, operands};
 
 /// The lengths of a strip, in elements. A comparison works on multiples of the shortest.
@@ -94,12 +94,14 @@ impl Part {
             let singly = accesses.iter().filter(|(offset, _)| !is_contiguous(offset, set, dependence));
             let singly = singly.map(|(offset, cost)| nest.points(Nest::axes_in(offset, dependence)) as f64 * cost);
             let strips = nest.points(used) / extent * ceil_div(extent, longest);
-            let work =
-                Work { shared_instructions: strips as f64 * STRIP_COST + singly.sum::<f64>(), ..Work::default() };
+            let work = WorkEstimate {
+                shared_instructions: strips as f64 * STRIP_COST + singly.sum::<f64>(),
+                ..WorkEstimate::default()
+            };
             let length = (ceil_div(extent, SHORTEST) * SHORTEST).min(longest);
             Candidate::new(Strips { axis: Some(axis), length, cores }, &work, target)
         };
-        let scalar = || Candidate::new(Strips { axis: None, length: 0, cores }, &Work::default(), target);
+        let scalar = || Candidate::new(Strips { axis: None, length: 0, cores }, &WorkEstimate::default(), target);
         fastest(members(used).map(along)).unwrap_or_else(scalar)
     }
 

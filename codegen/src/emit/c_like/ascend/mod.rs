@@ -13,7 +13,7 @@ use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type};
 use xlac_ir::scalar::ScalarOp;
 
 use super::expression::element_name;
-use super::{Dialect, Printer, TYPES};
+use super::{Printer, Syntax, TYPES};
 
 /// What must be declared before a program's statements.
 #[derive(Default)]
@@ -137,7 +137,7 @@ impl Ascend {
     }
 }
 
-impl Dialect for Ascend {
+impl Syntax for Ascend {
     fn unit(&self, printer: &Printer) -> String {
         let Program { name, arguments, .. } = printer.program;
         let includes = match self.gemm {

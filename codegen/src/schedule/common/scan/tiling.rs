@@ -5,7 +5,7 @@ use xlac_ir::index::{Expr, delinearize};
 use xlac_ir::kernel::{Nest, Op};
 
 use crate::schedule::common::arithmetic::{ceil_div, power_above, power_below};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::lane;
 use std::fmt;
 
@@ -48,15 +48,19 @@ impl Tiling {
         let tiling = Self::choose(nest, target);
         let launches = if tiling.segments > 1 { 2 } else { 1 };
         let work = match target.has_threads() {
-            false => Work::taking(serial_ns(nest), target),
-            true => Work {
+            false => WorkEstimate::taking(serial_ns(nest), target),
+            true => WorkEstimate {
                 instructions: (3 * launches) as f64 * nest.operations() as f64,
                 memory_bytes: (4 * (launches + 1)) as f64 * nest.points(!0) as f64,
                 round_trips: (launches * tiling.steps) as f64,
-                ..Work::default()
+                ..WorkEstimate::default()
             },
         };
-        Candidate::new(tiling, &Work { launches, blocks: tiling.blocks(), threads: tiling.threads, ..work }, target)
+        Candidate::new(
+            tiling,
+            &WorkEstimate { launches, blocks: tiling.blocks(), threads: tiling.threads, ..work },
+            target,
+        )
     }
 
     fn choose(nest: &Nest, target: &Target) -> Self {

@@ -7,7 +7,7 @@ use xlac_ir::lir::{Builder, Inst, Reg, Type};
 use super::merge::Runs;
 use super::record::{RADIX, Record, Sort, Table, digit, get, set};
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::{Indexing, Place, lane, variable};
 use crate::schedule::common::phase::{Context, Phase};
 use std::fmt;
@@ -32,7 +32,7 @@ impl Method {
             }
             _ => (Self::Merge, 10 * length * i64::from(length.ilog2())),
         };
-        Candidate::new(method, &Work::taking(sort.rows.saturating_mul(row_ns), target), target)
+        Candidate::new(method, &WorkEstimate::taking(sort.rows.saturating_mul(row_ns), target), target)
     }
 
     pub fn phase<'a>(self, sort: Sort<'a>, context: &mut Context) -> Phase<'a> {

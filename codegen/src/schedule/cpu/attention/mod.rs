@@ -18,7 +18,7 @@ use super::block::scratch;
 use super::transpose::transpose;
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div, power_above};
 use crate::schedule::common::attention::{Accuracy, Rescale, Site, float};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::{Cascade, Indexing, Place, lane, variable};
 use crate::schedule::common::phase::Phase;
 use std::fmt;
@@ -41,7 +41,8 @@ pub fn candidate(attention: &Attention, target: &Target) -> Candidate<Sizes> {
     let bands = ceil_div(rows, band);
     let parts = ceil_div(bands, (MAX_ROWS / band).max(1));
     let sizes = Sizes { native, band, bands: ceil_div(bands, parts), parts, line_bytes: target.line_bytes.into() };
-    let work = Work { blocks: sizes.blocks(attention), ..Work::taking(sizes.serial_ns(attention), target) };
+    let work =
+        WorkEstimate { blocks: sizes.blocks(attention), ..WorkEstimate::taking(sizes.serial_ns(attention), target) };
     Candidate::new(sizes, &work, target)
 }
 

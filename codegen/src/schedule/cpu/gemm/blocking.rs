@@ -5,7 +5,7 @@
 use xlac_ir::Target;
 
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 
 /// A GEMM finishes this many times as many instructions in a nanosecond as most code does.
 const DENSITY: f64 = 1.5;
@@ -148,12 +148,12 @@ impl Tiled {
         let fetching = panel_sets * height * (steps * rows.per_panel_set + self.result_jump);
         let resuming = (self.tiles * self.panels * slices) as f64 * (LOOP_COST + (2 * tile.rows * tile.vectors) as f64);
         let one = self.arithmetic + packing + fetching + resuming + parts * panel_sets * BLOCK_COST;
-        let work = Work {
+        let work = WorkEstimate {
             blocks: self.batch * (parts * panel_sets) as i64,
             largest_share: Some((tiles * panels) as f64 / (self.batch * self.tiles * self.panels) as f64),
             instructions: self.batch as f64 * one / DENSITY,
             shared_instructions: rows.once / DENSITY,
-            ..Work::default()
+            ..WorkEstimate::default()
         };
         let serial_ns = work.serial_ns(target).max(1);
         Candidate::new(

@@ -5,7 +5,7 @@ use xlac_ir::kernel::{Nest, NodeId};
 
 use super::passes::Passes;
 use super::{Order, Reduce, STREAMED_ROWS};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::evaluate::{members, reductions};
 use crate::schedule::cpu::estimate::{Choice, Estimator, interleaved};
 use crate::schedule::cpu::hints::{NonTemporal, streams};
@@ -78,7 +78,7 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
         _ => Order::WholeRows,
     };
     let launches = if in_parts { passes.passes.len() as i64 + 1 } else { 1 + i64::from(has_columns) };
-    let work = Work { launches, blocks: row_grid.blocks() * along_grid.blocks(), ..choice.work };
+    let work = WorkEstimate { launches, blocks: row_grid.blocks() * along_grid.blocks(), ..choice.work };
     let (rows, along) = ((rows, row_grid), (along, along_grid));
     Candidate::new(Reduce { order, passes, lanes, rows, along, nontemporal, prefetched, serial_ns }, &work, target)
 }

@@ -6,7 +6,7 @@ use xlac_ir::lir::matrix::WARP_ROWS;
 use xlac_ir::{DType, Target};
 
 use crate::schedule::common::arithmetic::ceil_div;
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS};
 use std::fmt;
 
@@ -111,18 +111,18 @@ impl<'a> Tiling<'a> {
     }
 
     /// As if the mask left no tile out.
-    fn work(&self) -> Work {
+    fn work(&self) -> WorkEstimate {
         let column_bytes: i64 =
             self.streams.iter().map(|stream| stream.vectors.width * self.attention.dtype.bytes()).sum();
         let columns = self.blocks() as f64 * (self.column_tiles() * self.columns) as f64;
-        Work {
+        WorkEstimate {
             blocks: self.blocks(),
             threads: self.threads(),
             instructions: columns * self.rows as f64 * self.attention.formula.terms.len() as f64,
             matrix_flops: self.attention.operations() as f64,
             cached_bytes: columns * column_bytes as f64,
             round_trips: self.column_tiles() as f64 / (self.extra_stages + 2) as f64,
-            ..Work::default()
+            ..WorkEstimate::default()
         }
     }
 

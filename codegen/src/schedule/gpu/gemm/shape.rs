@@ -8,7 +8,7 @@ use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::common::evaluate::{
     LANE, Reduction, at_lane, has_narrow_results, loads_under, members, reductions,
 };
@@ -202,7 +202,7 @@ impl<'a> Gemm<'a> {
         let k = (self.blocks() * self.steps() * TILE_K) as f64;
         let computed: i64 = self.operands.iter().filter(|operand| operand.computed).map(|operand| operand.count).sum();
         let partial_bytes = if split_k > 1 { 8 * split_k * results } else { 0 };
-        let work = Work {
+        let work = WorkEstimate {
             launches: split_k.min(2),
             instructions: k * computed as f64,
             matrix_flops: k * (2 * m * n) as f64,

@@ -5,7 +5,7 @@ use xlac_ir::kernel::NodeId;
 
 use super::{Columns, Ending, Passes, Reduce};
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Search, Work};
+use crate::schedule::common::cost::{Candidate, Search, WorkEstimate};
 use crate::schedule::common::evaluate::{Reduction, members};
 use crate::schedule::common::space::Space;
 use crate::schedule::gpu::budget::{Budget, USUAL_THREADS, halvings, operations_per_point};
@@ -75,7 +75,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
         Candidate::new(self.plan, &work, self.traffic.target)
     }
 
-    fn estimate(&self) -> Work {
+    fn estimate(&self) -> WorkEstimate {
         let (plan, passes) = (&self.plan, self.passes.passes.len() as i64);
         let (blocks, launches) = match &plan.ending {
             Ending::Nothing => (plan.tiles(), 1),
@@ -87,7 +87,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
         let points = self.traffic.nest.points(!0) as f64;
         let repeated: f64 = self.loads.iter().map(|load| points * load.bytes as f64 - load.total_bytes as f64).sum();
         let reads = if plan.splits > 1 || plan.rounds > 0 && plan.cached.is_empty() { passes } else { 1 };
-        Work {
+        WorkEstimate {
             launches,
             memory_bytes: once.memory_bytes * reads as f64,
             cached_bytes: once.cached_bytes + repeated,

@@ -11,7 +11,7 @@ use xlac_ir::kernel::Nest;
 
 use super::traffic::Traffic;
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Work};
+use crate::schedule::common::cost::{Candidate, WorkEstimate};
 use crate::schedule::common::phase::{Context, Phase};
 use crate::schedule::common::sort::record::Sort;
 
@@ -45,7 +45,7 @@ pub fn candidate(traffic: &Traffic) -> Candidate<Method> {
     let records = sort.rows * sort.length;
     let once = traffic.work(ceil_div(records, tile), tile / 8 + 1);
     let instructions = once.instructions + 4.0 * records as f64 * steps as f64;
-    let work = Work { launches, instructions, memory_bytes: once.memory_bytes * passes as f64, ..once };
+    let work = WorkEstimate { launches, instructions, memory_bytes: once.memory_bytes * passes as f64, ..once };
     Candidate::new(method, &work, traffic.target)
 }
 
