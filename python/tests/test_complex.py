@@ -21,7 +21,7 @@ FUNCTIONS = {name: (getattr(jnp, name), getattr(np, name)) for name in NUMPY_NAM
     "complex_power": (lambda z: z ** (0.5 + 0.25j), lambda z: z ** (0.5 + 0.25j)),
     "root_of_conjugate": (lambda z: jnp.sqrt(z.conj()), lambda z: np.sqrt(z.conj())),
     "root_of_difference": (lambda z: jnp.sqrt(z - 1), lambda z: np.sqrt(z - 1)),
-    "root_of_sum": (lambda z: jnp.sqrt(z + 1), lambda z: np.sqrt(z + 1)),
+    "root_of_sum": (lambda z: jnp.sqrt(z + np.complex64(1)), lambda z: np.sqrt(z + 1)),
     "root_of_product": (lambda z: jnp.sqrt(z * z), lambda z: np.sqrt(z * z)),
     "root_of_parts": (lambda z: jnp.sqrt(lax.complex(z.real, z.imag)), np.sqrt),
 }
