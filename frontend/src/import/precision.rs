@@ -32,7 +32,8 @@ impl Precision {
                 .is_some_and(|tensor| matches!(tensor.element.storage().kind(), Kind::Float | Kind::Complex))
         };
         if !op.operands().all(is_float) {
-            return Err(op.error("an `algorithm` is supported only for floating-point operands"));
+            // Integers are multiplied exactly, which is as precise as any algorithm.
+            return Ok(Self::F32);
         }
         match (lhs, rhs, sum, passes, components) {
             (_, _, F32, 1, 1) if is_f8(lhs) && is_f8(rhs) => Ok(Self::Tf32),
