@@ -35,7 +35,7 @@ test-rust: build $(HIP)
 
 test-python: build
 	scripts/install-mpi
-	scripts/with-llvm pytest
+	scripts/with-llvm pytest --numprocesses 2 --dist loadfile
 
 SEEDS ?= 0..20000
 generated: $(VENV)/ready
