@@ -97,7 +97,7 @@ impl Builder {
 
     /// A branch that all rows take if any of them meets a condition, which may be rare.
     fn special_case(&mut self, value: &Value) -> Value {
-        let number = self.random.choose(&[0.0, 3.0, 77.0]);
+        let number = self.random.choose(&[0.0, 3.0, if value.dtype.bits() < 8 { 7.0 } else { 77.0 }]);
         let special = self.splat(value, number);
         let is_special = self.compare("EQ", value, &special);
         let any = self.reduce("or", &is_special, &Vec::from_iter(0..value.rank()));
