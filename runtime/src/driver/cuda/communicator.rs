@@ -3,8 +3,8 @@
 //! NCCL waits for a missing peer for ever, so a watchdog follows each collective and aborts one that is overdue.
 //! Nor does it notice when its peers mean another collective, so each run begins by comparing their signatures.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,11 +14,8 @@ use super::library::nccl::{Comm, Nccl, UniqueId};
 use crate::collective::{Communicator, Launch, Participant, Pending, Task, Transfer};
 use crate::error::{ensure, error};
 use crate::format::{CollectiveKind, ElementType};
-use crate::queue::{Queue, spawn};
+use crate::queue::Queue;
 use crate::{Error, MemoryKind, Result};
-
-/// How long the watchdog lets a call of NCCL go on before it takes that call to be stuck.
-const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 struct Group {
@@ -58,12 +55,9 @@ impl Group {
 pub struct NcclState {
     nccl: &'static Nccl,
     stream: Stream,
-    /// By the ids of their members.
-    groups: Mutex<HashMap<Vec<usize>, Group>>,
-    /// Held while a collective is being enqueued.
-    enqueuing: Mutex<()>,
-    /// Why the groups were aborted.
-    failure: OnceLock<Error>,
+    /// By the ids of their members, or else why they were aborted. Every call of NCCL with a group holds this lock,
+    /// since no thread may be inside one during an abort.
+    groups: Mutex<Result<HashMap<Vec<usize>, Group>>>,
     watchdog: Queue,
     /// Last, so that it outlives the stream.
     context: Arc<Context>,
@@ -75,22 +69,24 @@ impl NcclState {
         Ok(Self {
             nccl: Nccl::get()?,
             stream: Stream::new()?,
-            groups: Mutex::default(),
-            enqueuing: Mutex::default(),
-            failure: OnceLock::new(),
+            groups: Mutex::new(Ok(HashMap::new())),
             watchdog: Queue::new("xlac-watchdog", Duration::ZERO),
             context: context.clone(),
         })
     }
 
-    fn check(&self) -> Result<()> {
-        let earlier = |error: &Error| Err(error.clone().context("an earlier collective failed"));
-        self.failure.get().map_or(Ok(()), earlier)
+    fn with_groups<T>(&self, action: impl FnOnce(&mut HashMap<Vec<usize>, Group>) -> Result<T>) -> Result<T> {
+        action(self.groups.lock().as_mut().map_err(|error| error.clone().context("an earlier collective failed"))?)
+    }
+
+    fn is_ready(&self, group: Group) -> Result<bool> {
+        // SAFETY: the groups have not been aborted.
+        self.with_groups(|_| unsafe { self.nccl.is_ready(group.comm) })
     }
 
     /// The task's group, which is formed on first use.
     fn group(&self, task: &Task, launch: &Launch) -> Result<Group> {
-        if let Some(&group) = self.groups.lock().get(&task.members) {
+        if let Some(group) = self.with_groups(|groups| Ok(groups.get(&task.members).copied()))? {
             return Ok(group);
         }
         // It is never freed: that would wait for the card, which may be stuck in the collective that is being aborted.
@@ -105,42 +101,55 @@ impl NcclState {
         let id = id.flatten().and_then(|bytes| bytes.try_into().ok()).map(UniqueId);
         let id = id.ok_or_else(|| error!(DataLoss, "another process sent a malformed NCCL id"))?;
 
-        // Joining cannot be interrupted, so it gets a thread that can be left behind.
-        let (nccl, context, members, rank) = (self.nccl, self.context.clone(), task.members.len(), task.rank);
-        let (sender, joined) = mpsc::channel();
-        spawn("xlac-nccl", move || _ = sender.send(context.enter().and_then(|_entered| nccl.join(id, members, rank))))?;
-        let mut comm = None;
-        launch.wait_for(|| peers(&task.members), || Ok(comm.insert(joined.try_recv()).is_ok()))?;
-        let comm = comm.and_then(Result::ok).expect("the wait ends when the thread has answered")?;
-        self.groups.lock().insert(task.members.clone(), Group { comm, signatures });
-        Ok(Group { comm, signatures })
+        let group = self.with_groups(|groups| {
+            let group = Group { comm: self.nccl.join(id, task.members.len(), task.rank)?, signatures };
+            Ok(*groups.entry(task.members.clone()).or_insert(group))
+        })?;
+        launch.wait_for(|| peers(&task.members), || self.is_ready(group)).map(|()| group)
+    }
+
+    /// Puts the task on the stream after the compute stream's work so far, and gives the events before and after it.
+    ///
+    /// # Safety
+    /// As for [`Communicator::start`]. If it `compares`, no earlier gathering of the group's signatures is under way.
+    unsafe fn enqueue(&self, task: &Task, launch: &Launch, compares: bool) -> Result<(Group, [Event; 2])> {
+        let (context, stream) = (self.context.enter()?, self.stream.raw());
+        let (group, begun) = (self.group(task, launch)?, context.record(context.compute.raw())?);
+        let receives_nothing = task.kind == CollectiveKind::Permute && task.source.is_none();
+        // SAFETY: the stream is alive, the group is the task's, and the caller vouches for the memory.
+        unsafe {
+            begun.make_wait(stream)?;
+            for transfer in task.transfers.iter().filter(|_| receives_nothing) {
+                call!(cuMemsetD8Async(transfer.to as u64, 0, transfer.bytes, stream))?;
+            }
+            for task in compares.then(|| group.gather_signatures(task)).iter().chain([task]) {
+                self.with_groups(|_| self.nccl.enqueue(task, group.comm, stream))?;
+                // NCCL first connects to peers, in the background.
+                launch.wait_for(|| peers(&task.members), || self.is_ready(group))?;
+            }
+        }
+        Ok((group, [begun, context.record(stream)?]))
     }
 
     /// Waits for a collective, whose time runs from when the card reaches `begun`.
-    fn watch(
-        &self,
-        launch: &Launch,
-        members: &[usize],
-        comm: Comm,
-        begun: &Event,
-        ended: &OnceLock<Event>,
-    ) -> Result<()> {
+    fn watch(&self, launch: &Launch, members: &[usize], group: Group, [begun, ended]: &[Event; 2]) -> Result<()> {
         let _entered = self.context.enter()?;
-        self.check()?;
         launch.poll(|| begun.is_complete())?;
-        let has_ended = || {
-            // SAFETY: only this thread aborts groups, and it has not.
-            unsafe { self.nccl.check_health(comm) }?;
-            ended.get().map_or(Ok(false), Event::is_complete)
-        };
-        launch.wait_for(|| peers(members), has_ended)
+        launch.wait_for(|| peers(members), || self.is_ready(group).and_then(|_| ended.is_complete()))
     }
 
     fn abort(&self, error: &Error) {
-        self.failure.get_or_init(|| error.clone());
-        let (_entered, _enqueuing) = (self.context.enter(), self.enqueuing.try_lock_for(GRACE));
-        // SAFETY: no call starts once there is a failure. One that waits for a peer is what aborting is there to end.
-        self.groups.lock().drain().for_each(|(_, group)| unsafe { self.nccl.abort(group.comm) });
+        let (_entered, mut groups) = (self.context.enter(), self.groups.lock());
+        if let Ok(live) = &*groups {
+            // SAFETY: the lock is held, and afterwards there are no groups.
+            unsafe { self.nccl.abort(live.values().map(|group| group.comm)) };
+            *groups = Err(error.clone());
+        }
+    }
+
+    fn fail(&self, launch: &Launch, error: &Error) {
+        launch.fail(error);
+        self.abort(error);
     }
 }
 
@@ -155,64 +164,58 @@ fn peers(members: &[usize]) -> String {
     format!("one of the devices {members:?}")
 }
 
+/// For each group, by its members, a number of arrivals at its meetings.
+type Arrivals = Mutex<HashMap<Vec<usize>, usize>>;
+
 pub struct GpuCommunicator {
     state: Arc<NcclState>,
     participant: Participant,
-    /// The groups, by their members, whose signatures this run has compared.
-    compared: Mutex<HashSet<Vec<usize>>>,
+    /// This device's, in this run.
+    arrivals: Arrivals,
 }
 
 impl GpuCommunicator {
     pub fn new(state: Arc<NcclState>, participant: Participant) -> Self {
-        Self { state, participant, compared: Mutex::default() }
+        Self { state, participant, arrivals: Mutex::default() }
+    }
+
+    /// Waits on the host for the members that are in this process, and says how often they have met in this run.
+    ///
+    /// Loading a kernel or allocating may wait for every card of the process. If one card is then in a collective that
+    /// this thread has yet to enqueue, neither goes on. So the threads meet before and after they enqueue one.
+    fn meet(&self, members: &[usize]) -> Result<usize> {
+        let arrive =
+            |arrivals: &Arrivals| *arrivals.lock().entry(members.into()).and_modify(|count| *count += 1).or_insert(1);
+        let launch = &self.participant.launch;
+        let (meetings, all) = (arrive(&self.arrivals), launch.shared(Arrivals::default));
+        let awaited = meetings * members.iter().filter(|&&member| launch.world.is_local(member)).count();
+        arrive(&all);
+        launch.wait_for(|| peers(members), || Ok(all.lock()[members] >= awaited)).map(|()| meetings)
     }
 }
 
 impl Communicator for GpuCommunicator {
     unsafe fn start(&self, task: Task) -> Result<Pending> {
         let (state, launch) = (self.state.clone(), self.participant.launch.clone());
-        let (context, stream) = (self.state.context.enter()?, self.state.stream.raw());
-        state.check()?;
-        let group = state.group(&task, &launch)?;
-        let (comm, compares) = (group.comm, self.compared.lock().insert(task.members.clone()));
-        let (begun, ended) = (context.record(context.compute.raw())?, Arc::new(OnceLock::new()));
-        // SAFETY: the stream is alive, and the results may be written.
-        unsafe {
-            begun.make_wait(stream)?;
-            for transfer in
-                task.transfers.iter().filter(|_| task.kind == CollectiveKind::Permute && task.source.is_none())
-            {
-                call!(cuMemsetD8Async(transfer.to as u64, 0, transfer.bytes, stream))?;
-            }
-        }
+        let compares = self.meet(&task.members)? == 1;
+        // SAFETY: passed on from the caller. The run before this one waited for its collectives.
+        let enqueued = unsafe { state.enqueue(&task, &launch, compares) };
+        let met = enqueued.and_then(|enqueued| self.meet(&task.members).map(|_| enqueued));
+        let (group, events) = met.inspect_err(|error| state.fail(&launch, error))?;
 
-        // The watchdog comes first, because NCCL connects to peers, and so may block, while it enqueues.
-        let (members, watched) = (task.members.clone(), ended.clone());
+        let (context, events) = (state.context.clone(), Arc::new(events));
+        let (members, watched) = (task.members, events.clone());
         self.state.watchdog.push(move || {
             // SAFETY: the gathering precedes the collective that is watched.
             let compare = |()| if compares { unsafe { group.compare_signatures(&members, &launch) } } else { Ok(()) };
-            if let Err(error) = state.watch(&launch, &members, comm, &begun, &watched).and_then(compare) {
-                launch.fail(&error);
-                state.abort(&error);
+            if let Err(error) = state.watch(&launch, &members, group, &watched).and_then(compare) {
+                state.fail(&launch, &error);
             }
         });
-        let _enqueuing = self.state.enqueuing.lock();
-        self.state.check()?;
-        // SAFETY: the group is the task's and has not been aborted; the caller vouches for the memory. The run before
-        // this one waited for its collectives.
-        unsafe {
-            if compares {
-                self.state.nccl.enqueue(&group.gather_signatures(&task), comm, stream)?;
-            }
-            self.state.nccl.enqueue(&task, comm, stream)?;
-        }
-        _ = ended.set(context.record(stream)?);
-
-        let context = self.state.context.clone();
         Ok(Box::new(move || {
-            let context = context.enter()?;
+            let (context, [_, ended]) = (context.enter()?, &*events);
             // SAFETY: the compute stream is alive.
-            ended.get().map_or(Ok(()), |ended| unsafe { ended.make_wait(context.compute.raw()) })
+            unsafe { ended.make_wait(context.compute.raw()) }
         }))
     }
 

@@ -15,8 +15,9 @@ use crate::error::{ensure, error};
 use crate::{Result, find_library};
 
 const OPEN_MPI: &str = "libmpi.so.40";
-/// MPICH, and the libraries that share its ABI.
-const MPICH: [&str; 2] = ["libmpich.so.12", "libmpi.so.12"];
+const MPICH: &str = "libmpich.so.12";
+/// The libraries that share MPICH's ABI.
+const MPICH_ABI: &str = "libmpi.so.12";
 /// MPICH's `MPI_COMM_WORLD`, `MPI_BYTE` and `MPI_ERRORS_RETURN`.
 const MPICH_HANDLES: [Handle; 3] = [0x4400_0000, 0x4c00_010d, 0x5400_0001];
 const THREAD_SERIALIZED: c_int = 2;
@@ -82,18 +83,24 @@ fn with_mpi<T>(action: impl FnOnce(&Mpi) -> Result<T>) -> Result<T> {
     action(&mpi)
 }
 
-fn load() -> Result<Library> {
-    let is_set = |name| std::env::var_os(name).is_some();
-    let mpich = || find_library(MPICH[0]).or_else(|error| find_library(MPICH[1]).map_err(|_| error));
+/// The libraries that may serve the launcher whose variables are set, the likeliest first.
+fn candidates(is_set: impl Fn(&str) -> bool) -> &'static [&'static str] {
     if is_set("OMPI_COMM_WORLD_SIZE") {
-        find_library(OPEN_MPI)
+        &[OPEN_MPI]
     } else if is_set("PMI_RANK") {
-        mpich()
+        // MPICH's launcher sets this, and so does Slurm for any MPI.
+        &[MPICH, MPICH_ABI, OPEN_MPI]
     } else if is_set("PMIX_RANK") {
-        find_library(OPEN_MPI).or_else(|_| mpich())
+        &[OPEN_MPI, MPICH, MPICH_ABI]
     } else {
-        Err(error!(FailedPrecondition, "CPU processes talk through MPI: start them with mpirun or srun"))
+        &[]
     }
+}
+
+fn load() -> Result<Library> {
+    let no_launcher = || error!(FailedPrecondition, "CPU processes talk through MPI: start them with mpirun or srun");
+    let (first, rest) = candidates(|name| std::env::var_os(name).is_some()).split_first().ok_or_else(no_launcher)?;
+    find_library(first).or_else(|error| rest.iter().find_map(|name| find_library(name).ok()).ok_or(error))
 }
 
 impl Mpi {
@@ -246,4 +253,15 @@ pub(super) unsafe fn receive(participant: &Participant, message: Message) -> Res
         }
         Ok(unchecked.is_none() && posted.is_complete()?)
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn slurm_may_launch_either_library() {
+        for variable in ["PMI_RANK", "PMIX_RANK"] {
+            let candidates = super::candidates(|name| name == variable);
+            assert!(candidates.contains(&super::OPEN_MPI) && candidates.contains(&super::MPICH));
+        }
+    }
 }

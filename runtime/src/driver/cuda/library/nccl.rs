@@ -1,4 +1,4 @@
-//! The calls of NCCL.
+//! The calls of NCCL. Its communicators are non-blocking, since only those can be aborted while they wait for a peer.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
@@ -13,6 +13,18 @@ use crate::{Result, find_library};
 
 const BYTE: c_int = 1;
 const SUM: c_int = 0;
+const IN_PROGRESS: c_int = 7;
+
+/// The start of `ncclConfig_t`, as NCCL 2.14 had it. Later releases fill in the rest.
+#[repr(C)]
+struct Config {
+    size: usize,
+    magic: u32,
+    version: u32,
+    blocking: c_int,
+    /// The next field, which lies in the padding.
+    unset: c_int,
+}
 
 /// What the members of a group find each other by.
 #[derive(Clone, Copy)]
@@ -26,7 +38,7 @@ pub struct Comm(usize);
 
 functions!(Api {
     ncclGetUniqueId(*mut UniqueId);
-    ncclCommInitRank(*mut Comm, c_int, UniqueId, c_int);
+    ncclCommInitRankConfig(*mut Comm, c_int, UniqueId, c_int, *mut Config);
     ncclCommAbort(Comm);
     ncclCommGetAsyncError(Comm, *mut c_int);
     ncclGroupStart();
@@ -61,7 +73,7 @@ impl Nccl {
     }
 
     fn check(&self, status: c_int) -> Result<()> {
-        if status == 0 {
+        if status == 0 || status == IN_PROGRESS {
             return Ok(());
         }
         // SAFETY: both take one word, which the second ignores, and give a string that the library keeps.
@@ -79,36 +91,47 @@ impl Nccl {
         self.check(unsafe { (self.0.ncclGetUniqueId)(&mut id) }).map(|()| id)
     }
 
-    /// Joins a group with the current context's card. It waits, without a limit, until all `members` have.
+    /// Starts to join a group with the current context's card.
     pub fn join(&self, id: UniqueId, members: usize, rank: usize) -> Result<Comm> {
+        let mut config =
+            Config { size: size_of::<Config>(), magic: 0xcafe_beef, version: 21400, blocking: 0, unset: c_int::MIN };
         let mut comm = Comm(0);
-        // SAFETY: the pointer is to a local variable.
-        self.check(unsafe { (self.0.ncclCommInitRank)(&mut comm, members as c_int, id, rank as c_int) }).map(|()| comm)
+        // SAFETY: the pointers are to local variables.
+        let status =
+            unsafe { (self.0.ncclCommInitRankConfig)(&mut comm, members as c_int, id, rank as c_int, &mut config) };
+        self.check(status).map(|()| comm)
     }
 
-    /// Reports what has gone wrong in the background, such as a broken connection.
+    /// Whether the latest call with `comm` has finished on the host. It reports what has gone wrong in the background,
+    /// such as a broken connection.
     ///
     /// # Safety
     /// `comm` has not been aborted.
-    pub unsafe fn check_health(&self, comm: Comm) -> Result<()> {
+    pub unsafe fn is_ready(&self, comm: Comm) -> Result<bool> {
         let mut status = 0;
         // SAFETY: passed on from the caller; the pointer is to a local variable.
-        self.check(unsafe { (self.0.ncclCommGetAsyncError)(comm, &mut status) }).and_then(|()| self.check(status))
+        self.check(unsafe { (self.0.ncclCommGetAsyncError)(comm, &mut status) })?;
+        self.check(status).map(|()| status != IN_PROGRESS)
     }
 
-    /// Stops the kernels of `comm`, and frees it.
+    /// Stops the kernels of the communicators, and frees them. Each abort may wait for the card to be idle, so they
+    /// all go on at once.
     ///
     /// # Safety
-    /// No call with `comm` starts after this one.
-    pub unsafe fn abort(&self, comm: Comm) {
+    /// No call with one of them is under way, or starts after this one.
+    pub unsafe fn abort(&self, comms: impl Iterator<Item = Comm>) {
         // SAFETY: passed on from the caller.
-        unsafe { (self.0.ncclCommAbort)(comm) };
+        unsafe {
+            (self.0.ncclGroupStart)();
+            comms.for_each(|comm| _ = (self.0.ncclCommAbort)(comm));
+            (self.0.ncclGroupEnd)();
+        }
     }
 
-    /// Enqueues all of a task's transfers as one operation.
+    /// Starts to enqueue all of a task's transfers as one operation.
     ///
     /// # Safety
-    /// `comm` is of the task's group, and the task's memory is valid until `stream` has done the work.
+    /// `comm` is of the task's group and is ready, and the task's memory is valid until `stream` has done the work.
     pub unsafe fn enqueue(&self, task: &Task, comm: Comm, stream: CUstream) -> Result<()> {
         // SAFETY: passed on from the caller. A group that was started is always ended.
         unsafe {
