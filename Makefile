@@ -13,6 +13,9 @@ export XLAC_PLUGIN := $(abspath $(BUILD)/debug/libxlac_pjrt.so)
 HIP := .tools/hip
 # NVIDIA's compiler wheels and AMD's hiprtc, which check GPU code without a GPU.
 export XLAC_LIBRARY_PATH = $(abspath $(firstword $(shell ls -d $(VENV)/lib/python*/site-packages 2>/dev/null))):$(abspath $(HIP)/lib)
+# Intel's OpenCL runtime for CPUs, which runs the kernels for its GPUs.
+OPENCL := .tools/opencl
+export OCL_ICD_VENDORS := $(abspath $(OPENCL)/vendors)
 export PATH := $(abspath $(VENV)/bin):$(PATH)
 
 .PHONY: demo test lint test-rust test-python test-back-ends build dist test-wheel bench generated stress test-sharding
@@ -30,7 +33,7 @@ lint: $(VENV)/ready
 	ruff format --check
 	mypy
 
-test-rust: build $(HIP)
+test-rust: build $(HIP) $(OPENCL)/vendors
 	scripts/with-llvm scripts/test-rust $(BUILD)/debug/xlac $(CONFORMANCE)
 
 test-python: build
@@ -79,3 +82,6 @@ $(VENV)/ready: python/requirements.txt
 
 $(HIP):
 	scripts/conda-create $(abspath $@) hip-runtime-amd=6.3.3 || echo "The tests that need hiprtc will be skipped."
+
+$(OPENCL)/vendors: | $(VENV)/ready
+	scripts/install-opencl $(abspath $(OPENCL))

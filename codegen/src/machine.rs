@@ -17,7 +17,7 @@ pub enum Cpu {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Machine {
     Cpu(Cpu),
-    /// `sm` is 80, which later cards run too, or 90, which may use Hopper's own instructions.
+    /// `sm` has a row in [`NVIDIA`].
     Nvidia {
         sm: u32,
     },
@@ -28,6 +28,10 @@ pub enum Machine {
     Amd(Amd),
     /// Huawei's 910B.
     Ascend,
+    /// Intel's GPUs, through OpenCL. The Arc A series and some integrated ones have no f64.
+    Intel {
+        f64: bool,
+    },
 }
 
 /// Only these are offered, because hiprtc can crash on a name that it does not know.
@@ -37,16 +41,38 @@ pub enum Amd {
     Gfx942,
 }
 
+/// Each compute capability, the oldest version of PTX that its code needs, and its target. Drivers from 535 on know PTX 8.1.
+const NVIDIA: &[(u32, &str, Target)] = &[
+    (75, "+ptx81", Target::SM_75),
+    (80, "+ptx81", Target::SM_80),
+    (86, "+ptx81", Target::SM_86),
+    (89, "+ptx81", Target::SM_89),
+    (HOPPER, "+ptx81", Target::SM_90),
+    (100, "+ptx86", Target::SM_100),
+    (120, "+ptx87", Target::SM_120),
+];
+
+/// Its code uses instructions that no other card has, such as `wgmma`.
+pub(crate) const HOPPER: u32 = 90;
+/// The first with bf16, TF32, asynchronous copies, and a minimum and maximum that keep NaN.
+pub(crate) const AMPERE: u32 = 80;
+
+/// The newest row whose code a card of this capability runs.
+fn nvidia_row(card: u32) -> Option<&'static (u32, &'static str, Target)> {
+    NVIDIA.iter().rfind(|&&(sm, ..)| sm == card || sm < card && sm != HOPPER)
+}
+
+/// The machines of all other makers.
 const NAMES: &[(&str, Machine)] = &[
     ("x86-64-v2", Machine::Cpu(Cpu::Sse4)),
     ("x86-64-v3", Machine::Cpu(Cpu::Avx2)),
     ("x86-64-v4", Machine::Cpu(Cpu::Avx512)),
     ("aarch64", Machine::Cpu(Cpu::Neon)),
-    ("sm_80", Machine::Nvidia { sm: 80 }),
-    ("sm_90", Machine::Nvidia { sm: 90 }),
     ("gfx90a", Machine::Amd(Amd::Gfx90a)),
     ("gfx942", Machine::Amd(Amd::Gfx942)),
     ("ascend910b", Machine::Ascend),
+    ("intel", Machine::Intel { f64: true }),
+    ("intel-no-f64", Machine::Intel { f64: false }),
 ];
 
 /// Each level needs the instruction sets of the one before, and more.
@@ -87,12 +113,22 @@ impl Machine {
             Self::Cpu(Cpu::Avx2) => Target::X86_64_V3,
             Self::Cpu(Cpu::Avx512) => Target::X86_64_V4,
             Self::Cpu(Cpu::Neon) => Target::AARCH64,
-            Self::Nvidia { sm: 90 } | Self::Nvrtc { sm: 90 } => Target::SM_90,
-            Self::Nvidia { .. } | Self::Nvrtc { .. } => Target::SM_80,
+            Self::Nvidia { sm } | Self::Nvrtc { sm } => nvidia_row(*sm).expect("it has a row").2.clone(),
             Self::Amd(Amd::Gfx90a) => Target::GFX90A,
             Self::Amd(Amd::Gfx942) => Target::GFX942,
             Self::Ascend => Target::ASCEND_910B,
+            &Self::Intel { f64 } => Target { f64, ..Target::INTEL_XE },
         }
+    }
+
+    /// NVIDIA's machines, the oldest first.
+    pub fn nvidia() -> impl Iterator<Item = Self> {
+        NVIDIA.iter().map(|&(sm, ..)| Self::Nvidia { sm })
+    }
+
+    /// As LLVM names it.
+    pub(crate) fn ptx_version(sm: u32) -> &'static str {
+        nvidia_row(sm).expect("it has a row").1
     }
 
     /// The same device, reached through `llvm` or `nvrtc`. Only NVIDIA's cards have the choice.
@@ -110,11 +146,8 @@ impl Machine {
         match self {
             Self::Cpu(Cpu::Neon) => "aarch64".into(),
             Self::Cpu(_) => "x86_64".into(),
-            Self::Nvidia { sm: 90 } | Self::Nvrtc { sm: 90 } => "sm_90a".into(),
-            Self::Nvidia { sm } | Self::Nvrtc { sm } => format!("sm_{sm}"),
-            Self::Amd(Amd::Gfx90a) => "gfx90a".into(),
-            Self::Amd(Amd::Gfx942) => "gfx942".into(),
-            Self::Ascend => "ascend910b".into(),
+            Self::Nvidia { sm: HOPPER } | Self::Nvrtc { sm: HOPPER } => format!("{self}a"),
+            _ => self.to_string(),
         }
     }
 
@@ -133,12 +166,16 @@ impl Machine {
 impl FromStr for Machine {
     type Err = String;
 
+    /// A compute capability without a row of its own, such as `sm_121`, gives the nearest older one.
     fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "cpu" => Ok(Self::host_cpu()),
-            "sm_90a" => Ok(Self::Nvidia { sm: 90 }),
+        let capability = name.strip_prefix("sm_").and_then(|rest| rest.trim_end_matches('a').parse().ok());
+        match (name, capability) {
+            ("cpu", _) => Ok(Self::host_cpu()),
+            (_, Some(card)) => nvidia_row(card)
+                .map(|&(sm, ..)| Self::Nvidia { sm })
+                .ok_or_else(|| format!("{name} is too old: the oldest of NVIDIA's targets is sm_{}", NVIDIA[0].0)),
             _ => NAMES.iter().find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
-                let names = xlac_ir::commas(NAMES.iter().map(|known| known.0));
+                let names = xlac_ir::commas(Self::nvidia().chain(NAMES.iter().map(|known| known.1)));
                 format!("unknown target `{name}`; the targets are cpu, {names}")
             }),
         }
@@ -147,9 +184,22 @@ impl FromStr for Machine {
 
 impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match NAMES.iter().find(|known| known.1 == *self) {
-            Some((name, _)) => f.write_str(name),
-            None => f.write_str(&self.architecture()),
+        match self {
+            Self::Nvidia { sm } | Self::Nvrtc { sm } => write!(f, "sm_{sm}"),
+            _ => f.write_str(NAMES.iter().find(|known| known.1 == *self).expect("it has a name").0),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Machine;
+
+    #[test]
+    fn a_card_gets_the_newest_row_that_it_runs() {
+        for (card, row) in [(75, 75), (87, 86), (90, 90), (103, 100), (110, 100), (121, 120)] {
+            assert_eq!(format!("sm_{card}").parse(), Ok(Machine::Nvidia { sm: row }));
+        }
+        assert!("sm_70".parse::<Machine>().unwrap_err().contains("too old"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use xlac_codegen::Machine;
-use xlac_ir::Target;
+use xlac_ir::{DType, Target};
 use xlac_passes::pipeline::{PASSES, Pass};
 use xlac_runtime::format::{self, Platform};
 
@@ -13,6 +13,8 @@ use xlac_frontend::Argument;
 #[non_exhaustive]
 pub struct Options {
     pub machine: Machine,
+    /// The multiprocessors of the GPU at hand, in place of its target's.
+    pub cores: Option<u32>,
     /// Whether f32 matmuls and convolutions of default precision may round their operands to TF32.
     pub tf32: bool,
     /// Without this, kernels compute everything, even from constants.
@@ -37,6 +39,7 @@ impl Options {
     pub fn new(machine: Machine) -> Self {
         Self {
             machine,
+            cores: None,
             tf32: true,
             fold_constants: true,
             deterministic: false,
@@ -80,16 +83,16 @@ impl Options {
         PASSES.iter().filter(|pass| !self.disabled_passes.contains(pass.name))
     }
 
-    /// Options for a device that describes itself as `target`.
-    pub fn for_device(target: &format::Target) -> Result<Self, String> {
-        let capability =
-            target.architecture.strip_prefix("sm_").and_then(|rest| rest.trim_end_matches('a').parse::<u32>().ok());
-        match (target.platform(), capability) {
-            (Platform::Cpu, _) => Ok(Self::new(Machine::host_cpu())),
-            (Platform::Cuda, Some(sm @ 80..)) => Ok(Self::new(Machine::Nvidia { sm: if sm == 90 { 90 } else { 80 } })),
-            (Platform::Cuda, _) => Err(format!("xlac needs a card of sm_80 or later, and this is {target}")),
-            _ => target.architecture.parse().map(Self::new),
-        }
+    /// Options for a device that describes itself as `target`, and has `cores`, or zero if that is unknown. `XLAC_TARGET`
+    /// names another machine whose code it is to run.
+    pub fn for_device(target: &format::Target, cores: u32) -> Result<Self, String> {
+        let machine = match list_from_env("XLAC_TARGET", str::parse)?[..] {
+            [] if target.platform() == Platform::Cpu => Machine::host_cpu(),
+            [] => target.architecture.parse()?,
+            [chosen] => return Ok(Self::new(chosen)),
+            _ => return Err("XLAC_TARGET names several targets".into()),
+        };
+        Ok(Self { cores: (cores > 0 && machine.target().has_threads()).then_some(cores), ..Self::new(machine) })
     }
 
     /// What a device must be to run the executable.
@@ -99,6 +102,7 @@ impl Options {
             Machine::Nvidia { .. } | Machine::Nvrtc { .. } => Platform::Cuda,
             Machine::Amd(_) => Platform::Hip,
             Machine::Ascend => Platform::Ascend,
+            Machine::Intel { .. } => Platform::Intel,
         };
         let features = self.machine.features().iter().map(|&feature| feature.into()).collect();
         format::Target { features, ..format::Target::new(platform, self.machine.architecture()) }
@@ -110,17 +114,23 @@ impl Options {
             Platform::Cpu => &["xlac", "cpu"],
             Platform::Cuda => &["xlac", "cuda"],
             Platform::Hip => &["xlac", "rocm"],
-            Platform::Ascend => &["xlac"],
+            Platform::Ascend | Platform::Intel => &["xlac"],
         }
     }
 
     pub(crate) fn target(&self) -> Target {
-        let real = self.machine.target();
+        let nominal = self.machine.target();
+        let real = Target { cores: self.cores.unwrap_or(nominal.cores), ..nominal };
         if self.miniature {
             Target { cores: 1, launch_ns: real.launch_ns / 100, bytes_per_ns: real.bytes_per_ns / 32, ..real }
         } else {
             real
         }
+    }
+
+    pub(crate) fn uses_tf32(&self) -> bool {
+        let target = self.machine.target();
+        self.tf32 && target.has_mma() && target.multiplies(DType::F32)
     }
 
     pub(crate) fn passes(&self) -> xlac_passes::Options {

@@ -159,7 +159,7 @@ impl Attention {
         matches!(dropped, Some(Dropped::Score(score)) if score.to_f64() != f64::NEG_INFINITY)
     }
 
-    /// Whether the smallest tiles fit: the vectors of 64 rows, and those of 32 columns for each step that uses them
+    /// Whether a GPU's matrix units take the type, and the smallest tiles fit: the vectors of 64 rows, and those of 32 columns for each step that uses them
     /// and one more. Products and outputs share no tiles of f32.
     pub fn fits(&self, target: &Target) -> bool {
         let columns = self.products.iter().map(|[_, columns]| columns).chain(self.outputs.iter().map(|to| &to.values));
@@ -169,7 +169,8 @@ impl Attention {
         };
         let rows: i64 = self.products.iter().map(|[rows, _]| rows.padded()).sum();
         let elements = 64 * rows + 32 * columns.iter().enumerate().map(tiles).sum::<i64>();
-        self.products.len() <= 3 && elements * self.dtype.bytes() + 2048 <= target.scratch_bytes.into()
+        let is_native = !target.has_threads() || target.multiplies(self.dtype);
+        is_native && self.products.len() <= 3 && elements * self.dtype.bytes() + 2048 <= target.scratch_bytes.into()
     }
 
     pub fn label(&self) -> &'static str {

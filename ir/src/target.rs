@@ -3,6 +3,8 @@
 //! Code asks a target what it can do and how fast it is, and never which device it is. `target_table.rs` has a row for each
 //! target, and says where each figure comes from.
 
+use crate::DType;
+
 /// How a block of a launch executes. Each kind has its own schedules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Execution {
@@ -32,8 +34,12 @@ pub struct Target {
 
     // Capabilities.
     pub matrix_unit: Option<MatrixUnit>,
+    /// The operands that the matrix units take, without flushing subnormals. To `Mma`, `F32` means TF32.
+    pub matrix_types: &'static [DType],
     /// Vendor libraries take large GEMMs and convolutions.
     pub matrix_library: bool,
+    /// The runtime has FFTs for the device.
+    pub fft_library: bool,
     /// A launch can wait for all its blocks and then go on, so that a whole loop can be one kernel. A CPU does so by
     /// running such a kernel as one block.
     pub grid_barrier: bool,
@@ -47,7 +53,7 @@ pub struct Target {
     pub dependent_launch: bool,
 
     // Sizes.
-    /// Cores to keep busy. A nominal figure, so that code does not depend on the computer that compiles it.
+    /// Cores to keep busy. A nominal figure, unless the code is for a GPU that is at hand.
     pub cores: u32,
     /// The widest load of one thread.
     pub vector_bytes: u32,
@@ -105,5 +111,9 @@ impl Target {
 
     pub fn has_mma(&self) -> bool {
         self.matrix_unit == Some(MatrixUnit::Mma)
+    }
+
+    pub fn multiplies(&self, dtype: DType) -> bool {
+        self.matrix_types.contains(&dtype)
     }
 }

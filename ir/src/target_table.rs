@@ -8,6 +8,7 @@
 //!   them again after changing it.
 //! - *nominal*: a choice, which keeps code independent of the device at hand.
 
+use crate::DType::{BF16, F16, F32};
 use crate::target::{Execution, MatrixUnit, Target};
 
 impl Target {
@@ -15,7 +16,9 @@ impl Target {
     pub const X86_64_V3: Self = Self {
         execution: Execution::Cpu,
         matrix_unit: None,
+        matrix_types: &[],
         matrix_library: false,
+        fft_library: true,
         grid_barrier: true,
         f64: true,
         float_atomics: false,
@@ -54,7 +57,9 @@ impl Target {
     pub const SM_90: Self = Self {
         execution: Execution::Gpu { warp: 32 },
         matrix_unit: Some(MatrixUnit::Mma),
+        matrix_types: &[F16, BF16, F32],
         matrix_library: true,
+        fft_library: true,
         grid_barrier: true,
         f64: true,
         float_atomics: true,
@@ -83,32 +88,141 @@ impl Target {
         fma_in_flight: 512,            // Estimate: 128 lanes of four cycles.
     };
 
-    /// NVIDIA's A100, and every later card but Hopper. The speeds are Hopper's, and have not been measured here.
-    pub const SM_80: Self = Self {
-        vector_atomics: false,
-        dependent_launch: false,
-        cores: 108,              // Specification: an A100.
-        scratch_bytes: 99 << 10, // Specification: the least of these cards.
-        ..Self::SM_90
-    };
+    // NVIDIA's other cards have not been timed. Sizes are those that the named card specifies. Speeds are estimates: its
+    // specified peak, times the share of its own peak that Hopper has above. Latencies are Hopper's.
 
-    /// One die of AMD's MI250. Nothing has run on one, so the speeds and cache sizes are still Hopper's.
-    pub const GFX90A: Self = Self {
-        execution: Execution::Gpu { warp: 64 },
-        matrix_unit: Some(MatrixUnit::Mfma),
-        matrix_library: false,
-        cores: 104,              // Specification.
-        scratch_bytes: 64 << 10, // Specification.
+    /// Turing: a T4.
+    pub const SM_75: Self = Self {
+        matrix_types: &[F16],
+        cores: 40,
+        scratch_bytes: 64 << 10,
+        l1_bytes: 96 << 10,
+        cache_bytes: 1 << 20,
+        bytes_per_ns: 280,
+        core_bytes_per_ns: 28,
+        scratch_bytes_per_ns: 90,
+        ops_per_ns: 3000,
+        core_instructions_per_ns: 75,
+        matrix_flops_per_ns: 46_000,
         ..Self::SM_80
     };
 
-    /// AMD's MI300. The cores are those of the MI300A, by its specification.
-    pub const GFX942: Self = Self { cores: 228, ..Self::GFX90A };
+    /// Ampere: an A100. It has 163 KiB of shared memory, but its code must also fit every later card.
+    pub const SM_80: Self = Self {
+        vector_atomics: false,
+        dependent_launch: false,
+        cores: 108,
+        scratch_bytes: 99 << 10,
+        l1_bytes: 192 << 10,
+        cache_bytes: 12 << 20,
+        bytes_per_ns: 1350,
+        core_bytes_per_ns: 56,
+        scratch_bytes_per_ns: 160,
+        ops_per_ns: 7300,
+        core_instructions_per_ns: 68,
+        matrix_flops_per_ns: 220_000,
+        fma_in_flight: 256,
+        ..Self::SM_90
+    };
+
+    /// Ampere for workstations: an RTX 3090.
+    pub const SM_86: Self = Self {
+        cores: 82,
+        l1_bytes: 128 << 10,
+        cache_bytes: 2 << 20,
+        bytes_per_ns: 810,
+        core_bytes_per_ns: 44,
+        scratch_bytes_per_ns: 190,
+        ops_per_ns: 13_300,
+        core_instructions_per_ns: 160,
+        matrix_flops_per_ns: 50_000,
+        fma_in_flight: 512,
+        ..Self::SM_80
+    };
+
+    /// Ada: an RTX 4090.
+    pub const SM_89: Self = Self {
+        cores: 128,
+        cache_bytes: 24 << 20,
+        bytes_per_ns: 870,
+        core_bytes_per_ns: 30,
+        scratch_bytes_per_ns: 280,
+        ops_per_ns: 31_000,
+        core_instructions_per_ns: 240,
+        matrix_flops_per_ns: 117_000,
+        ..Self::SM_86
+    };
+
+    /// Blackwell: a B200. Only the libraries reach its rate of matmuls, since generated kernels use `mma.sync`.
+    pub const SM_100: Self = Self {
+        cores: 148,
+        cache_bytes: 40 << 20,
+        bytes_per_ns: 6900,
+        core_bytes_per_ns: 200,
+        ops_per_ns: 28_000,
+        matrix_flops_per_ns: 1_600_000,
+        ..Self::SM_90
+    };
+
+    /// Blackwell for workstations: an RTX 5090.
+    pub const SM_120: Self = Self {
+        vector_atomics: true,
+        dependent_launch: true,
+        cores: 170,
+        cache_bytes: 32 << 20,
+        bytes_per_ns: 1550,
+        core_bytes_per_ns: 40,
+        ops_per_ns: 39_000,
+        core_instructions_per_ns: 230,
+        matrix_flops_per_ns: 150_000,
+        ..Self::SM_89
+    };
+
+    /// AMD's MI300. Nothing has run on one, so the speeds and cache sizes are still Hopper's.
+    pub const GFX942: Self = Self {
+        execution: Execution::Gpu { warp: 64 },
+        matrix_unit: Some(MatrixUnit::Mfma),
+        matrix_library: false,
+        fft_library: false,
+        vector_atomics: false,
+        dependent_launch: false,
+        cores: 228,              // Specification: the MI300A.
+        scratch_bytes: 64 << 10, // Specification.
+        ..Self::SM_90
+    };
+
+    /// One die of AMD's MI250. Its MFMA instructions for 16-bit floats flush subnormals.
+    pub const GFX90A: Self = Self { matrix_types: &[F32], cores: 104, ..Self::GFX942 };
+
+    /// Intel's Xe GPUs, with sub-groups of 32 as warps. Nothing has run on one. The card here is an Arc B580.
+    pub const INTEL_XE: Self = Self {
+        matrix_unit: None,
+        matrix_types: &[],
+        matrix_library: false,
+        fft_library: false,
+        grid_barrier: false,       // OpenCL does not promise that work-groups run at the same time.
+        float_atomics: false,      // An optional extension.
+        cores: 20,                 // Specification: its Xe cores.
+        registers: 64,             // Specification: 128 registers of 64 bytes for a sub-group.
+        core_registers: 128 << 10, // Specification: those of 64 sub-groups.
+        scratch_bytes: 64 << 10,   // Specification: the least of these cards.
+        l1_bytes: 256 << 10,       // Specification.
+        cache_bytes: 6 << 20,      // Estimate: a third of its L2.
+        bytes_per_ns: 390,         // Estimate, from the specified 456.
+        core_bytes_per_ns: 80,     // Estimate.
+        ops_per_ns: 5100,          // Estimate: three quarters of the specified peak.
+        core_instructions_per_ns: 255, // The same, for one core.
+        matrix_flops_per_ns: 0,    // No matrix unit is used.
+        launch_ns: 5000,           // Estimate.
+        ..Self::SM_86
+    };
 
     /// Huawei's Ascend 910B. Nothing has run on one.
     pub const ASCEND_910B: Self = Self {
         execution: Execution::Npu,
         matrix_unit: Some(MatrixUnit::Cube { vector_cores: 2 }),
+        matrix_types: &[F16, BF16, F32],
+        fft_library: false,
         grid_barrier: false,
         f64: false,
         cores: 40,                    // Specification: the fewest vector cores of the family.

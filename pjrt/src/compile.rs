@@ -109,7 +109,7 @@ fn run_compiler(model: &Model, code: &[u8], grid: Grid) -> Result<runtime::Execu
         log_from_env().and(Dump::from_env()).map(|dump| Compiler::new(Cache::from_env()).with_dump(dump))
     });
     let compiler = COMPILER.as_ref().map_err(|why| error!(InvalidArgument, "{why}"))?;
-    let options = Options::for_device(&model.target).map_err(|why| error!(Unimplemented, "{why}"))?;
+    let options = Options::for_device(&model.target, model.cores).map_err(|why| error!(Unimplemented, "{why}"))?;
     let mut options = options.with_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
     options.devices = Some(grid);
     let compilation = compiler.compile("module", Bytes::copy_from_slice(code), &options);

@@ -151,7 +151,7 @@ pub fn create(name: Cow<str>, _options: &[NamedValue]) -> Result<Box<Topology>> 
     } else if name == "cpu" {
         options.platform = Some(Platform::Cpu);
     } else {
-        ensure!(name.is_empty(), InvalidArgument, "unknown topology `{name}`: use `cpu`, `sm_80` or `sm_90`");
+        ensure!(name.is_empty(), InvalidArgument, "unknown topology `{name}`: use `cpu`, or a GPU such as `sm_90`");
     }
     Ok(Box::new(Topology::of(runtime::Client::new(options)?.devices())))
 }

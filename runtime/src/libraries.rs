@@ -13,13 +13,14 @@ static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 const TOOLKITS: [&str; 3] = ["/usr/local/cuda", "/opt/rocm/lib", "/usr/local/Ascend/ascend-toolkit/latest"];
 
 /// Where libraries lie within a plain folder, a toolkit, and a `site-packages` folder with CUDA 13's or 12's wheels.
-const SUBFOLDERS: [&str; 10] = [
+const SUBFOLDERS: [&str; 11] = [
     "",
     "lib64",
     "nvidia/cu13/lib",
     "nvidia/cudnn/lib",
     "nvidia/nccl/lib",
     "nvidia/cublas/lib",
+    "nvidia/cuda_nvrtc/lib",
     "nvidia/cufft/lib",
     "nvidia/cusolver/lib",
     "nvidia/cusparse/lib",

@@ -13,7 +13,13 @@ use crate::libraries::find_program;
 use crate::{Result, find_library};
 
 /// Ascend C that starts with this runs on the cube cores, and any other on the vector cores.
-const CUBE_ONLY: &[u8] = b"#define ASCENDC_CUBE_ONLY";
+pub(crate) const CUBE_ONLY: &[u8] = b"#define ASCENDC_CUBE_ONLY";
+
+/// What asc-devkit's own build gives bisheng. The folders are within the toolkit.
+const ASCEND_HEADERS: [&str; 5] =
+    ["tikcpp/tikcfw", "tikcpp/tikcfw/impl", "tikcpp/tikcfw/interface", "asc", "asc/include"];
+const BISHENG_LLVM_OPTIONS: [&str; 3] =
+    ["-cce-aicore-stack-size=0x8000", "-cce-aicore-function-stack-size=0x8000", "-cce-aicore-addr-transform"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Toolchain {
@@ -90,11 +96,12 @@ fn bisheng(source: &[u8]) -> Result<Vec<u8>> {
         Ok(())
     };
     std::fs::write(folder.path().join("kernel.cce"), source)?;
-    let headers = ["", "impl", "interface"].map(|part| compiler.with_file_name("../../tikcpp/tikcfw").join(part));
+    let headers = ASCEND_HEADERS.map(|part| compiler.with_file_name("../..").join(part));
     let cores = if source.starts_with(CUBE_ONLY) { "cube" } else { "vec" };
     let mut compile = Command::new(&compiler);
     compile.args("-c -x cce -O3 -std=c++17 kernel.cce -o kernel.o --cce-aicore-only --cce-auto-sync".split(' '));
     compile.arg(format!("--cce-aicore-arch=dav-c220-{cores}"));
+    BISHENG_LLVM_OPTIONS.iter().for_each(|option| _ = compile.args(["-mllvm", option]));
     headers.iter().for_each(|folder| _ = compile.arg("-I").arg(folder));
     run("bisheng", &mut compile)?;
     let mut link = Command::new(compiler.with_file_name("ld.lld"));
@@ -138,8 +145,8 @@ struct Rtc {
     library: OnceLock<Result<Library>>,
 }
 
-static NVJITLINK: Rtc = Rtc { prefix: "nvJitLink", major_versions: &[13], library: OnceLock::new() };
-static NVRTC: Rtc = Rtc { prefix: "nvrtc", major_versions: &[13], library: OnceLock::new() };
+static NVJITLINK: Rtc = Rtc { prefix: "nvJitLink", major_versions: &[13, 12], library: OnceLock::new() };
+static NVRTC: Rtc = Rtc { prefix: "nvrtc", major_versions: &[13, 12], library: OnceLock::new() };
 static HIPRTC: Rtc = Rtc { prefix: "hiprtc", major_versions: &[7, 6], library: OnceLock::new() };
 
 type Program = *mut c_void;

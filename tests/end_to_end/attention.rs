@@ -125,6 +125,15 @@ fn few_rows_split_their_columns_of_which_some_are_wholly_masked() {
 }
 
 #[test]
+fn every_nvidia_card_fuses_the_types_that_it_multiplies() {
+    for (dtype, oldest) in [("f16", 75), ("bf16", 80)] {
+        for (machine, ptx) in crate::nvidia::agrees_on_every_card(&Case { dtype, ..CAUSAL }.forward()) {
+            assert_eq!(ptx.contains(".entry attention"), matches!(machine, Machine::Nvidia { sm } if sm >= oldest));
+        }
+    }
+}
+
+#[test]
 fn nvrtc_compiles_the_statements_for_matrix_units() {
     crate::kernels::compiles_with_nvrtc(&CAUSAL.forward());
 }

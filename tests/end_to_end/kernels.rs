@@ -1,21 +1,21 @@
-//! Each kind of kernel: its fused form, its schedules and its four languages are pinned, its results are checked, and
+//! Each kind of kernel: its fused form, its schedules and its languages are pinned, its results are checked, and
 //! NVIDIA's tools take its code.
-
-use std::io::Write;
-use std::process::Command;
 
 use xlac_codegen::{Cpu, Stage};
 use xlac_compiler::{Language, Listing, Machine, Options};
 use xlac_runtime::toolchain::Toolchain;
 
-use crate::back_ends::{ASCEND, HIP, agrees_on_the_models};
+use crate::back_ends::{ASCEND, HIP, agrees_on_other_vendors};
 use crate::support::{GPU_TARGET, agrees, compile, listing, options_for};
+
+const INTEL: Machine = Machine::Intel { f64: true };
 
 fn pin(name: &str, text: &str) {
     let ptx = listing(text, GPU_TARGET, Listing::Code(Language::Assembly));
     let languages = [
         ("cuda", GPU_TARGET, Language::Cuda),
         ("hip", options_for(&HIP).machine, Language::Hip),
+        ("opencl", INTEL, Language::OpenCl),
         ("ascend", options_for(&ASCEND).machine, Language::Ascend),
     ];
     let machines = [Machine::Cpu(Cpu::Avx2)].into_iter().chain(languages.map(|(_, machine, _)| machine));
@@ -31,20 +31,10 @@ fn pin(name: &str, text: &str) {
             insta::assert_snapshot!(format!("{name}.lir"), lir.join("\n"));
         }
         insta::assert_snapshot!(format!("{name}.ptx"), ptx);
-        for (extension, machine, language) in languages {
+        for (extension, machine, language) in languages.into_iter().chain([("sycl", INTEL, Language::Sycl)]) {
             insta::assert_snapshot!(format!("{name}.{extension}"), listing(text, machine, Listing::Code(language)));
         }
     });
-    ptx.split("// ----").skip(1).for_each(|unit| assemble(&format!("//{unit}")));
-}
-
-fn assemble(ptx: &str) {
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    file.write_all(ptx.as_bytes()).unwrap();
-    match Command::new("ptxas").args(["-arch=sm_90a", "-o", "/dev/null"]).arg(file.path()).output() {
-        Ok(output) => assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr)),
-        Err(_) => eprintln!("skipped assembling: ptxas is not on the PATH"),
-    }
 }
 
 pub fn compiles_with_nvrtc(text: &str) {
@@ -68,7 +58,12 @@ macro_rules! kernels {
             #[test]
             fn agrees_with_the_interpreter() {
                 super::agrees(TEXT);
-                super::agrees_on_the_models(TEXT);
+                super::agrees_on_other_vendors(TEXT);
+            }
+
+            #[test]
+            fn agrees_on_every_nvidia_card() {
+                crate::nvidia::agrees_on_every_card(TEXT);
             }
 
             #[test]

@@ -2,7 +2,7 @@
 
 use xlac_compiler::{Listing, Options, emulate};
 
-use crate::back_ends::agrees_on_the_models;
+use crate::back_ends::agrees_on_other_vendors;
 use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, import, listing, no_externals, source};
 
 #[derive(Debug, PartialEq)]
@@ -29,7 +29,7 @@ macro_rules! loops {
         fn $name() {
             let text = include_str!(concat!("../programs/loops/", stringify!($name), ".mlir"));
             agrees(text);
-            agrees_on_the_models(text);
+            agrees_on_other_vendors(text);
             assert_eq!(form(text), Form::$form);
         }
     )*};

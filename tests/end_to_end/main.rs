@@ -13,6 +13,7 @@ mod incremental;
 mod kernels;
 mod long_sums;
 mod loops;
+mod nvidia;
 mod operations;
 mod passes;
 mod polymorphic;

@@ -18,6 +18,9 @@ pub static CPU: LazyLock<Device> = LazyLock::new(|| open(Platform::Cpu).unwrap()
 pub static GPU: LazyLock<Option<Device>> =
     LazyLock::new(|| open(Platform::Cuda).inspect_err(|why| eprintln!("skipped on the GPU: {why}")).ok());
 
+pub static INTEL: LazyLock<Option<Device>> =
+    LazyLock::new(|| open(Platform::Intel).inspect_err(|why| eprintln!("skipped on OpenCL: {why}")).ok());
+
 pub fn open(platform: Platform) -> xlac_runtime::Result<Device> {
     let options = ClientOptions { platform: Some(platform), ..ClientOptions::default() };
     Ok(Client::new(options)?.devices()[0].clone())
@@ -33,7 +36,7 @@ pub fn import(text: &str) -> Program {
 }
 
 pub fn options_for(device: &Device) -> Options {
-    let mut options = Options::for_device(&device.description().target).unwrap();
+    let mut options = Options::for_device(&device.description().target, device.description().cores).unwrap();
     options.tf32 = false;
     options
 }
@@ -113,6 +116,19 @@ pub fn agrees_on(text: &str, arguments: &[Literal]) {
         let results = execute(&compile(text, &options_for(device)), device, &program, arguments);
         assert_close(&device.description().name, &results, &expected);
     }
+}
+
+/// Checks the module on one device.
+#[track_caller]
+pub fn agrees_with(text: &str, device: &Device, options: &Options) {
+    let program = import(text);
+    let arguments = arguments(&program);
+    let expected = interpret::run(&program.graph, &arguments, &mut no_externals).unwrap();
+    assert_close(
+        &device.description().name,
+        &execute(&compile(text, options), device, &program, &arguments),
+        &expected,
+    );
 }
 
 /// Integers are equal; floats are within some roundings of the largest finite expected value.

@@ -10,6 +10,10 @@ template <class... Pointers> static void call(void (*kernel)(Pointers...), void*
     Call{kernel, static_cast<Pointers>(*arguments++)...};
 }
 
+#ifdef ON_CUBE_CORES
+extern "C" void is_for_cube_cores() {}
+#endif
+
 #define PASTE(name) name##_on_host
 #define ENTRY(name) PASTE(name)
 

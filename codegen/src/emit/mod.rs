@@ -17,7 +17,7 @@ use crate::machine::Machine;
 pub enum Code {
     /// Position-independent code and data, with `fn(args, begin, end, scratch)` at offset `entry`.
     Cpu { image: Vec<u8>, entry: u64 },
-    /// PTX or C++ for a vendor's compiler. It defines a function of the program's name.
+    /// PTX, C or C++ for a vendor's compiler. It defines a function of the program's name.
     Source(String),
 }
 
@@ -29,6 +29,8 @@ pub enum Language {
     Cuda,
     Hip,
     Ascend,
+    OpenCl,
+    Sycl,
 }
 
 impl Language {
@@ -39,16 +41,7 @@ impl Language {
             Machine::Nvrtc { .. } => Self::Cuda,
             Machine::Amd(_) => Self::Hip,
             Machine::Ascend => Self::Ascend,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Llvm => "Llvm",
-            Self::Assembly => "Assembly",
-            Self::Cuda => "Cuda",
-            Self::Hip => "Hip",
-            Self::Ascend => "Ascend",
+            Machine::Intel { .. } => Self::OpenCl,
         }
     }
 }
@@ -61,22 +54,24 @@ pub fn code(program: &Program, machine: &Machine) -> Result<Code, Error> {
 }
 
 pub fn text(program: &Program, machine: &Machine, language: Language) -> Result<String, Error> {
+    let (print, warp) =
+        (|syntax: &dyn c_like::Syntax| c_like::print(fitting(program, machine)?, syntax), machine.target().warp());
     match (language, *machine) {
         (Language::Llvm, Machine::Cpu(_) | Machine::Nvidia { .. }) => llvm::ir(program, machine),
         (Language::Assembly, Machine::Cpu(_)) => llvm::assembly(program, machine),
         (Language::Assembly, Machine::Nvidia { .. }) => {
-            llvm::assembly(program, machine).map(|ptx| widen_short_integers(&ptx).unwrap_or(ptx))
+            llvm::assembly(fitting(program, machine)?, machine).map(|ptx| widen_short_integers(&ptx).unwrap_or(ptx))
         }
-        (Language::Cuda, Machine::Nvidia { sm } | Machine::Nvrtc { sm }) => {
-            c_like::print(fitting(program, machine)?, &c_like::Cuda { sm })
-        }
-        (Language::Hip, Machine::Amd(_)) => c_like::print(fitting(program, machine)?, &c_like::Hip),
-        (Language::Ascend, Machine::Ascend) => c_like::print(fitting(program, machine)?, &c_like::Ascend::new(program)),
-        _ => Err(Error::NoSuchLanguage(*machine, language.name())),
+        (Language::Cuda, Machine::Nvidia { sm } | Machine::Nvrtc { sm }) => print(&c_like::Cuda { sm }),
+        (Language::Hip, Machine::Amd(_)) => print(&c_like::Hip),
+        (Language::Ascend, Machine::Ascend) => print(&c_like::Ascend::new(program)),
+        (Language::OpenCl, Machine::Intel { .. }) => print(&c_like::OpenCl { warp }),
+        (Language::Sycl, Machine::Intel { .. }) => print(&c_like::Sycl { warp }),
+        _ => Err(Error::NoSuchLanguage(*machine, language)),
     }
 }
 
-/// Refuses what a vendor's C++ compiler would report less clearly.
+/// Refuses what a vendor's compiler or driver would report less clearly.
 fn fitting<'p>(program: &'p Program, machine: &Machine) -> Result<&'p Program, Error> {
     let target = machine.target();
     if program.shared_layout().1 > target.scratch_bytes.into() {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use smallvec::SmallVec;
 use xlac_ir::DType::{self, Bool, U8, U32, U64};
 use xlac_ir::Specials;
-use xlac_ir::lir::{Address, Builder, Inst, Program, Reg, Type, Var};
+use xlac_ir::lir::{Address, Builder, Inst, Intrinsic, Program, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::convert::{self, convert, sign_extend, storage, widen};
@@ -85,6 +85,10 @@ impl Expand<'_> {
             }
             Inst::Atomic { op, address, value } if ty.dtype.is_float() => {
                 self.float_atomic(op, address, self.value(value))
+            }
+            Inst::Intrinsic(Intrinsic::Pair(half), halves) if !self.context.native.pair.contains(&half) => {
+                let [low, high] = [0, 1].map(|at| convert(self.value(halves[at]), DType::F32, half).to(U32));
+                high << 16 | low
             }
             Inst::Shuffle(how, value, source) => {
                 let shuffle = |word: Value| self.inst(Inst::Shuffle(how, word.reg, source), word.ty());

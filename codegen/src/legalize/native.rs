@@ -3,7 +3,7 @@
 use xlac_ir::DType::{self, BF16, F16, F32, F64};
 use xlac_ir::Target;
 
-use crate::machine::{Cpu, Machine};
+use crate::machine::{AMPERE, Cpu, Machine};
 
 /// Each list has the float types that have the instruction.
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct Native {
     pub rough_rsqrt: &'static [DType],
     /// The `Scale` intrinsic.
     pub scale: &'static [DType],
+    /// The `Pair` intrinsic.
+    pub pair: &'static [DType],
     /// This and `f64` are the target's capabilities.
     pub float_atomics: bool,
     pub f64: bool,
@@ -36,10 +38,13 @@ const PLAIN: Native = Native {
     estimates: &[],
     rough_rsqrt: &[],
     scale: &[],
+    pair: &[],
     float_atomics: false,
     simd: true,
     f64: true,
 };
+
+const TURING: Native = Native { divide: &[F64], estimates: &[F32], simd: false, ..PLAIN };
 
 impl Native {
     pub fn of(machine: &Machine) -> Self {
@@ -50,9 +55,10 @@ impl Native {
             Machine::Cpu(Cpu::Avx512) => Self { rough_rsqrt: &[F32], scale: &[F32, F64], ..PLAIN },
             Machine::Cpu(Cpu::Neon) => Self { min_max: &[F32, F64], ..PLAIN },
             Machine::Ascend => Self { convert: &[], simd: false, ..PLAIN },
-            Machine::Amd(_) => Self { simd: false, ..PLAIN },
+            Machine::Amd(_) | Machine::Intel { .. } => Self { simd: false, ..PLAIN },
+            Machine::Nvidia { sm: ..AMPERE } | Machine::Nvrtc { sm: ..AMPERE } => TURING,
             Machine::Nvidia { .. } | Machine::Nvrtc { .. } => {
-                Self { divide: &[F64], min_max: &[F32], convert: &[F16, BF16], estimates: &[F32], simd: false, ..PLAIN }
+                Self { min_max: &[F32], convert: &[F16, BF16], pair: &[F16, BF16], ..TURING }
             }
         };
         Self { float_atomics, f64, ..own }

@@ -45,12 +45,17 @@ enum Emit {
     Hip,
     /// Ascend C
     Ascend,
+    /// OpenCL C, for Intel's GPUs
+    Opencl,
+    /// SYCL, for Intel's GPUs
+    Sycl,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct Flags {
-    /// cpu, sm_80 (which later cards run too), sm_90, gfx90a, gfx942 or ascend910b [default: this machine's GPU, else its CPU]
+    /// cpu, sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120, gfx90a, gfx942, intel, intel-no-f64 or ascend910b
+    /// [default: XLAC_TARGET, else this machine's GPU, else its CPU]
     #[arg(long)]
     target: Option<Machine>,
     /// Compile for another CPU than this one: x86-64-v2, x86-64-v3, x86-64-v4 or aarch64
@@ -117,7 +122,8 @@ impl Flags {
             (_, Some(machine)) | (Some(machine), None) => Options::new(machine),
             (None, None) => {
                 let client = ClientOptions::from_env().and_then(Client::new).map_err(failure)?;
-                Options::for_device(&client.devices()[0].description().target).map_err(failure)?
+                let device = client.devices()[0].description();
+                Options::for_device(&device.target, device.cores).map_err(failure)?
             }
         };
         options.tf32 = !self.no_tf32;
@@ -185,7 +191,7 @@ impl Args {
         let outputs = Vec::from_iter([&*output].into_iter().chain(flags.stats_file()?));
         let checked = check_outputs(&[&self.model], &outputs).and_then(|()| match self.emit {
             Some(_) => {
-                check_extension(&output, "a listing", &["txt", "mlir", "ll", "ptx", "s", "cu", "hip", "cpp", "c"])
+                check_extension(&output, "a listing", &["txt", "mlir", "ll", "ptx", "s", "cu", "hip", "cl", "cpp", "c"])
             }
             None => check_extension(&output, "an executable (`xlac run` gives results, and --emit listings)", &["pjx"]),
         });
@@ -202,14 +208,21 @@ impl Emit {
             Self::Ptx | Self::Llvm if matches!(machine, Machine::Nvrtc { .. }) => {
                 Err(failure("with --via nvrtc the listing is --emit cuda"))?
             }
-            Self::Ptx if !is_nvidia => Err(failure("PTX is for NVIDIA's cards: add --target sm_80 or sm_90"))?,
-            Self::Cuda if !is_nvidia => Err(failure("CUDA C is for NVIDIA's cards: add --target sm_80 or sm_90"))?,
+            Self::Ptx if !is_nvidia => Err(failure("PTX is for NVIDIA's cards: add a target, as in --target sm_90"))?,
+            Self::Cuda if !is_nvidia => {
+                Err(failure("CUDA C is for NVIDIA's cards: add a target, as in --target sm_90"))?
+            }
             Self::Hip if !matches!(machine, Machine::Amd(_)) => {
                 Err(failure("HIP is for AMD's cards: add --target gfx90a or gfx942"))?
             }
             Self::Ascend if *machine != Machine::Ascend => {
                 Err(failure("Ascend C is for Huawei's chips: add --target ascend910b"))?
             }
+            Self::Opencl | Self::Sycl if !matches!(machine, Machine::Intel { .. }) => {
+                Err(failure("OpenCL C and SYCL are for Intel's GPUs: add --target intel"))?
+            }
+            Self::Opencl => Language::OpenCl,
+            Self::Sycl => Language::Sycl,
             Self::Llvm => Language::Llvm,
             Self::Ptx | Self::Asm => Language::Assembly,
             Self::Cuda => Language::Cuda,

@@ -90,7 +90,7 @@ impl<'a> Encoder<'a, '_> {
                     Op::Collective(call) => collective::command(call, [(operands, &inputs), (results, &outputs)]),
                     _ => {
                         let tensors: Vec<_> = operands.iter().chain(results).zip([inputs, outputs].concat()).collect();
-                        library::command(op, &tensors, workspace, self.packager.options.tf32)
+                        library::command(op, &tensors, workspace, self.packager.options.uses_tf32())
                     }
                 }
             }

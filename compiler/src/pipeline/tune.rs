@@ -50,7 +50,10 @@ pub fn tune(
     let (device, bar) = (&client.devices()[0], ProgressBar::start("tuning"));
     for (done, &kernel) in kernels.iter().enumerate() {
         bar.show(done, kernels.len());
-        let key = Key::new("tuned kernel", &(kernel, machine, tool_version(&machine), &device.description().name));
+        let key = Key::new(
+            "tuned kernel",
+            &(kernel, machine, options.cores, tool_version(&machine), &device.description().name),
+        );
         let winner = match cache.and_then(|cache| KernelCode::decode(cache.get(&key)?).ok()) {
             Some(remembered) => Arc::new(remembered),
             None => {

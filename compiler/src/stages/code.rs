@@ -56,7 +56,7 @@ pub struct LaunchCode {
 fn toolchain(machine: &Machine) -> Option<Toolchain> {
     let if_installed = |toolchain: Toolchain| toolchain.version().map(|_| toolchain);
     match machine {
-        Machine::Cpu(_) => None,
+        Machine::Cpu(_) | Machine::Intel { .. } => None,
         Machine::Nvidia { .. } => if_installed(Toolchain::NvJitLink),
         Machine::Nvrtc { .. } => Some(Toolchain::Nvrtc),
         Machine::Amd(_) => if_installed(Toolchain::Hiprtc),

@@ -23,6 +23,9 @@ pub fn import(name: &str, source: Bytes, options: &Options) -> Result<Vec<Progra
     if options.shapes.first().is_none_or(|shapes| shapes.len() != count) {
         module = xlac_frontend::select_platform(module, options.platform_names())?;
     }
+    if let Some(fft) = module.all_ops().find(|op| op.name() == "stablehlo.fft" && !options.target().fft_library) {
+        return Err(fft.error(format!("{} has no FFTs", options.machine)).into());
+    }
     if options.shapes.is_empty() {
         return Ok(vec![xlac_frontend::import(&module)?]);
     }

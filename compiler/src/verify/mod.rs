@@ -23,7 +23,7 @@ use self::compare::Reference;
 use self::probe::Probes;
 use crate::stages::{self, Planned};
 use crate::workers::on_workers;
-use crate::{Compiler, Machine, Options};
+use crate::{Compiler, Options};
 
 /// A module, and where to run it.
 pub struct Verifier<'a> {
@@ -90,7 +90,7 @@ impl Verifier<'_> {
 
     fn check_kernels(&self, planned: &Planned, arguments: &[Bytes]) -> Result<Verdict, Diagnostics> {
         let mut probed = planned.clone();
-        let probes = Arc::new(Probes::insert(&mut probed.plan, self.uses_tf32()));
+        let probes = Arc::new(Probes::insert(&mut probed.plan, self.options.uses_tf32()));
         let run = self.execute(&self.compiler.compile_plan(&probed, self.options)?, arguments, Some(probes.clone()));
         let finding = match probes.outcome() {
             Ok(launches) => return run.map(|_| Verdict::Agrees { launches }),
@@ -115,16 +115,12 @@ impl Verifier<'_> {
         results: &[Literal],
     ) -> Result<Option<String>, Diagnostics> {
         let arguments = &literals(graph.types(graph.parameters()), arguments);
-        let reference = Reference { graph, arguments, tf32: self.uses_tf32() };
+        let reference = Reference { graph, arguments, tf32: self.options.uses_tf32() };
         Ok(reference.difference(results, &mut self.externals()).map_err(Diagnostic::new)?)
     }
 
     fn externals(&self) -> impl FnMut(&External, &[Literal], &[TensorType]) -> Result<Vec<Literal>, String> {
         |call, operands, types| self.call_on_device(call, operands, types).map_err(|errors| errors.to_string())
-    }
-
-    fn uses_tf32(&self) -> bool {
-        self.options.tf32 && !matches!(self.options.machine, Machine::Cpu(_))
     }
 
     /// The interpreter has no FFT, linear algebra or custom calls, so it uses the device's results for those.

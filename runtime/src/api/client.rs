@@ -66,7 +66,7 @@ impl ClientOptions {
         };
         let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero());
         Ok(Self {
-            platform: variable("XLAC_DEVICE", "cpu, cuda, hip or ascend", Platform::from_name)?,
+            platform: variable("XLAC_DEVICE", "cpu, cuda, hip, intel or ascend", Platform::from_name)?,
             cpu_devices: variable("XLAC_CPU_DEVICES", "a number from 1 to 4096", count)?.unwrap_or(1),
             graphs: variable("XLAC_GRAPHS", "overlapped, serial or off", graphs)?.unwrap_or_default(),
             visible_cards: None,

@@ -1,11 +1,13 @@
 //! Functions of a vendor's library that are looked up by name when it is loaded.
 
-/// Declares a table of a library's functions, all of which return a status, and binds them by name.
+/// Declares a table of a library's functions, and binds them by name. One that names no result returns a status.
 macro_rules! functions {
-    ($table:ident { $($name:ident($($parameter:ty),*);)* }) => {
+    (@result) => { i32 };
+    (@result $result:ty) => { $result };
+    ($visible:vis $table:ident { $($name:ident($($parameter:ty),*) $(-> $result:ty)?;)* }) => {
         #[allow(non_snake_case, reason = "the vendor's names")]
-        struct $table {
-            $($name: unsafe extern "C" fn($($parameter),*) -> i32,)*
+        $visible struct $table {
+            $($visible $name: unsafe extern "C" fn($($parameter),*) -> functions!(@result $($result)?),)*
             /// Never unloaded: such libraries leave threads and exit handlers behind.
             #[allow(dead_code, reason = "some tables need no other symbol")]
             library: std::mem::ManuallyDrop<libloading::Library>,

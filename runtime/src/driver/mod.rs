@@ -29,6 +29,7 @@ pub fn open(platform: Platform, options: &ClientOptions) -> Result<Vec<Arc<dyn D
         Platform::Cuda => cuda::open(options),
         Platform::Hip => open_library(platform, streams::hip::library()?),
         Platform::Ascend => open_library(platform, streams::ascend::library()?),
+        Platform::Intel => streams::open(streams::opencl::bind()?),
     }
 }
 

@@ -43,11 +43,14 @@ pub enum Platform {
     Cuda = 1,
     Hip = 2,
     Ascend = 3,
+    Intel = 4,
 }
 
 impl Platform {
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Cpu, Self::Cuda, Self::Hip, Self::Ascend].into_iter().find(|platform| platform.name() == name)
+        [Self::Cpu, Self::Cuda, Self::Hip, Self::Ascend, Self::Intel]
+            .into_iter()
+            .find(|platform| platform.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -56,6 +59,7 @@ impl Platform {
             Self::Cuda => "cuda",
             Self::Hip => "hip",
             Self::Ascend => "ascend",
+            Self::Intel => "intel",
         }
     }
 }
@@ -64,7 +68,7 @@ impl Platform {
 pub struct Target {
     #[prost(enumeration = "Platform", tag = "1")]
     pub platform: i32,
-    /// `x86_64`, `aarch64`, `sm_80`, `sm_90a`, `gfx942`, `ascend910b`.
+    /// `x86_64`, `aarch64`, `sm_80`, `sm_90a`, `gfx942`, `intel`, `ascend910b`.
     /// An `sm_` name with a letter at its end loads on that one kind of card; without, on later cards too.
     #[prost(string, tag = "2")]
     pub architecture: String,

@@ -52,6 +52,9 @@ impl Pjx {
                 code.binary.map(|binary| self.blob_size(binary)).transpose()?;
                 check!(code.grid <= i32::MAX as u32, "its grid has more than 2^31 - 1 blocks, which is the limit");
                 check!((1..=1024).contains(&code.block), "its blocks have {} threads", code.block);
+                let fits =
+                    self.program.target.platform() != Platform::Hip || code.grid.checked_mul(code.block).is_some();
+                check!(fits, "its grid has 2^32 threads or more, which is HIP's limit");
                 check!(!code.entry.contains('\0'), "its name has a null character");
             }
             _ => return Err(error!(InvalidArgument, "it has no code for the target")),

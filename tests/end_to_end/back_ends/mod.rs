@@ -1,20 +1,20 @@
-//! HIP and Ascend C. The emitted text is built for this machine against a model of the device, and each driver runs
-//! the whole executable through a library with the vendor's signatures.
+//! HIP, Ascend C and OpenCL C. The first two are built for this machine against a model of the device, and each driver
+//! runs the whole executable through a library with the vendor's signatures. OpenCL runs on Intel's real runtime.
 
 mod ascend_model;
+mod limits;
 mod shapes;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use xlac_compiler::{Machine, Options};
 use xlac_ir::interpret;
 use xlac_runtime::Device;
 use xlac_runtime::format::Platform;
 
 use crate::support::{
-    COMPILER, arguments, assert_close, compile, execute, import, no_externals, open, options_for, source,
+    INTEL, agrees_with, arguments, assert_close, compile, execute, import, no_externals, open, options_for,
 };
 
 /// The folder of the stand-ins. A process keeps the first compiler that it finds, so this is forced before any use
@@ -36,13 +36,9 @@ fn stand_in(platform: Platform) -> Device {
 }
 
 #[track_caller]
-pub fn agrees_on_the_models(text: &str) {
-    let program = import(text);
-    let arguments = arguments(&program);
-    let expected = interpret::run(&program.graph, &arguments, &mut no_externals).unwrap();
-    for device in [&*HIP, &*ASCEND] {
-        let results = execute(&compile(text, &options_for(device)), device, &program, &arguments);
-        assert_close(&device.description().name, &results, &expected);
+pub fn agrees_on_other_vendors(text: &str) {
+    for device in [&*HIP, &*ASCEND].into_iter().chain(&*INTEL) {
+        agrees_with(text, device, &options_for(device));
     }
 }
 
@@ -76,12 +72,4 @@ fn the_tuner_launches_no_more_blocks_than_ascend_has_cores() {
     let expected = execute(&compile(&text, &options), &ASCEND, &program, &arguments);
     options.tune = true;
     assert_close("tuned", &execute(&compile(&text, &options), &ASCEND, &program, &arguments), &expected);
-}
-
-#[test]
-fn a_type_that_ascend_lacks_is_named() {
-    LazyLock::force(&STAND_INS);
-    let compiled = COMPILER.compile("test.mlir", source(&NEGATE.replace('T', "f64")), &Options::new(Machine::Ascend));
-    let message = compiled.err().unwrap().to_string();
-    assert!(message.contains("ascend910b has no f64"), "{message}");
 }

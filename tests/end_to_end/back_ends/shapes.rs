@@ -3,7 +3,7 @@
 use xlac_compiler::{Language, Listing, Machine, Options, emulate};
 use xlac_ir::interpret;
 
-use super::{HIP, agrees_on_the_models};
+use super::{HIP, agrees_on_other_vendors};
 use crate::support::{arguments, assert_close, import, listing, no_externals, options_for};
 
 /// A module of `body`, which gives `%out`. A type `<3x5xf32>` is a tensor, and `%zero` is an f32.
@@ -25,13 +25,13 @@ fn element_wise_with_broadcasts() {
         %less = stablehlo.subtract %columns, %logistic : <3x4133xf32>
         %out = stablehlo.select %flag, %tanh, %less : <3x4133xi1>, <3x4133xf32>";
     let parameters = "%x: <3x4133xbf16>, %y: <3x4133xf32>, %row: <4133xf32>, %column: <3xf32>, %flag: <3x4133xi1>";
-    agrees_on_the_models(&module(parameters, "<3x4133xf32>", body));
+    agrees_on_other_vendors(&module(parameters, "<3x4133xf32>", body));
 }
 
 #[test]
 fn transpose() {
     let body = "%out = stablehlo.transpose %x, dims = [2, 0, 1] : (<3x37x71xf16>) -> <71x3x37xf16>";
-    agrees_on_the_models(&module("%x: <3x37x71xf16>", "<71x3x37xf16>", body));
+    agrees_on_other_vendors(&module("%x: <3x37x71xf16>", "<71x3x37xf16>", body));
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn reductions() {
                 : ({shape}, <f32>) -> {result}"
         );
         let text = module(&format!("%x: {shape}"), &result, &body);
-        agrees_on_the_models(&text);
+        agrees_on_other_vendors(&text);
         assert!(listing(&text, Machine::Ascend, Listing::Code(Language::Ascend)).contains(call), "{shape}");
     }
 }
@@ -57,7 +57,7 @@ fn reductions() {
 fn along_rows(body: &str) {
     for (rows, length) in [(43, 77), (3, 4201)] {
         let text = module("%x: <X>", "<X>", body).replace("<R>", &format!("<{rows}xf32>"));
-        agrees_on_the_models(&text.replace("<X>", &format!("<{rows}x{length}xf32>")));
+        agrees_on_other_vendors(&text.replace("<X>", &format!("<{rows}x{length}xf32>")));
     }
 }
 
@@ -103,7 +103,7 @@ fn gather_and_scatter() {
         }) {scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0],
             scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
             : (<11x67xf32>, <53x1xi32>, <53x67xf32>) -> <11x67xf32>"#;
-    agrees_on_the_models(&module("%table: <11x67xf32>, %at: <53x1xi32>, %to: <53x1xi32>", "<11x67xf32>", body));
+    agrees_on_other_vendors(&module("%table: <11x67xf32>, %at: <53x1xi32>, %to: <53x1xi32>", "<11x67xf32>", body));
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn matrix_products() {
     ] {
         let body = format!("%out = stablehlo.dot_general %a, %b, {dimensions} : ({left}, {right}) -> {result}");
         let text = module(&format!("%a: {left}, %b: {right}"), result, &body);
-        agrees_on_the_models(&text);
+        agrees_on_other_vendors(&text);
         let amd = options_for(&HIP).machine;
         assert!(listing(&text, amd, Listing::Code(Language::Hip)).contains("__builtin_amdgcn_mfma"));
         assert!(listing(&text, Machine::Ascend, Listing::Code(Language::Ascend)).contains("IterateAll"));

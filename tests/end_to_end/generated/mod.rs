@@ -24,7 +24,7 @@ const SHORT_RUN_OF_STEPS: Range<u64> = 0..860;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
-/// These build C++ for each kernel.
+/// These build C or C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 
 /// The programs from this seed on are large, and take seconds each.
@@ -84,6 +84,12 @@ fn the_model_of_hip_agrees() {
 fn the_model_of_ascend_agrees() {
     let has_no_f64 = |&seed: &u64| !program(seed).text().contains("f64");
     check_seeds(seeds(SHORT_RUN_ON_MODELS).filter(has_no_f64), program, Some(Stage::Ascend));
+}
+
+#[test]
+fn opencl_agrees() {
+    let seeds = seeds(SHORT_RUN_ON_MODELS).filter(|_| crate::support::INTEL.is_some());
+    check_seeds(seeds, program, Some(Stage::Intel));
 }
 
 fn check_seeds(seeds: impl Iterator<Item = u64>, generate: fn(u64) -> Program, only: Option<Stage>) {

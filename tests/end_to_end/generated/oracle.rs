@@ -18,7 +18,7 @@ use xlac_runtime::tensor_file::NamedArray;
 use super::random::Random;
 use super::sharding;
 use crate::back_ends::{ASCEND, HIP};
-use crate::support::{COMPILER, CPU, GPU, GPU_TARGET, call, compile, no_externals, options_for, source};
+use crate::support::{COMPILER, CPU, GPU, GPU_TARGET, INTEL, call, compile, no_externals, options_for, source};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
@@ -28,6 +28,7 @@ pub enum Stage {
     Gpu,
     Hip,
     Ascend,
+    Intel,
     /// Several CPU devices.
     Mesh,
 }
@@ -83,6 +84,7 @@ pub fn check(text: &str, only: Option<Stage>) -> Result<(), Failure> {
     let stages = devices.into_iter().chain(GPU.iter().map(|gpu| (Stage::Gpu, Some(gpu))));
     let model = [(Stage::Hip, &HIP), (Stage::Ascend, &ASCEND)].into_iter().filter(|(stage, _)| only == Some(*stage));
     let stages = stages.chain(model.map(|(stage, device)| (stage, Some(&**device))));
+    let stages = stages.chain((only == Some(Stage::Intel)).then(|| (Stage::Intel, INTEL.as_ref())));
     for (stage, device) in stages.filter(|(stage, _)| only.is_none_or(|only| only == *stage)) {
         let options = varied(main, device.map_or(Options::new(GPU_TARGET), options_for));
         attempt(stage, || {

@@ -1,4 +1,4 @@
-//! Types, literals and instructions as C++ expressions.
+//! Types, literals and instructions as expressions.
 
 use xlac_ir::lir::{Inst, Reg, Type};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
@@ -14,11 +14,6 @@ pub fn element_name(dtype: DType) -> String {
         DType::F64 => "double".into(),
         _ => format!("{}{}", if dtype.is_signed() { 'i' } else { 'u' }, dtype.bits()),
     }
-}
-
-pub fn type_name(ty: Type) -> String {
-    let element = element_name(ty.dtype);
-    if ty.lanes == 1 { element } else { format!("Lanes<{element}, {}>", ty.lanes) }
 }
 
 /// Whether an instruction is printed where it is used, without a name of its own.
@@ -50,21 +45,23 @@ fn infix(op: ScalarOp) -> Option<&'static str> {
 }
 
 impl Printer<'_> {
+    pub(super) fn type_name(&self, ty: Type) -> String {
+        if ty.lanes == 1 { element_name(ty.dtype) } else { self.syntax.vector_type(ty) }
+    }
+
     fn literal(&self, value: Scalar) -> String {
-        let (dtype, number) = (value.dtype(), value.to_f64());
+        let (dtype, number, syntax) = (value.dtype(), value.to_f64(), self.syntax);
+        let bits = format!("{:#x}{}", value.bits(), if dtype == DType::F32 { "u" } else { syntax.wide_suffix() });
         let text = match dtype {
-            DType::F32 | DType::F64 if !number.is_finite() => {
-                let suffix = if dtype == DType::F32 { "u" } else { "ull" };
-                format!("bit_cast<{}>({:#x}{suffix})", element_name(dtype), value.bits())
-            }
+            DType::F32 | DType::F64 if !number.is_finite() => syntax.bit_cast(dtype, &bits),
             DType::F32 => format!("{:?}f", number as f32),
             DType::F64 => format!("{number:?}"),
             DType::Bool => value.is_true().to_string(),
             DType::I32 if value != Scalar::lowest(dtype) => value.to_int().to_string(),
             DType::U32 if value.bits() <= 0xffff => format!("{}u", value.bits()),
             DType::U32 => format!("{:#x}u", value.bits()),
-            _ if value.to_int().abs() <= 0xffff => format!("{}({})", element_name(dtype), value.to_int()),
-            _ => format!("{}({:#x}ull)", element_name(dtype), value.bits()),
+            _ if value.to_int().abs() <= 0xffff => syntax.cast(dtype, &value.to_int().to_string()),
+            _ => syntax.cast(dtype, &bits),
         };
         if text.starts_with('-') { format!("({text})") } else { text }
     }
@@ -73,8 +70,8 @@ impl Printer<'_> {
         let ty = self.program.ty(reg);
         match self.definitions.get(reg) {
             Some(Inst::Constant(value)) if ty.lanes == 1 => self.literal(*value),
-            Some(Inst::Constant(value)) => repeated(ty, &self.literal(*value)),
-            Some(Inst::Extract(vector, lane)) => format!("{}.lane[{lane}]", self.operand(*vector)),
+            Some(Inst::Constant(value)) => self.repeated(ty, &self.literal(*value)),
+            Some(Inst::Extract(vector, lane)) => self.syntax.lane(&self.operand(*vector), *lane),
             _ => reg.to_string(),
         }
     }
@@ -83,53 +80,48 @@ impl Printer<'_> {
         commas(regs.iter().map(|&reg| self.operand(reg)))
     }
 
+    fn repeated(&self, ty: Type, scalar: &str) -> String {
+        self.syntax.vector(ty, &commas(vec![scalar; ty.lanes as usize]))
+    }
+
     pub(super) fn expression(&self, inst: &Inst, ty: Type) -> Option<String> {
         self.syntax.instruction(self, inst, ty).or_else(|| match inst {
             Inst::Map(op, operands) => Some(self.map(*op, operands, ty.dtype)),
             Inst::Get(var) => Some(var.to_string()),
-            Inst::Splat(a) => Some(repeated(ty, &self.operand(*a))),
-            Inst::Pack(parts) => Some(lanes(ty, &self.list(parts))),
+            Inst::Splat(a) => Some(self.repeated(ty, &self.operand(*a))),
+            Inst::Pack(parts) => Some(self.syntax.vector(ty, &self.list(parts))),
             _ => None,
         })
     }
 
     fn map(&self, op: ScalarOp, operands: &[Reg], result: DType) -> String {
         use ScalarOp::*;
-        let from = self.program.ty(operands[0]).dtype;
+        let (from, syntax) = (self.program.ty(operands[0]).dtype, self.syntax);
         let texts: Vec<_> = operands.iter().map(|&reg| self.operand(reg)).collect();
         let (a, b, list) = (&texts[0], &texts[texts.len().min(2) - 1], commas(&texts));
         let (is_half, bits) = (|dtype: DType| dtype.is_float() && dtype.bits() == 16, from.bits());
-        let precision = if from == DType::F32 { "f" } else { "" };
+        let a_as = |integer: Option<DType>| syntax.cast(integer.expect("legal integers are whole bytes"), a);
+        let math = |name: &str| format!("{}({list})", syntax.math(name, from));
         match (op, infix(op)) {
             // Signed arithmetic must not overflow, and C does that of narrow types in a signed one.
             (Add | Sub | Mul | ShiftLeft, Some(sign)) if from.is_signed() || bits < 32 => {
-                format!("u{}({a}) {sign} {b}", bits.max(32))
+                format!("{} {sign} {b}", a_as(DType::unsigned(bits.max(32))))
             }
-            (ShiftRightLogical, _) if from.is_signed() => format!("u{bits}({a}) >> {b}"),
-            (ShiftRightArithmetic, _) if !from.is_signed() => format!("i{bits}({a}) >> {b}"),
+            (ShiftRightLogical, _) if from.is_signed() => format!("{} >> {b}", a_as(DType::unsigned(bits))),
+            (ShiftRightArithmetic, _) if !from.is_signed() => format!("{} >> {b}", a_as(DType::signed(bits))),
             (_, Some(sign)) => format!("{a} {sign} {b}"),
             (Select, _) => format!("{a} ? {b} : {}", texts[2]),
             (Neg, _) => format!("-{a}"),
             (Min | Max, _) if !from.is_float() => format!("{a} {} {b} ? {a} : {b}", if op == Min { '<' } else { '>' }),
             (Convert, _) if is_half(from) => format!("from_{from}({a})"),
             (Convert, _) if is_half(result) => format!("to_{result}({a})"),
-            (Bitcast, _) if bits >= 32 && (from.is_float() || result.is_float()) => {
-                format!("bit_cast<{}>({a})", element_name(result))
-            }
-            (Convert | Bitcast, _) => format!("{}({a})", element_name(result)),
-            (Abs, _) => format!("fabs{precision}({a})"),
-            (RoundEven, _) => format!("rint{precision}({a})"),
-            (Floor | Ceil | Sqrt | Fma, _) => format!("{op}{precision}({list})"),
+            (Bitcast, _) if bits >= 32 && (from.is_float() || result.is_float()) => syntax.bit_cast(result, a),
+            (Convert | Bitcast, _) => syntax.cast(result, a),
+            (Abs, _) => math("fabs"),
+            (RoundEven, _) => math("rint"),
+            (Floor | Ceil | Sqrt | Fma, _) => math(op.name()),
             (Min | Max, _) => format!("{op}_or_nan({list})"),
             _ => format!("{op}({list})"),
         }
     }
-}
-
-pub fn lanes(ty: Type, list: &str) -> String {
-    format!("{}{{{{{list}}}}}", type_name(ty))
-}
-
-fn repeated(ty: Type, scalar: &str) -> String {
-    lanes(ty, &commas(vec![scalar; ty.lanes as usize]))
 }

@@ -1,18 +1,18 @@
-//! What CUDA C and HIP spell alike.
+//! What CUDA C and HIP spell alike. SYCL shares their loads and stores.
 
 use xlac_ir::DType;
-use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Program, Reg, Shuffle, Stmt, Type};
+use xlac_ir::lir::{Address, Inst, Intrinsic, Program, Reg, Shuffle, Stmt, Type};
 use xlac_ir::scalar::ScalarOp;
 
-use super::expression::{element_name, type_name};
+use super::expression::element_name;
 use super::{Helper, Printer, TYPES};
 
-const WIDE_TYPES: &str = "\
+pub const WIDE_TYPES: &str = "\
 template <class T, int N> struct alignas(N * sizeof(T)) Lanes { T lane[N]; };
 template <int BYTES> struct __attribute__((may_alias, aligned(BYTES))) Words { u32 word[BYTES / 4]; };
 template <> struct __attribute__((may_alias)) Words<2> { u16 word; };";
 
-const HELPERS: &[Helper] = &[
+pub const ACCESS_HELPERS: &[Helper] = &[
     "template <int N, class T> inline Lanes<T, N> load(const T* from, bool wanted = true) {
     Words<N * sizeof(T)> words = {};
     if (wanted) words = *(const Words<N * sizeof(T)>*)from;
@@ -21,6 +21,9 @@ const HELPERS: &[Helper] = &[
     "template <int N, class T> inline void store(T* to, Lanes<T, N> lanes) {
     *(Words<N * sizeof(T)>*)to = bit_cast<Words<N * sizeof(T)>>(lanes);
 }",
+];
+
+const HELPERS: &[Helper] = &[
     "template <class T> inline T popcount(T x) {
     return sizeof(T) == 8 ? __popcll(x) : __popc(u32(x) << (32 - 8 * sizeof(T)) % 32);
 }",
@@ -33,35 +36,30 @@ inline u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }",
 ];
 
 pub fn unit(printer: &Printer, preamble: &str, helpers: &[Helper], launch_bounds: &str, prologue: &str) -> String {
-    let Program { name, arguments, shared, .. } = printer.program;
-    let helpers = super::needed_helpers(&printer.body, &[HELPERS, helpers].concat(), "__device__");
+    let Program { name, shared, .. } = printer.program;
+    let helpers = super::needed_helpers(&printer.body, &[ACCESS_HELPERS, HELPERS, helpers].concat(), "__device__");
     let mut text = format!("{preamble}\nnamespace xlac {{\n\n{TYPES}\n{WIDE_TYPES}\n{helpers}");
     if !shared.is_empty() {
         // Tiles for matrix units need this alignment.
         text += "extern \"C\" {\nextern __shared__ __attribute__((aligned(1024))) u8 shared[];\n}\n";
     }
-    let parameters = arguments.iter().enumerate().map(|(index, argument)| match argument.written {
-        true => format!("\n    u8* arg{index}"),
-        false if printer.program.is_constant(index as u32) => format!("\n    const u8* __restrict__ arg{index}"),
-        false => format!("\n    const u8* arg{index}"),
-    });
-    let parameters = parameters.collect::<Vec<_>>().join(",");
+    let parameters = printer.parameters("", "__restrict__");
     text += &format!("\nextern \"C\" __global__ void __launch_bounds__({launch_bounds}) {name}({parameters}) {{\n");
-    for (index, start) in printer.program.shared_layout().0.into_iter().enumerate() {
-        text += &format!("    u8* const shared{index} = shared + {start};\n");
-    }
-    format!("{text}{prologue}{}}}\n\n}}\n", printer.body)
+    format!("{text}{}{prologue}{}}}\n\n}}\n", printer.shared_arrays(""), printer.body)
 }
 
 pub fn pointer(printer: &Printer, address: &Address, dtype: DType) -> String {
-    let (memory, is_written) = match address.memory {
-        Memory::Argument(index) => (format!("arg{index}"), printer.program.arguments[index as usize].written),
-        Memory::Shared(index) => (format!("shared{index}"), true),
-    };
-    let (base, displacement) = printer.definitions.displaced(address);
-    let rest = if displacement == 0 { String::new() } else { format!(" + {displacement}") };
-    let qualifier = if is_written { "" } else { "const " };
-    format!("({qualifier}{}*){memory} + {}{rest}", element_name(dtype), printer.operand(base))
+    let (memory, is_written, offset) = printer.locate(address);
+    format!("({}{}*){memory} + {offset}", if is_written { "" } else { "const " }, element_name(dtype))
+}
+
+pub fn load(printer: &Printer, address: &Address, ty: Type) -> String {
+    match (pointer(printer, address, ty.dtype), address.mask.map(|mask| printer.operand(mask))) {
+        (from, None) if ty.lanes == 1 => format!("*({from})"),
+        (from, Some(mask)) if ty.lanes == 1 => format!("{mask} ? *({from}) : {}(0)", element_name(ty.dtype)),
+        (from, None) => format!("load<{}>({from})", ty.lanes),
+        (from, Some(mask)) => format!("load<{}>({from}, {mask})", ty.lanes),
+    }
 }
 
 pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
@@ -71,12 +69,7 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
         Inst::BlockId => "blockIdx.x".into(),
         Inst::Blocks => "gridDim.x".into(),
         Inst::ThreadId => "threadIdx.x".into(),
-        Inst::Load(address) => match (pointer(address, ty.dtype), address.mask.map(|mask| printer.operand(mask))) {
-            (from, None) if ty.lanes == 1 => format!("*({from})"),
-            (from, Some(mask)) if ty.lanes == 1 => format!("{mask} ? *({from}) : {}(0)", type_name(ty)),
-            (from, None) => format!("load<{}>({from})", ty.lanes),
-            (from, Some(mask)) => format!("load<{}>({from}, {mask})", ty.lanes),
-        },
+        Inst::Load(address) => load(printer, address, ty),
         Inst::LoadFresh(address) => format!("load_fresh({})", pointer(address, ty.dtype)),
         Inst::Atomic { address, value, .. } if ty.lanes > 1 => {
             format!("atomic_add{}({}, {})", ty.lanes, pointer(address, ty.dtype), printer.operand(*value))

@@ -4,7 +4,6 @@ use xlac_ir::commas;
 use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Address, Inst, Reg, Stmt, Type};
 
-use super::expression::lanes;
 use super::{Helper, Printer, Syntax, gpu};
 
 pub struct Hip;
@@ -28,7 +27,7 @@ impl Syntax for Hip {
             return gpu::synchronization(stmt);
         };
         let operands =
-            operands.map(|four| lanes(Type { lanes: 4, ..printer.program.ty(four[0]) }, &printer.list(&four)));
+            operands.map(|four| self.vector(Type { lanes: 4, ..printer.program.ty(four[0]) }, &printer.list(&four)));
         Some(format!("mfma_{dtype}({}, {});", commas(operands), commas(accumulators)))
     }
 }

@@ -1,19 +1,24 @@
-//! Prints a legal LIR program as C++. A language supplies a [`Syntax`]; scalars and control flow are the same in all.
+//! Prints a legal LIR program as C or C++. A language supplies a [`Syntax`]; scalars and control flow are the same in all.
 
 mod ascend;
 mod cuda;
 mod expression;
 mod gpu;
 mod hip;
+mod opencl;
+mod sycl;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub use ascend::Ascend;
 pub use cuda::Cuda;
-use expression::type_name;
+use expression::element_name;
 pub use hip::Hip;
-use xlac_ir::lir::{Address, Block, Inst, Program, Reg, Stmt, Type, Var};
+pub use opencl::OpenCl;
+pub use sycl::Sycl;
+use xlac_ir::DType;
+use xlac_ir::lir::{Address, Block, Inst, Memory, Program, Reg, Stmt, Type, Var};
 
 use crate::error::Error;
 use crate::legalize::Definitions;
@@ -40,6 +45,39 @@ pub trait Syntax {
 
     /// The lines of a barrier, or of a statement for special units. Nothing if the language has none.
     fn statement(&self, printer: &Printer, stmt: &Stmt) -> Option<String>;
+
+    // The rest are spelt as in C++, unless a language says otherwise.
+
+    fn cast(&self, to: DType, value: &str) -> String {
+        format!("{}({value})", element_name(to))
+    }
+
+    /// Between a float and an integer of its size.
+    fn bit_cast(&self, to: DType, value: &str) -> String {
+        format!("bit_cast<{}>({value})", element_name(to))
+    }
+
+    /// What ends a `u64` literal.
+    fn wide_suffix(&self) -> &'static str {
+        "ull"
+    }
+
+    /// The function of `math.h` with this name, for a type.
+    fn math(&self, name: &str, dtype: DType) -> String {
+        format!("{name}{}", if dtype == DType::F32 { "f" } else { "" })
+    }
+
+    fn vector_type(&self, ty: Type) -> String {
+        format!("Lanes<{}, {}>", element_name(ty.dtype), ty.lanes)
+    }
+
+    fn vector(&self, ty: Type, lanes: &str) -> String {
+        format!("{}{{{{{lanes}}}}}", self.vector_type(ty))
+    }
+
+    fn lane(&self, vector: &str, lane: u32) -> String {
+        format!("{vector}.lane[{lane}]")
+    }
 }
 
 pub fn print(program: &Program, syntax: &dyn Syntax) -> Result<String, Error> {
@@ -75,8 +113,35 @@ impl Printer<'_> {
             });
         }
         for var in vars {
-            self.lines(&format!("{} {var};", type_name(self.program.vars[var.index()])));
+            self.lines(&format!("{} {var};", self.type_name(self.program.vars[var.index()])));
         }
+    }
+
+    /// Declares a pointer to each shared array, which lies in the block's bytes at `shared`.
+    fn shared_arrays(&self, space: &str) -> String {
+        let starts = self.program.shared_layout().0.into_iter().enumerate();
+        starts.map(|(index, start)| format!("    {space}u8* const shared{index} = shared + {start};\n")).collect()
+    }
+
+    /// The memory that an address is in, whether the program writes that, and the offset in elements.
+    fn locate(&self, address: &Address) -> (String, bool, String) {
+        let (memory, is_written) = match address.memory {
+            Memory::Argument(index) => (format!("arg{index}"), self.program.arguments[index as usize].written),
+            Memory::Shared(index) => (format!("shared{index}"), true),
+        };
+        let (base, displacement) = self.definitions.displaced(address);
+        let rest = if displacement == 0 { String::new() } else { format!(" + {displacement}") };
+        (memory, is_written, format!("{}{rest}", self.operand(base)))
+    }
+
+    /// A pointer to bytes for each argument, each on a line of its own.
+    fn parameters(&self, space: &str, restrict: &str) -> String {
+        let parameters = self.program.arguments.iter().zip(0..).map(|(argument, index)| match argument.written {
+            true => format!("\n    {space}u8* arg{index}"),
+            false if self.program.is_constant(index) => format!("\n    {space}const u8* {restrict} arg{index}"),
+            false => format!("\n    {space}const u8* arg{index}"),
+        });
+        parameters.collect::<Vec<_>>().join(",")
     }
 
     fn nested(&mut self, head: &str, block: &Block) -> Result<(), Error> {
@@ -89,12 +154,12 @@ impl Printer<'_> {
 
     fn block(&mut self, block: &Block) -> Result<(), Error> {
         for stmt in block {
-            let missing = || Error::Tool { tool: "printing C++", log: format!("the language has no {stmt:?}") };
+            let missing = || Error::Tool { tool: "printing C", log: format!("the language has no {stmt:?}") };
             let ending = match stmt {
                 Stmt::Let(_, inst) if expression::is_inline(inst) => continue,
                 Stmt::Let(reg, inst) => {
                     let ty = self.program.ty(*reg);
-                    format!("const {} {reg} = {};", type_name(ty), self.expression(inst, ty).ok_or_else(missing)?)
+                    format!("const {} {reg} = {};", self.type_name(ty), self.expression(inst, ty).ok_or_else(missing)?)
                 }
                 Stmt::Set(var, value) => format!("{var} = {};", self.operand(*value)),
                 Stmt::Store(address, value) => {
@@ -110,7 +175,7 @@ impl Printer<'_> {
                 }
                 Stmt::For { counter, start, end, step, body } => {
                     let (ty, [start, end]) =
-                        (type_name(self.program.ty(*counter)), [start, end].map(|at| self.operand(*at)));
+                        (self.type_name(self.program.ty(*counter)), [start, end].map(|at| self.operand(*at)));
                     self.nested(
                         &format!("for ({ty} {counter} = {start}; {counter} < {end}; {counter} += {step}) {{"),
                         body,

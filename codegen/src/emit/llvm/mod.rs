@@ -22,6 +22,7 @@ use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Tar
 use rustc_hash::FxHashMap;
 use xlac_ir::lir::{Program, Stmt};
 
+use crate::emit::Language;
 use crate::error::Error;
 use crate::machine::{Cpu, Machine};
 
@@ -70,7 +71,7 @@ fn with_module<T>(
         match machine {
             Machine::Cpu(level) => cpu::build(&context, &module, program, *level)?,
             Machine::Nvidia { sm } => nvptx::build(&context, &module, program, *sm)?,
-            _ => return Err(Error::NoSuchLanguage(*machine, "Llvm")),
+            _ => return Err(Error::NoSuchLanguage(*machine, Language::Llvm)),
         }
         if cfg!(debug_assertions) {
             module.verify().map_err(failure)?;
@@ -94,8 +95,11 @@ fn generator(machine: &Machine, multiplies: bool) -> Result<TargetMachine, Error
         }
         // NVIDIA's assembler optimises PTX anyway, so LLVM need not. But it keeps needless copies of the tensor cores'
         // accumulators, which LLVM removes at this level.
-        _ if multiplies => ("nvptx64-nvidia-cuda", machine.architecture(), "+ptx81", OptimizationLevel::Less),
-        _ => ("nvptx64-nvidia-cuda", machine.architecture(), "+ptx81", OptimizationLevel::None),
+        Machine::Nvidia { sm } => {
+            let level = if multiplies { OptimizationLevel::Less } else { OptimizationLevel::None };
+            ("nvptx64-nvidia-cuda", machine.architecture(), Machine::ptx_version(*sm), level)
+        }
+        _ => return Err(Error::NoSuchLanguage(*machine, Language::Llvm)),
     };
     let triple = TargetTriple::create(triple);
     let target = Target::from_triple(&triple).map_err(failure)?;

@@ -6,6 +6,8 @@ use xlac_ir::lir::matrix::{Left, Matrix, Mma, PANEL, Tile, WARP_ROWS};
 use xlac_ir::lir::{Address, Reg, Var};
 use xlac_ir::{DType, commas};
 
+use crate::machine::{AMPERE, HOPPER};
+
 /// In `text`, `$0`, `$1`, … name the variables and then the operands. It must keep its place among memory accesses.
 #[derive(Default)]
 pub struct Assembly {
@@ -24,15 +26,18 @@ pub enum Operand {
     Pointer(Address, DType),
 }
 
-/// Only this version has `wgmma`, by which a warpgroup multiplies straight from shared memory, without waiting.
-const HOPPER: u32 = 90;
 const ROW_BYTES: i64 = 2 * PANEL;
 /// The instructions' steps along K in a panel.
 const STEPS: i64 = PANEL / WARP_ROWS;
 
 pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
+    // With `wgmma` a warpgroup multiplies straight from shared memory, without waiting.
     let (mut code, warpgroups) = (Assembly::default(), sm == HOPPER);
     match statement {
+        Matrix::Copy { from, to, dtype, bytes } if sm < AMPERE => {
+            code.copy_through_registers([to, from], *dtype, *bytes)
+        }
+        Matrix::CommitCopies | Matrix::AwaitCopies(_) if sm < AMPERE => {}
         Matrix::Copy { from, to, dtype, bytes } => {
             let [target, source] = [to, from].map(|address| code.operand(Operand::Pointer(*address, *dtype)));
             let copy = format!(
@@ -66,7 +71,7 @@ pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
                 if warpgroups {
                     code.by_group(mma, &accumulators)
                 } else {
-                    code.by_warp(mma, &accumulators)
+                    code.by_warp(mma, &accumulators, sm)
                 }
                 code.text += "}\n";
                 first + accumulators.len()
@@ -100,11 +105,29 @@ impl Assembly {
         self.operand(Operand::Pointer(Address::new(tile.memory, tile.offset), DType::U16))
     }
 
+    /// A copy that has ended when the next statement starts, for a card without asynchronous ones.
+    fn copy_through_registers(&mut self, addresses @ [_, from]: [&Address; 2], dtype: DType, bytes: i64) {
+        let [target, source] = addresses.map(|address| self.operand(Operand::Pointer(*address, dtype)));
+        let words: Vec<_> = (0..bytes / 4).map(|word| format!("copied{word}")).collect();
+        let (vector, list) = (if bytes == 16 { ".v4" } else { "" }, commas(&words));
+        self.text += "{\n";
+        self.line(".reg .b32 copied<4>");
+        let flag = from.mask.map(|mask| self.operand(Operand::Flag(mask)));
+        if let Some(flag) = &flag {
+            self.line(format!(".reg .pred wanted; setp.ne.u32 wanted, {flag}, 0"));
+            words.iter().for_each(|word| self.line(format!("mov.b32 {word}, 0")));
+        }
+        let guard = if flag.is_some() { "@wanted " } else { "" };
+        self.line(format!("{guard}ld.global{vector}.b32 {{{list}}}, [{source}]"));
+        self.line(format!("st.shared{vector}.b32 [{target}], {{{list}}}"));
+        self.text += "}\n";
+    }
+
     /// The four words of a warp's left operand at one step of K.
-    fn pairs(&mut self, pairs: &[Reg], step: i64) -> String {
+    fn pairs(&mut self, pairs: &[Reg], step: i64) -> Vec<String> {
         let first = self.operands.len();
         self.operands.extend(pairs[4 * step as usize..][..4].iter().map(|&pair| Operand::Word(pair)));
-        format!("{{{}}}", commas((first..self.operands.len()).map(|number| format!("word{number}"))))
+        (first..self.operands.len()).map(|number| format!("word{number}")).collect()
     }
 
     /// A compiler may give a word the register of a sum that starts from the same bits, such as zero. So all words are
@@ -147,7 +170,7 @@ impl Assembly {
             let along_row = |tile: &Tile| step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS;
             let down = step * WARP_ROWS * ROW_BYTES;
             let (a, a_is_transposed) = match left {
-                Left::Pairs(pairs) => (self.pairs(pairs, step), ""),
+                Left::Pairs(pairs) => (format!("{{{}}}", commas(self.pairs(pairs, step))), ""),
                 Left::Shared(tile) => (self.descriptor("left", along_row(tile)), "0, "),
                 Left::Transposed(_) => (self.descriptor("left", down), "1, "),
             };
@@ -176,18 +199,29 @@ impl Assembly {
         self.line(format!("mad.lo.u32 {name}, row, {ROW_BYTES}, {name}"));
     }
 
-    /// Loads the square of 16 by 16 that is `down` and `across` so many from `name` into `into0` to `into3`.
-    fn square(&mut self, into: &str, name: &str, tile: &Tile, (down, across): (i64, i64), modifier: &str) {
+    /// Loads the square of 16 by 16 that is `down` and `across` so many from `name`, and gives its four words.
+    fn square(
+        &mut self,
+        into: &str,
+        name: &str,
+        tile: &Tile,
+        (down, across): (i64, i64),
+        modifier: &str,
+    ) -> Vec<String> {
         let rest = (across / STEPS * tile.rows + down * WARP_ROWS) * ROW_BYTES;
-        let words = commas((0..4).map(|word| format!("{into}{word}")));
+        let words: Vec<_> = (0..4).map(|word| format!("{into}{word}")).collect();
         self.line(format!("xor.b32 at, {name}, {}", across % STEPS * 2 * WARP_ROWS));
-        self.line(format!("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{{words}}}, [at+{rest}]"));
+        self.line(format!("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{{}}}, [at+{rest}]", commas(&words)));
+        words
     }
 
-    fn by_warp(&mut self, mma: &Mma, accumulators: &[String]) {
+    fn by_warp(&mut self, mma: &Mma, accumulators: &[String], sm: u32) {
         let Mma { dtype, left, right, transposed, .. } = mma;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
         let (depth, dtype) = if *dtype == DType::F32 { (8, "tf32") } else { (16, dtype.name()) };
+        // Turing's instruction takes half a step of K.
+        let turns = if sm < AMPERE { 2 } else { 1 };
+        let operation = format!("mma.sync.aligned.m16n8k{}.row.col.f32.{dtype}.{dtype}.f32", depth / turns);
         let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
         self.point("right", right, lower_bit, later_bit);
         if let Left::Shared(tile) = left {
@@ -204,21 +238,22 @@ impl Assembly {
         for step in 0..mma.k / WARP_ROWS {
             let a = match left {
                 Left::Pairs(pairs) => self.pairs(pairs, step),
-                Left::Shared(tile) => {
-                    self.square("a", "left", tile, (0, step), "");
-                    "{a0, a1, a2, a3}".into()
-                }
-                Left::Transposed(tile) => {
-                    self.square("a", "left", tile, (step, 0), ".trans");
-                    "{a0, a1, a2, a3}".into()
-                }
+                Left::Shared(tile) => self.square("a", "left", tile, (0, step), ""),
+                Left::Transposed(tile) => self.square("a", "left", tile, (step, 0), ".trans"),
             };
             for (part, accumulators) in (0..).zip(accumulators.chunks(8)) {
-                self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
-                for (accumulators, b) in accumulators.chunks(4).zip(["{b0, b1}", "{b2, b3}"]) {
-                    let old = if mma.accumulate || step > 0 { commas(accumulators) } else { commas(["0f00000000"; 4]) };
-                    let operation = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{dtype}.{dtype}.f32");
-                    self.line(format!("{operation} {{{}}}, {a}, {b}, {{{old}}}", commas(accumulators)));
+                let b =
+                    self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
+                for (accumulators, b) in accumulators.chunks(4).map(commas).zip(b.chunks(2)) {
+                    for (turn, (a, b)) in a.chunks(4 / turns).zip(b.chunks(2 / turns)).enumerate() {
+                        let adds = mma.accumulate || step > 0 || turn > 0;
+                        let old = if adds { accumulators.clone() } else { commas(["0f00000000"; 4]) };
+                        self.line(format!(
+                            "{operation} {{{accumulators}}}, {{{}}}, {{{}}}, {{{old}}}",
+                            commas(a),
+                            commas(b)
+                        ));
+                    }
                 }
             }
         }

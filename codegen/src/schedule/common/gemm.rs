@@ -1,8 +1,8 @@
 //! A contraction seen as a batch of GEMMs, for units that multiply whole blocks.
 
-use xlac_ir::DType;
 use xlac_ir::kernel::{Form, Nest, NodeId, Op};
 use xlac_ir::scalar::ScalarOp;
+use xlac_ir::{DType, Target};
 
 use super::evaluate::{Reduction, loads_under, reductions};
 use super::space::Space;
@@ -11,7 +11,7 @@ use super::space::Space;
 pub struct GemmView<'a> {
     pub nest: &'a Nest,
     pub sum: Reduction<'a>,
-    /// `F32`, or the 16-bit type that both operands were widened from.
+    /// The 16-bit type that both operands were widened from, if the matrix units take it. Otherwise `F32`.
     pub dtype: DType,
     /// Left and right, in that type.
     pub operands: [NodeId; 2],
@@ -22,8 +22,8 @@ pub struct GemmView<'a> {
 }
 
 impl<'a> GemmView<'a> {
-    /// Nothing unless the nest accumulators in `F32`.
-    pub fn of(nest: &'a Nest) -> Option<Self> {
+    /// Nothing unless the nest accumulates in `F32`.
+    pub fn of(nest: &'a Nest, target: &Target) -> Option<Self> {
         let [sum] = reductions(nest)[..] else { return None };
         let is_product = matches!(nest.form, Form::Contraction { .. }) && nest.node(sum.node).dtype == DType::F32;
         let wide: [NodeId; 2] = sum.factors(nest).filter(|_| is_product)?.try_into().ok()?;
@@ -32,7 +32,9 @@ impl<'a> GemmView<'a> {
             _ => node,
         });
         let (dtype, mut operands) = match narrow.map(|node| nest.node(node).dtype) {
-            [dtype @ (DType::F16 | DType::BF16), other] if other == dtype => (dtype, narrow),
+            [dtype @ (DType::F16 | DType::BF16), other] if other == dtype && target.multiplies(dtype) => {
+                (dtype, narrow)
+            }
             _ => (DType::F32, wide),
         };
         let dependence = nest.dependence();

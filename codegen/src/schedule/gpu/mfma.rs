@@ -8,7 +8,7 @@ use xlac_ir::kernel::Nest;
 use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Builder, Reg, Stmt};
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{DType, MatrixUnit};
+use xlac_ir::{DType, MatrixUnit, Target};
 
 use super::budget::Budget;
 use super::traffic::Traffic;
@@ -31,7 +31,7 @@ const PITCH: i64 = TILE_K + 4;
 /// Nothing if the nest is no GEMM that the target's units compute. There is one size of tile.
 pub fn candidate(traffic: &Traffic, budget: Budget) -> Option<Candidate<()>> {
     let applies = traffic.target.matrix_unit == Some(MatrixUnit::Mfma) && budget.threads.is_none();
-    let gemm = applies.then(|| GemmView::of(traffic.nest))??;
+    let gemm = applies.then(|| GemmView::of(traffic.nest, traffic.target))??;
     let (blocks, steps) = (grid(&gemm).iter().product::<i64>(), ceil_div(gemm.k.points(), TILE_K) as f64);
     let staged = (blocks * 2 * SIDE * TILE_K) as f64 * steps;
     let work = WorkEstimate {
@@ -49,8 +49,8 @@ fn grid(gemm: &GemmView) -> [i64; 3] {
     [gemm.batch.points(), rows, columns]
 }
 
-pub fn phase(nest: &Nest) -> Phase<'_> {
-    let gemm = GemmView::of(nest).expect("the schedule is of this nest");
+pub fn phase<'a>(nest: &'a Nest, target: &Target) -> Phase<'a> {
+    let gemm = GemmView::of(nest, target).expect("the schedule is of this nest");
     let grid = grid(&gemm);
     Phase::new(grid.iter().product(), THREADS as u32, move |b, places, block| {
         let (square, mut origin) = (delinearize(&block, &grid), vec![Expr::from(0); gemm.nest.extents.len()]);

@@ -115,7 +115,7 @@ impl NestSchedule {
             Self::Pairs(tiling) => vec![pairs::phase(&Traffic::new(nest, context), *tiling)],
             Self::Reduce(reduce) => reduce.phases(nest, context),
             Self::Gemm(tiling) => gemm::phases(nest, *tiling, context),
-            Self::Mfma => vec![mfma::phase(nest)],
+            Self::Mfma => vec![mfma::phase(nest, context.target)],
             Self::Scan(tiling) => scan::phases(nest, *tiling, context),
             Self::Sort(method) => sort::phases(nest, *method, context),
         }

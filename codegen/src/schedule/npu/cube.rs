@@ -44,7 +44,7 @@ impl Cube {
     /// Nothing if the nest is no GEMM, is too large for the unit, or does not start from zero.
     pub fn candidate(nest: &Nest, target: &Target, longest: i64, cores: i64) -> Option<Candidate<Self>> {
         let Some(MatrixUnit::Cube { vector_cores }) = target.matrix_unit else { return None };
-        let GemmView { sum, dtype, own: [rows, columns], k, .. } = GemmView::of(nest)?;
+        let GemmView { sum, dtype, own: [rows, columns], k, .. } = GemmView::of(nest, target)?;
         let starts_at_zero = matches!(nest.node(sum.inits[0]).op, Op::Constant(init) if init.to_f64() == 0.0);
         let fits = [&rows, &columns, &k].iter().all(|axes| axes.points() <= WIDEST_PITCH);
         let (cube_cores, run) =
@@ -55,7 +55,7 @@ impl Cube {
     }
 
     pub fn phases<'a>(self, nest: &'a Nest, context: &mut Context<'a>) -> Vec<Phase<'a>> {
-        phases(&GemmView::of(nest).expect("the schedule is of this nest"), self, context)
+        phases(&GemmView::of(nest, context.target).expect("the schedule is of this nest"), self, context)
     }
 }
 

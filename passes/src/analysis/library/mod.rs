@@ -24,17 +24,24 @@ pub fn takes_convolution(target: &Target, convolution: &Convolution, kernel: &Te
     target.matrix_library
         && (1..=3).contains(&convolution.window.len())
         && kernel.dtype == result.dtype
-        && is_library_float(kernel.dtype)
+        && is_library_float(target, kernel.dtype)
         && !is_thin(convolution, kernel)
         && result.elements() <= i32::MAX.into()
 }
 
 pub fn takes_dot(target: &Target, operands: DType, result: DType) -> bool {
-    target.matrix_library && is_library_float(operands) && (result == operands || result == operands.arithmetic())
+    target.matrix_library
+        && is_library_float(target, operands)
+        && (result == operands || result == operands.arithmetic())
 }
 
-fn is_library_float(dtype: DType) -> bool {
-    dtype.is_float() && dtype.bits() >= 16
+fn is_library_float(target: &Target, dtype: DType) -> bool {
+    dtype.is_float() && dtype.bits() >= 16 && !needs_widening(target, dtype)
+}
+
+/// The libraries have a 16-bit type only where the matrix units do. Elsewhere they are given f32.
+pub fn needs_widening(target: &Target, dtype: DType) -> bool {
+    target.matrix_library && matches!(dtype, DType::F16 | DType::BF16) && !target.multiplies(dtype)
 }
 
 /// If a library computes `node` of a graph with canonical GEMMs: where it reads each operand.

@@ -30,7 +30,7 @@ const ALIGNED_ELEMENTS: i64 = 16;
 /// That is one which is expanded from bytes, as quantised weights are, or which few rows use.
 pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<usize> {
     let (Op::Dot(dot), &[left, right]) = (&node.op, &node.operands[..]) else { return None };
-    let is_half = matches!(graph.dtype(left), DType::BF16 | DType::F16);
+    let is_half = matches!(graph.dtype(left), DType::BF16 | DType::F16) && target.multiplies(graph.dtype(left));
     if !target.has_mma() || !is_half || dot.batch != [(0, 0)] || graph.ty(node.results[0]).rank() != 3 {
         return None;
     }

@@ -12,9 +12,10 @@ mod window;
 
 pub use reduce::make_reorderable;
 pub use window::as_scan;
-use xlac_ir::Target;
-use xlac_ir::graph::{Graph, Op};
+use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::{DType, Target, TensorType};
 
+use crate::analysis::library::needs_widening;
 use crate::rewrite::{one, rebuild_nested};
 
 pub fn expand(graph: &Graph, target: &Target) -> Graph {
@@ -29,12 +30,33 @@ pub fn expand(graph: &Graph, target: &Target) -> Graph {
                 let read = node.results.iter().map(|result| places_read[result.index()]).max()?;
                 Some(sort::expand(out, *dim, order, (*keep, read), operands))
             }
-            Op::Dot(dot) => Some(one(dot::expand(out, dot, [operands[0], operands[1]], types[0].dtype, target))),
+            Op::Dot(dot) => Some(one(in_library_types(out, operands, &types[0], target, |out, factors, ty| {
+                dot::expand(out, dot, factors, ty.dtype, target)
+            }))),
             Op::Convolution(windows) => {
-                Some(one(convolution::expand(out, windows, [operands[0], operands[1]], &types[0], target)))
+                Some(one(in_library_types(out, operands, &types[0], target, |out, factors, ty| {
+                    convolution::expand(out, windows, factors, ty, target)
+                })))
             }
             _ => None,
         }
     };
     rebuild_nested(graph, |region| expand(region, target), rule)
+}
+
+/// The result of `contract`, which is given f32 in place of a type that the target's libraries lack.
+fn in_library_types(
+    graph: &mut Graph,
+    operands: &[Value],
+    ty: &TensorType,
+    target: &Target,
+    contract: impl FnOnce(&mut Graph, [Value; 2], &TensorType) -> Value,
+) -> Value {
+    let factors = [operands[0], operands[1]];
+    if !needs_widening(target, graph.dtype(factors[0])) || ty.dtype.arithmetic() != DType::F32 {
+        return contract(graph, factors, ty);
+    }
+    let factors = factors.map(|factor| graph.convert(factor, DType::F32));
+    let result = contract(graph, factors, &TensorType::new(DType::F32, &ty.dims));
+    graph.convert(result, ty.dtype)
 }

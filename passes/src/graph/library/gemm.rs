@@ -3,7 +3,7 @@
 use xlac_ir::Target;
 use xlac_ir::graph::{Dot, Graph, Op, Value};
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{Dims, TensorType};
+use xlac_ir::{DType, Dims, TensorType};
 
 use super::split_k;
 use crate::analysis::library::{ROW_ALIGNMENT, takes_dot};
@@ -15,6 +15,7 @@ const WORTH_PADDING: i64 = 1 << 30;
 
 /// Afterwards each library dot has operands of rank 3 with the batch first, and a result `[batch, rows, columns]`.
 pub fn canonicalize(graph: &Graph, target: &Target, tf32: bool) -> Graph {
+    let tf32 = tf32 && target.multiplies(DType::F32);
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[Value]| {
         let Op::Dot(dot) = &node.op else { return None };
         let ty = graph.ty(node.results[0]);

@@ -276,8 +276,14 @@ impl Event {
     /// Both events are timed, and complete.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
         let mut milliseconds = 0.0;
-        // SAFETY: the events are alive, and the pointer is to a local variable.
-        unsafe { call!(cuEventElapsedTime_v2(&mut milliseconds, earlier.0.0, self.0.0)) }?;
+        // cudarc binds only this function's second version, which drivers before 570 lack.
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+        // SAFETY: that is its type in `cuda.h`, the events are alive, and the pointer is to a local variable.
+        let status = unsafe {
+            let elapsed = sys::culib().get::<Elapsed>(b"cuEventElapsedTime");
+            elapsed.map_or(CUresult::CUDA_ERROR_NOT_FOUND, |elapsed| elapsed(&mut milliseconds, earlier.0.0, self.0.0))
+        };
+        check(status, "cuEventElapsedTime")?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }

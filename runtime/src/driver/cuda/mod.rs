@@ -22,16 +22,24 @@ use super::{Driver, Fence, Runner};
 use crate::allocator::Allocator;
 use crate::collective::{Communicator, Participant};
 use crate::error::{ensure, error};
-use crate::format::{Pjx, Platform, Target};
+use crate::format::{Kernel, KernelCode, Pjx, Platform, Target};
 use crate::{ClientOptions, DeviceDescription, Graphs, MemoryKind, Result, fork};
 
+/// Turing.
+const OLDEST_CARD: u32 = 75;
+
 /// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct DriverVersion(i32);
 
+// Checking first matters, as cudarc panics on a missing symbol.
 impl DriverVersion {
-    /// CUDA 12.8 brought the newest calls used here. Checking first matters, as cudarc panics on a missing symbol.
-    const OLDEST: i32 = 12080;
+    /// Driver 535.
+    const OLDEST: Self = Self(12020);
+    /// Driver 545, which captures a stream into a graph of any shape.
+    const GRAPHS: Self = Self(12030);
+    /// Driver 570, whose graphs have both loops and switches.
+    const CONDITIONAL_NODES: Self = Self(12080);
 
     fn get() -> Result<Self> {
         let mut version = 0;
@@ -82,12 +90,18 @@ pub fn open(options: &ClientOptions) -> Result<Vec<Arc<dyn Driver>>> {
     }
     ensure!(count > 0, NotFound, "no NVIDIA GPU can be used: the driver sees none");
     let version = DriverVersion::get()?;
-    if version.0 < DriverVersion::OLDEST {
+    if version < DriverVersion::OLDEST {
         return Err(unusable(&format_args!(
-            "supports only CUDA {version}, older than 12.8. Upgrade it to 580 or later"
+            "supports only CUDA {version}, older than 12.2. Upgrade it to 535 or later"
         )));
     }
-    (0..count).map(|ordinal| Ok(Arc::new(Gpu::new(ordinal, options.graphs)?) as Arc<dyn Driver>)).collect()
+    let graphs = if version < DriverVersion::GRAPHS { Graphs::Off } else { options.graphs };
+    let cards = (0..count).map(|ordinal| Gpu::new(ordinal, graphs)).collect::<Result<Vec<_>>>()?;
+    let DeviceDescription { name, target, .. } = &cards[0].description;
+    let is_supported = |card: &Gpu| capability(&card.description.target.architecture) >= Some(OLDEST_CARD);
+    let too_old = format_args!("{name} is {}, and xlac needs sm_{OLDEST_CARD} or later", target.architecture);
+    ensure!(cards.iter().any(is_supported), Unavailable, "no NVIDIA GPU can be used: {too_old}");
+    Ok(cards.into_iter().map(|card| Arc::new(card) as Arc<dyn Driver>).collect())
 }
 
 fn check_not_forked() -> Result<()> {
@@ -97,6 +111,8 @@ fn check_not_forked() -> Result<()> {
 struct Gpu {
     description: DeviceDescription,
     device: sys::CUdevice,
+    /// The most that a block may have.
+    shared_bytes: u32,
     graphs: Graphs,
     /// Made on first use: a context takes hundreds of megabytes on each card.
     context: OnceLock<Result<Arc<Context>>>,
@@ -128,7 +144,8 @@ impl Gpu {
             memory_bytes: memory_bytes as u64,
             ordinal: ordinal as usize,
         };
-        Ok(Self { description, device, graphs, context: OnceLock::new(), state: OnceLock::new() })
+        let shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        Ok(Self { description, device, shared_bytes, graphs, context: OnceLock::new(), state: OnceLock::new() })
     }
 
     fn context(&self) -> Result<&Arc<Context>> {
@@ -144,19 +161,14 @@ impl Gpu {
     }
 }
 
-/// Code for `sm_80` runs on every later card, and code for `sm_90a` only on `sm_90`.
-fn check_architecture(needed: &str, card: &str) -> Result<()> {
-    let number = |name: &str| name.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse::<u32>().ok();
+fn capability(architecture: &str) -> Option<u32> {
+    architecture.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
+}
+
+/// Code for `sm_80` runs on later cards too, and code for `sm_90a` only on `sm_90`.
+fn has_instructions(card: &str, needed: &str) -> bool {
     let exact = needed.ends_with(char::is_alphabetic);
-    let runs =
-        number(needed).zip(number(card)).is_some_and(|(needed, card)| card == needed || (card > needed && !exact));
-    let advice = match number(card) {
-        Some(90) => "compile it with --target sm_90",
-        Some(80..) => "compile it with --target sm_80",
-        _ => "xlac needs sm_80 or later",
-    };
-    ensure!(runs, FailedPrecondition, "the .pjx is for {needed}, but this GPU is {card}; {advice}");
-    Ok(())
+    capability(needed).zip(capability(card)).is_some_and(|(needed, card)| card == needed || (card > needed && !exact))
 }
 
 impl Driver for Gpu {
@@ -178,7 +190,14 @@ impl Driver for Gpu {
     }
 
     fn load(&self, pjx: &Pjx, constants: &[usize], allocator: &Arc<Allocator>) -> Result<Vec<Box<dyn Runner>>> {
-        check_architecture(&pjx.program.target.architecture, &self.description.target.architecture)?;
+        let (needed, card) = (&pjx.program.target.architecture, &self.description.target.architecture);
+        let fits = |kernel: &Kernel| !matches!(&kernel.code, Some(KernelCode::Gpu(code)) if code.shared_bytes > self.shared_bytes);
+        let runs = has_instructions(card, needed) && pjx.program.kernels.iter().all(fits);
+        ensure!(
+            runs,
+            FailedPrecondition,
+            "the .pjx is for {needed}, but this GPU is {card}; compile it with --target {card}"
+        );
         runner::load(self.context()?, pjx, constants, allocator, self.graphs)
     }
 
@@ -266,15 +285,15 @@ impl<T> Drop for Handle<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::check_architecture;
+    use super::has_instructions;
 
     #[test]
     fn portable_code_runs_on_later_cards_and_specific_code_does_not() {
-        for (needed, card) in [("sm_80", "sm_80"), ("sm_80", "sm_120"), ("sm_90a", "sm_90")] {
-            assert_eq!(check_architecture(needed, card), Ok(()));
+        for (needed, card) in [("sm_75", "sm_75"), ("sm_80", "sm_120"), ("sm_90a", "sm_90")] {
+            assert!(has_instructions(card, needed));
         }
-        for (needed, card) in [("sm_90", "sm_89"), ("sm_90a", "sm_100"), ("gfx942", "sm_86")] {
-            assert!(check_architecture(needed, card).unwrap_err().message.ends_with("--target sm_80"));
+        for (needed, card) in [("sm_80", "sm_75"), ("sm_90a", "sm_100"), ("gfx942", "sm_86")] {
+            assert!(!has_instructions(card, needed));
         }
     }
 }

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Event};
 use super::graph::{self, GraphCache};
-use super::nvtx;
 use super::work::{Preparer, Work, can_be_captured, may_wait};
+use super::{DriverVersion, nvtx};
 use crate::allocator::Allocator;
 use crate::driver::plan::{Action, Plan};
 use crate::driver::walk::{self, Machine};
@@ -31,10 +31,12 @@ pub fn load(
 ) -> Result<Vec<Box<dyn Runner>>> {
     let _entered = context.enter()?;
     let mut preparer = Preparer::new(context, pjx, allocator)?;
+    let has_conditional_nodes = DriverVersion::get()? >= DriverVersion::CONDITIONAL_NODES;
     let runner = |specialisation: &Specialisation| {
         let plan = Plan::new(pjx, specialisation, constants, &mut |operation| preparer.prepare(operation))?;
-        let capturable = specialisation.operations().all(can_be_captured);
         let branches = specialisation.operations().any(Operation::branches);
+        let is_straight = !branches && graph::size(&plan.steps, graph::MAX_UNROLLED) < graph::MAX_UNROLLED;
+        let capturable = specialisation.operations().all(can_be_captured) && (has_conditional_nodes || is_straight);
         let wanted =
             graphs != Graphs::Off && capturable && (branches || graph::size(&plan.steps, MIN_IN_GRAPH) >= MIN_IN_GRAPH);
         Ok(Box::new(GpuRunner {

@@ -10,7 +10,7 @@ use super::{Direction, Handle, Vendor, created};
 use crate::driver::functions::{call, functions};
 use crate::error::ensure;
 use crate::format::{GpuKernel, Platform, Target};
-use crate::toolchain::Toolchain;
+use crate::toolchain::{CUBE_ONLY, Toolchain};
 use crate::{DeviceDescription, MemoryKind, Result, find_library};
 
 /// Another library of this process came first.
@@ -20,6 +20,22 @@ const HBM_MEMORY: i32 = 1;
 const HUGE_PAGES_FIRST: i32 = 0;
 /// The fewest vector cores that a 910B has.
 const VECTOR_CORES: u32 = 40;
+/// The option that says which cores a binary is for, and its values.
+const LOAD_OPTION_MAGIC: i32 = 2;
+const VECTOR_MAGIC: u32 = 0x4141_5246;
+const CUBE_MAGIC: u32 = 0x4149_4343;
+
+#[repr(C)]
+struct LoadOption {
+    kind: i32,
+    value: [u32; 4],
+}
+
+#[repr(C)]
+struct LoadOptions<'a> {
+    first: &'a LoadOption,
+    count: usize,
+}
 
 functions!(Runtime {
     aclInit(*const c_char);
@@ -41,7 +57,7 @@ functions!(Runtime {
     aclrtRecordEvent(Handle, Handle);
     aclrtSynchronizeEvent(Handle);
     aclrtDestroyEvent(Handle);
-    aclrtBinaryLoadFromData(*const u8, usize, *const usize, *mut Handle);
+    aclrtBinaryLoadFromData(*const u8, usize, &LoadOptions, *mut Handle);
     aclrtBinaryUnLoad(Handle);
     aclrtBinaryGetFunction(Handle, *const c_char, *mut Handle);
     // `aclrtLaunchKernel` would need the arguments in device memory.
@@ -166,9 +182,14 @@ impl Vendor for Runtime {
         Toolchain::Bisheng.compile(source, architecture).map(|compiled| compiled.binary)
     }
 
-    unsafe fn load_module(&self, binary: &[u8]) -> Result<Handle> {
-        // SAFETY: the length is the binary's, and null means no options.
-        created(|module| unsafe { call!(self.aclrtBinaryLoadFromData(binary.as_ptr(), binary.len(), null(), module)) })
+    unsafe fn load_module(&self, source: &[u8], binary: &[u8]) -> Result<Handle> {
+        // Told nothing, the runtime takes any kernel for one of the cube cores.
+        let magic = if source.starts_with(CUBE_ONLY) { CUBE_MAGIC } else { VECTOR_MAGIC };
+        let options = LoadOptions { first: &LoadOption { kind: LOAD_OPTION_MAGIC, value: [magic, 0, 0, 0] }, count: 1 };
+        // SAFETY: the length is the binary's, and the options outlive the call.
+        created(|module| unsafe {
+            call!(self.aclrtBinaryLoadFromData(binary.as_ptr(), binary.len(), &options, module))
+        })
     }
 
     unsafe fn unload_module(&self, module: Handle) {

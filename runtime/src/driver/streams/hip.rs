@@ -162,7 +162,7 @@ impl Vendor for Runtime {
         Toolchain::Hiprtc.compile(source, architecture).map(|compiled| compiled.binary)
     }
 
-    unsafe fn load_module(&self, binary: &[u8]) -> Result<Handle> {
+    unsafe fn load_module(&self, _: &[u8], binary: &[u8]) -> Result<Handle> {
         // SAFETY: a .pjx is trusted to hold a whole code object.
         created(|module| unsafe { call!(self.hipModuleLoadData(module, binary.as_ptr())) })
     }

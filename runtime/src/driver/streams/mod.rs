@@ -2,6 +2,7 @@
 
 pub mod ascend;
 pub mod hip;
+pub mod opencl;
 mod runner;
 
 use std::ffi::CStr;
@@ -58,10 +59,14 @@ pub trait Vendor: Send + Sync + 'static {
     /// Waits for the event, and destroys it.
     unsafe fn finish_event(&self, event: Handle) -> Result<()>;
 
-    /// Machine code for a kernel that came only as source.
+    /// Whether a device of the architecture `present` runs code for `needed`.
+    fn runs(&self, needed: &str, present: &str) -> bool {
+        needed == present
+    }
+    /// Machine code for a kernel that came only as source. A vendor whose driver takes source makes none.
     fn compile(&self, source: &[u8], architecture: &str) -> Result<Vec<u8>>;
     /// `binary` outlives the module.
-    unsafe fn load_module(&self, binary: &[u8]) -> Result<Handle>;
+    unsafe fn load_module(&self, source: &[u8], binary: &[u8]) -> Result<Handle>;
     unsafe fn unload_module(&self, module: Handle);
     unsafe fn function(&self, module: Handle, name: &CStr) -> Result<Handle>;
     unsafe fn launch(&self, stream: Handle, function: Handle, kernel: &GpuKernel, arguments: &[usize]) -> Result<()>;
@@ -226,7 +231,8 @@ impl Driver for StreamDevice {
 
     fn load(&self, pjx: &Pjx, constants: &[usize], _: &Arc<Allocator>) -> Result<Vec<Box<dyn Runner>>> {
         let (needed, present) = (&pjx.program.target.architecture, &self.description.target.architecture);
-        ensure!(needed == present, FailedPrecondition, "the .pjx is for {needed}; compile it with --target {present}");
+        let runs = self.vendor.runs(needed, present);
+        ensure!(runs, FailedPrecondition, "the .pjx is for {needed}; compile it with --target {present}");
         runner::load(self.streams()?, self.description.cores, pjx, constants)
     }
 

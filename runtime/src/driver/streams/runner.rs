@@ -50,12 +50,13 @@ impl Modules {
         let (module, _) = match self.loaded.entry((code.source, code.binary)) {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(vacant) => {
+                let source = &pjx.blobs[code.source as usize];
                 let binary = match code.binary {
                     Some(binary) => pjx.blobs[binary as usize].clone(),
-                    None => vendor.compile(&pjx.blobs[code.source as usize], &pjx.program.target.architecture)?.into(),
+                    None => vendor.compile(source, &pjx.program.target.architecture)?.into(),
                 };
                 // SAFETY: the binary is kept with the module.
-                vacant.insert((unsafe { vendor.load_module(&binary) }?, binary))
+                vacant.insert((unsafe { vendor.load_module(source, &binary) }?, binary))
             }
         };
         // SAFETY: the module is loaded.

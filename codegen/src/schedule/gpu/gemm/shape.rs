@@ -171,7 +171,7 @@ fn is_copyable(nest: &Nest, stream: &Stream, vectors: &Space, lanes: u32) -> boo
 }
 
 /// The two nodes whose widened values are multiplied, and a type of the matrix units that holds both.
-fn narlhss(nest: &Nest, sum: &Reduction) -> Option<([NodeId; 2], DType)> {
+fn narrow_operands(nest: &Nest, sum: &Reduction, target: &Target) -> Option<([NodeId; 2], DType)> {
     let Op::Map(ScalarOp::Mul, wide) = &nest.node(sum.inputs[0]).op else { return None };
     let narrow = |wide: NodeId| match &nest.node(wide).op {
         Op::Map(ScalarOp::Convert, narrow) => Some(narrow[0]),
@@ -179,7 +179,7 @@ fn narlhss(nest: &Nest, sum: &Reduction) -> Option<([NodeId; 2], DType)> {
     };
     let nodes = [narrow(wide[0])?, narrow(wide[1])?];
     let holds_both = |dtype: &DType| nodes.iter().all(|&node| dtype.holds(nest.node(node).dtype));
-    Some((nodes, [DType::BF16, DType::F16].into_iter().find(holds_both)?))
+    Some((nodes, [DType::BF16, DType::F16].into_iter().filter(|&dtype| target.multiplies(dtype)).find(holds_both)?))
 }
 
 fn exact_steps(nest: &Nest, operands: [NodeId; 2]) -> i64 {
@@ -221,7 +221,7 @@ impl<'a> Gemm<'a> {
             return None;
         }
         let [sum] = reductions(nest)[..] else { return None };
-        let (nodes, dtype) = narlhss(nest, &sum)?;
+        let (nodes, dtype) = narrow_operands(nest, &sum, target)?;
         let run_steps = match nest.node(sum.node).dtype {
             DType::F32 => matrix_unit_run(dtype, has_narrow_results(nest)) / TILE_K,
             DType::I32 | DType::U32 if nodes.iter().all(|&node| nest.node(node).dtype.is_integer()) => {

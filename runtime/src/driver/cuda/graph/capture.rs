@@ -14,7 +14,7 @@ use crate::driver::plan::{Place, Step, Swaps};
 use crate::{Graphs, Result};
 
 /// A counted loop is written out in full up to this many commands.
-const MAX_UNROLLED: u64 = 1024;
+pub const MAX_UNROLLED: u64 = 1024;
 /// A longer one repeats a body of about this many, over which the cost of a trip is spread.
 const COMMANDS_PER_TRIP: u64 = 128;
 

@@ -12,7 +12,7 @@ use std::hash::BuildHasher;
 
 use cudarc::driver::sys;
 
-pub use self::capture::size;
+pub use self::capture::{MAX_UNROLLED, size};
 use super::Handle;
 use super::context::{Context, call};
 use super::work::Work;
