@@ -89,6 +89,7 @@ impl NcclState {
         if let Some(group) = self.with_groups(|groups| Ok(groups.get(&task.members).copied()))? {
             return Ok(group);
         }
+        let _entered = self.context.enter()?;
         // It is never freed: that would wait for the card, which may be stuck in the collective that is being aborted.
         let signatures = context::allocate(MemoryKind::PinnedHost, 8 * (task.members.len() as u64 + 1))?;
         let key = format!("nccl/{}", blake3::hash(format!("{:?}", task.members).as_bytes()));
@@ -111,12 +112,13 @@ impl NcclState {
     /// Puts the task on the stream after the compute stream's work so far, and gives the events before and after it.
     ///
     /// # Safety
-    /// As for [`Communicator::start`]. If it `compares`, no earlier gathering of the group's signatures is under way.
-    unsafe fn enqueue(&self, task: &Task, launch: &Launch, compares: bool) -> Result<(Group, [Event; 2])> {
+    /// As for [`Communicator::start`], and the group is the task's. If it `compares`, no earlier gathering of the group's
+    /// signatures is under way.
+    unsafe fn enqueue(&self, task: &Task, group: Group, launch: &Launch, compares: bool) -> Result<[Event; 2]> {
         let (context, stream) = (self.context.enter()?, self.stream.raw());
-        let (group, begun) = (self.group(task, launch)?, context.record(context.compute.raw())?);
+        let begun = context.record(context.compute.raw())?;
         let receives_nothing = task.kind == CollectiveKind::Permute && task.source.is_none();
-        // SAFETY: the stream is alive, the group is the task's, and the caller vouches for the memory.
+        // SAFETY: the stream is alive, and the caller vouches for the rest.
         unsafe {
             begun.make_wait(stream)?;
             for transfer in task.transfers.iter().filter(|_| receives_nothing) {
@@ -128,7 +130,7 @@ impl NcclState {
                 launch.wait_for(|| peers(&task.members), || self.is_ready(group))?;
             }
         }
-        Ok((group, [begun, context.record(stream)?]))
+        Ok([begun, context.record(stream)?])
     }
 
     /// Waits for a collective, whose time runs from when the card reaches `begun`.
@@ -197,11 +199,12 @@ impl GpuCommunicator {
 impl Communicator for GpuCommunicator {
     unsafe fn start(&self, task: Task) -> Result<Pending> {
         let (state, launch) = (self.state.clone(), self.participant.launch.clone());
+        let fail = |error: &Error| state.fail(&launch, error);
+        let group = state.group(&task, &launch).inspect_err(fail)?;
         let compares = self.meet(&task.members)? == 1;
         // SAFETY: passed on from the caller. The run before this one waited for its collectives.
-        let enqueued = unsafe { state.enqueue(&task, &launch, compares) };
-        let met = enqueued.and_then(|enqueued| self.meet(&task.members).map(|_| enqueued));
-        let (group, events) = met.inspect_err(|error| state.fail(&launch, error))?;
+        let events = unsafe { state.enqueue(&task, group, &launch, compares) }.inspect_err(fail)?;
+        self.meet(&task.members).inspect_err(fail)?;
 
         let (context, events) = (state.context.clone(), Arc::new(events));
         let (members, watched) = (task.members, events.clone());
