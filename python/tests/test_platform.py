@@ -27,6 +27,15 @@ def test_the_default_platform_changes_only_on_request():
     assert result.stdout == "True 0\n", result.stderr
 
 
+def test_an_export_for_the_platform_that_xlac_stands_for_is_lowered_by_that_platform(backend):
+    code = f"""if True:
+        import jax, numpy as np
+        exported = jax.export.export(jax.jit(jax.numpy.linalg.eigvalsh), platforms=["{backend}"])(np.eye(3, dtype="f"))
+        print("@xlac." in exported.mlir_module(), exported.call(2 * np.eye(3, dtype="f")))"""
+    result = python(code, JAX_PLATFORMS="xlac")
+    assert result.stdout == "False [2. 2. 2.]\n", result.stderr
+
+
 def test_an_unknown_device_is_named():
     assert "quantum" in python("import jax; jax.devices()", XLAC_DEVICE="quantum").stderr
 

@@ -20,6 +20,7 @@ def assume(backend: str, xla_platforms: set[str]) -> None:
         (xla_bridge, "canonicalize_platform", _answering_to(names)),
         (xla_client.Client, "platform", _platform_of_clients(kind)),
         (xla_client.Device, "platform", _platform_of_devices(kind)),
+        (mlir, "xb", _BridgeForLowering()),
         (mlir.ModuleContext, "get_backend", _backend_of_lowerings()),
         (_export, "default_export_platform", lambda: PLATFORM),
     ]
@@ -61,11 +62,22 @@ def _backend_of_lowerings() -> Any:
     return get_backend
 
 
-class _BridgeForCallbacks:
-    """`xla_bridge` with XLA's CPU. A callback that computed on xlac would wait for the program that called it."""
+class _Bridge:
+    """`xla_bridge`, as one of JAX's modules is to see it."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(xla_bridge, name)
+
+
+class _BridgeForLowering(_Bridge):
+    """An export for `cuda` or `cpu` must be lowered by that platform's own rules, so that XLA can run it."""
+
+    def canonicalize_platform(self, platform: str) -> str:
+        return platform if platform in JAX_PLATFORMS.values() else xla_bridge.canonicalize_platform(platform)
+
+
+class _BridgeForCallbacks(_Bridge):
+    """With XLA's CPU. A callback that computed on xlac would wait for the program that called it."""
 
     def local_devices(self, backend: str) -> Any:
         return xla_bridge.backends()[backend].local_devices()
