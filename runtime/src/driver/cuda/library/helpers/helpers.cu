@@ -143,6 +143,15 @@ KERNEL restore(Index count, Index size, Real *values, const double *units, int *
     values[index] = isinf(unit) || statuses[index / size] ? nanf("") : unit != 0 ? values[index] * unit : values[index];
 }
 
+// Changes each element by up to two units in its last place, by a hash of its index.
+KERNEL dither(Index count, T *values) {
+    FOR_THREAD(index);
+    unsigned hash = unsigned(index + 1) * 0x9e3779b1u;
+    hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+    Real epsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
+    values[index] = values[index] * (1 + epsilon * (int((hash >> 16) % 5) - 2));
+}
+
 // Marks a matrix as failed unless each of its rows has length 1.
 KERNEL check_lengths(Index count, Index order, const T *vectors, int *statuses) {
     FOR_THREAD(index);

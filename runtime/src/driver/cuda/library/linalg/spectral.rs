@@ -21,12 +21,28 @@ const MAX_BYTES_PER_CALL: usize = 32 << 20;
 const MAX_MATRICES_PER_CALL: usize = 1 << 14;
 
 impl Call<'_> {
+    /// The library loses digits to underflow on some matrices of low rank, such as one of ones, where even the rounding
+    /// errors of each step have low rank. Such a matrix is solved again with noise in its last bits.
     pub fn eigh(&mut self, a: Matrices, vectors: Matrices, values: Matrices) -> Result<()> {
+        let failed = self.try_eigh([a, vectors, values], false)?;
+        self.batch = 1;
+        failed.into_iter().try_for_each(|index| {
+            let held = self.scratch.extra.len();
+            let matrices = [a, vectors, values].map(|matrices| matrices.skip(index));
+            self.try_eigh(matrices, true).map(|_| self.scratch.extra.truncate(held))
+        })
+    }
+
+    /// Gives the matrices whose results are not to be trusted, unless it `dithers`.
+    fn try_eigh(&mut self, [a, vectors, values]: [Matrices; 3], dithers: bool) -> Result<Vec<usize>> {
         let (handle, element, n, lower) = (self.solver.dense.0, self.element, a.rows, self.command.lower);
         let packed = self.temporary(n, n)?;
         self.gather(packed, a.transposed().triangle(!lower))?;
         let (units, fill) =
             (self.normalise(packed)?, if lower { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER });
+        if dithers {
+            self.launch("dither", &[self.batch * n * n, packed.address])?;
+        }
         // SAFETY: the sizes are those of the matrices, and the workspaces are as large as the library asks.
         unsafe {
             if self.batch > 1 {
@@ -55,17 +71,9 @@ impl Call<'_> {
                 typed!(element, cusolverDnSsyevd(handle, VECTORS, fill, n, a, n, w, work, size, self.statuses))?;
             }
         }
-        let failed = if self.batch > 1 { self.not_orthonormal(packed)? } else { Vec::new() };
+        let failed = if dithers { Vec::new() } else { self.not_orthonormal(packed)? };
         self.restore(values, units)?;
-        self.gather(vectors, packed.transposed().checked())?;
-
-        // The batched routine loses digits to underflow on some matrices of low rank, which the other does not.
-        self.batch = 1;
-        failed.into_iter().try_for_each(|index| {
-            let held = self.scratch.extra.len();
-            self.eigh(a.skip(index), vectors.skip(index), values.skip(index))
-                .map(|()| self.scratch.extra.truncate(held))
-        })
+        self.gather(vectors, packed.transposed().checked()).map(|()| failed)
     }
 
     /// The matrices that failed, or that have a row whose length is not 1. It waits for the card.
