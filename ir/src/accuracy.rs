@@ -5,8 +5,8 @@ use crate::DType;
 /// The most terms that are added in a row. Their error in f32 stays below 6e-6.
 pub const SERIAL_TERMS: i64 = 256;
 
-/// How far along K a matrix unit may sum into one accumulator. An instruction adds 32 bytes of K and rounds once. A
-/// result that is no more precise than a 16-bit float anyway tolerates 16 times the error.
+/// How far along K a matrix unit may sum into one accumulator. An instruction adds 32 bytes of K and rounds once, but
+/// toward zero: 256 of them lose 2e-5 on an H100. A result that is no more precise than a 16-bit float tolerates more.
 pub fn matrix_unit_run(operands: DType, has_narrow_result: bool) -> i64 {
-    SERIAL_TERMS * (32 / operands.bytes()) * if has_narrow_result { 16 } else { 1 }
+    32 / operands.bytes() * if has_narrow_result { 4096 } else { 64 }
 }

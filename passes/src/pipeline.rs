@@ -33,7 +33,7 @@ pub const PASSES: &[Pass] = &[
         .only_if(|options| options.deterministic && options.target.has_threads()),
     required("widen-scatters", Run::Function(|graph, options| scatter::widen::widen_scatters(graph, &options.target))),
     optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(hoist_matmuls::hoist(graph), graph))),
-    required("expand", Run::Function(|graph, options| expand::expand(graph, &options.target))),
+    required("expand", Run::Function(|graph, options| expand::expand(graph, &options.target, options.tf32))),
     optional("layout", Run::Function(|graph, options| layout::assign(graph, options.constants()))),
     optional("split-reductions", Run::Function(|graph, _| split_reductions::split(graph))),
     optional("transpose-weights", Run::Function(|graph, _| transpose_weights::transpose_weights(graph)))

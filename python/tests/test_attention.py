@@ -84,7 +84,8 @@ def test_attention_and_its_gradient(function, width, dtype):
 
 
 def test_which_results_a_masked_nan_reaches():
-    keep = jnp.arange(400) < 50 + jnp.arange(32)[:, None]
+    # With fewer queries a GPU splits the keys, and skips none.
+    keep = jnp.arange(400) < 50 + jnp.arange(160)[:, None] % 32
     q, k, v = np.random.default_rng(0).standard_normal((3, 400, 8), np.float32).astype(jnp.bfloat16)
 
     def attend(q, k, v, added=False):
@@ -95,7 +96,7 @@ def test_which_results_a_masked_nan_reaches():
     def first_row_is_spoilt(f, position):
         spoilt = k.copy()
         spoilt[position] = np.nan
-        return bool(jnp.isnan(jax.jit(f)(q[:32], spoilt, v)[0]).any())
+        return bool(jnp.isnan(jax.jit(f)(q[:160], spoilt, v)[0]).any())
 
     gradient = jax.grad(lambda *operands: attend(*operands).astype(jnp.float32).sum())
     assert not first_row_is_spoilt(attend, 52)

@@ -46,7 +46,9 @@ def test_checkpoint_keeps_the_gradient():
 def test_attention_under_checkpoint_stores_no_scores():
     attend = jax.checkpoint(jax.nn.dot_product_attention)
     gradient = jax.grad(lambda *qkv: jnp.square(attend(*qkv)).sum(), (0, 1, 2))
-    assert scratch(gradient, *[like(1, 2048, 2, 32)] * 3) < 2048 * 2048 * 4
+    # A GPU's attention needs TF32.
+    with jax.default_matmul_precision("default"):
+        assert scratch(gradient, *[like(1, 2048, 2, 32)] * 3) < 2048 * 2048 * 4
 
 
 def test_a_barrier_rounds():

@@ -14,6 +14,15 @@ pub const ROW_ALIGNMENT: i64 = 16;
 /// The most terms in each sum of a convolution that has too few outputs for matrix units.
 const SMALL_FILTER: i64 = 128;
 
+/// The partial products of a split-K may take this many times fewer elements than the operands.
+const OPERANDS_PER_PARTIAL: i64 = 8;
+
+/// The length of the parts that a GEMM's K is cut into, if it is much longer than the library sums `accurately`.
+pub fn split_length([m, n, k]: [i64; 3], accurately: i64) -> Option<i64> {
+    let affordable = OPERANDS_PER_PARTIAL * m * n / (m + n).max(1);
+    Some((accurately.max(affordable) as u64).next_power_of_two() as i64).filter(|length| k > 2 * length)
+}
+
 /// With few channels in each group there is no matrix to speak of, and a generated kernel fuses its neighbours.
 pub fn is_thin(convolution: &Convolution, kernel: &TensorType) -> bool {
     let (outputs, terms) = (kernel.dims[0] / convolution.groups, kernel.dims[1..].iter().product::<i64>());

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::graph::{ConvOperand, Convolution, Dot, Graph, Op, Value, Window};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{Dims, Target, TensorType};
+use xlac_ir::{DType, Dims, Target, TensorType};
 
 use super::dot;
 use super::phases;
-use crate::analysis::library::{is_thin, takes_convolution};
+use crate::analysis::library::{is_thin, split_length, takes_convolution};
 use crate::analysis::storage::fastest_dim;
 
 /// Tensor cores are fed at full rate only from channels that fill a multiple of this many bytes.
@@ -27,10 +28,15 @@ pub fn expand(
     operands: [Value; 2],
     ty: &TensorType,
     target: &Target,
+    tf32: bool,
 ) -> Value {
     let pointwise = convolution.window.iter().all(|window| *window == Window::UNIT);
     let is_a_matmul = convolution.groups == 1 && (pointwise || pixels(&ty.dims) == 1);
-    if is_a_matmul || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
+    // The library cannot be made to split a long sum, as a matmul can. With TF32 the operands' rounding outweighs that.
+    let (kernel, outputs) = (graph.ty(operands[1]), ty.dims[ty.rank() - 1].max(1));
+    let sizes = [ty.elements() / outputs, outputs / convolution.groups, kernel.elements() / outputs];
+    let is_long = ty.dtype == DType::F32 && (convolution.exact || !tf32) && split_length(sizes, SERIAL_TERMS).is_some();
+    if is_a_matmul || is_long || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
         return as_dot(graph, convolution, operands, ty, target);
     }
     as_kernel_gradient(graph, convolution, operands, ty)

@@ -18,7 +18,7 @@ use xlac_ir::{DType, Target, TensorType};
 use crate::analysis::library::needs_widening;
 use crate::rewrite::{one, rebuild_nested};
 
-pub fn expand(graph: &Graph, target: &Target) -> Graph {
+pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     let places_read = sort::places_read(graph);
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[_]| {
         let types = graph.types(&node.results);
@@ -35,13 +35,13 @@ pub fn expand(graph: &Graph, target: &Target) -> Graph {
             }))),
             Op::Convolution(windows) => {
                 Some(one(in_library_types(out, operands, &types[0], target, |out, factors, ty| {
-                    convolution::expand(out, windows, factors, ty, target)
+                    convolution::expand(out, windows, factors, ty, target, tf32)
                 })))
             }
             _ => None,
         }
     };
-    rebuild_nested(graph, |region| expand(region, target), rule)
+    rebuild_nested(graph, |region| expand(region, target, tf32), rule)
 }
 
 /// The result of `contract`, which is given f32 in place of a type that the target's libraries lack.

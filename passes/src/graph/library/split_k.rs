@@ -6,8 +6,7 @@ use xlac_ir::graph::{Dot, Graph, Op, Value};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, TensorType, accuracy};
 
-/// The partial products may take this many times fewer elements than the operands.
-const OPERANDS_PER_PARTIAL: i64 = 8;
+use crate::analysis::library::split_length;
 
 /// Multiplies two batches of matrices. A long K is cut into more batches, whose products are then summed.
 pub fn multiply(graph: &mut Graph, dot: &Dot, matrices: [Value; 2], ty: &TensorType, tf32: bool) -> Value {
@@ -18,12 +17,8 @@ pub fn multiply(graph: &mut Graph, dot: &Dot, matrices: [Value; 2], ty: &TensorT
         DType::F32 if dot.exact || !tf32 => accuracy::SERIAL_TERMS,
         _ => accuracy::matrix_unit_run(operands, operands == DType::F32 || ty.dtype.bits() <= 16),
     };
-    let affordable = OPERANDS_PER_PARTIAL * m * n / (m + n).max(1);
-    let run = (accurate.max(affordable) as u64).next_power_of_two() as i64;
     let op = Op::Dot(Arc::new(dot.clone()));
-    if k <= 2 * run {
-        return graph.push(op, &matrices, ty.clone());
-    }
+    let Some(run) = split_length([m, n, k], accurate) else { return graph.push(op, &matrices, ty.clone()) };
     // The sum of `splits` products, each of `length` along K, from `start` on.
     let mut sum_of_splits = |start: i64, splits: i64, length: i64| {
         let parts = [(matrices[0], left), (matrices[1], right)].map(|(matrix, along)| {
