@@ -16,9 +16,11 @@ export XLAC_LIBRARY_PATH = $(abspath $(firstword $(shell ls -d $(VENV)/lib/pytho
 # Intel's OpenCL runtime for CPUs, which runs the kernels for its GPUs.
 OPENCL := .tools/opencl
 export OCL_ICD_VENDORS := $(abspath $(OPENCL)/vendors)
+DPCPP := .tools/sycl
+AARCH64 := .tools/aarch64
 export PATH := $(abspath $(VENV)/bin):$(PATH)
 
-.PHONY: demo test lint test-rust test-python test-back-ends build dist test-wheel bench generated stress test-sharding
+.PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench generated stress test-sharding
 .NOTPARALLEL:
 
 demo: build
@@ -47,10 +49,20 @@ generated: $(VENV)/ready
 stress: build
 	XLAC_STRESS=1 scripts/with-llvm pytest -s python/tests/test_stress.py python/tests/test_durability.py
 
-# The workloads, StableHLO's test files and random programs, as HIP and Ascend C.
+# The workloads for every NVIDIA target. They, StableHLO's test files and random programs as HIP and Ascend C.
 test-back-ends: build $(HIP)
-	scripts/with-llvm scripts/test-back-ends $(BUILD)/debug/xlac $(CONFORMANCE)
+	scripts/with-llvm scripts/test-back-ends $(BUILD)/debug/xlac $(CONFORMANCE) nvidia models
 	XLAC_SEEDS=0..500 $(CARGO) test --locked --workspace --test end_to_end the_model
+
+test-opencl: build $(OPENCL)/vendors
+	scripts/with-llvm scripts/test-back-ends $(BUILD)/debug/xlac $(CONFORMANCE) intel
+	XLAC_SEEDS=0..500 $(CARGO) test --locked --workspace --test end_to_end opencl_agrees
+
+test-sycl: build $(OPENCL)/vendors $(DPCPP)
+	PATH="$$PATH:$(abspath $(BUILD)/debug):$(abspath $(DPCPP)/bin)" $(PYTHON) tests/sycl/check.py
+
+test-aarch64: build $(AARCH64)
+	scripts/test-aarch64 $(BUILD)/debug/xlac $(abspath $(AARCH64) $(BUILD)/aarch64) $(CONFORMANCE)
 
 test-sharding: build
 	scripts/install-mpi
@@ -85,3 +97,9 @@ $(HIP):
 
 $(OPENCL)/vendors: | $(VENV)/ready
 	scripts/install-opencl $(abspath $(OPENCL))
+
+$(DPCPP):
+	scripts/conda-create $(abspath $@) dpcpp_linux-64
+
+$(AARCH64):
+	scripts/conda-create $(abspath $@) rust=1.95 rust-src=1.95 gcc_linux-aarch64 qemu-execve-aarch64

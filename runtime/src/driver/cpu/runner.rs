@@ -65,6 +65,15 @@ impl Code {
             let image = &pjx.blobs[image as usize];
             mapping[offset..][..image.len()].copy_from_slice(image);
         }
+        // On Arm, instruction caches do not see what was written as data.
+        #[cfg(target_arch = "aarch64")]
+        {
+            unsafe extern "C" {
+                fn __clear_cache(start: *const u8, end: *const u8);
+            }
+            // SAFETY: the range is mapped.
+            unsafe { __clear_cache(mapping.as_ptr_range().start, mapping.as_ptr_range().end) };
+        }
         Ok(Self { mapping: mapping.make_exec()?, offsets })
     }
 
