@@ -15,9 +15,11 @@ mod package;
 mod pipeline;
 mod progress_bar;
 mod stages;
+mod weights;
 mod workers;
 
 pub use log::log_from_env;
 pub use options::Options;
 pub use pipeline::{Compilation, Compiler, Dump, Listing, Progress, Stats};
+pub use weights::Weights;
 pub use xlac_codegen::{Language, Machine};

@@ -9,6 +9,8 @@ use xlac_runtime::format::{self, Platform};
 
 use xlac_frontend::Argument;
 
+use crate::Weights;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Options {
@@ -25,6 +27,10 @@ pub struct Options {
     pub tune: bool,
     /// The arguments of each specialisation of a shape-polymorphic module.
     pub shapes: Vec<Vec<Argument>>,
+    /// The most capacities that the ranges of one specialisation are compiled for.
+    pub buckets: usize,
+    /// Arguments that become constants.
+    pub weights: Option<Weights>,
     /// The replicas and partitions, in place of those that the module names.
     pub devices: Option<format::Grid>,
     /// Each has passed [`Options::parse_optional_pass`].
@@ -36,6 +42,8 @@ pub struct Options {
 }
 
 impl Options {
+    pub const DEFAULT_BUCKETS: usize = 160;
+
     pub fn new(machine: Machine) -> Self {
         Self {
             machine,
@@ -45,6 +53,8 @@ impl Options {
             deterministic: false,
             tune: false,
             shapes: Vec::new(),
+            buckets: Self::DEFAULT_BUCKETS,
+            weights: None,
             devices: None,
             disabled_passes: BTreeSet::new(),
             miniature: false,

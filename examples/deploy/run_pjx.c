@@ -1,12 +1,13 @@
-// Runs a .pjx from one f32 vector to another of the same length, through the PJRT C API.
+// Runs a .pjx from one f32 vector to another, through the PJRT C API. The lengths may be dynamic.
 //
-//   cc run_pjx.c -o run_pjx -L dist -lxlac_pjrt_runtime -Wl,-rpath,dist && ./run_pjx model.pjx 1 2 3 4
+//   cc run_pjx.c -o run_pjx -L dist -lxlac_pjrt_runtime -Wl,-rpath,dist && ./run_pjx model.pjx [--output NAME] 1 2 3 4
 //
 // A real program would include pjrt_c_api.h. This one declares the little that it uses.
 
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
   size_t size;
@@ -20,6 +21,9 @@ typedef struct {
 } Api;
 
 const Api *GetPjrtApi(void);
+// Beside PJRT: the position of a name in a PJRT_Executable, or -1.
+int64_t xlac_parameter_position(const void *executable, const char *name);
+int64_t xlac_output_position(const void *executable, const char *name);
 
 enum {
   ERROR_MESSAGE = 1,
@@ -77,10 +81,12 @@ static char *read_file(const char *path, size_t *size) {
 }
 
 int main(int argc, char **argv) {
-  if (argc < 3) fail(-1, "usage: run_pjx MODEL.pjx NUMBER...");
-  int64_t count = argc - 2;
+  const char *name = argc > 3 && !strcmp(argv[2], "--output") ? argv[3] : NULL;
+  int first = name ? 4 : 2;
+  if (argc <= first) fail(-1, "usage: run_pjx MODEL.pjx [--output NAME] NUMBER...");
+  int64_t count = argc - first;
   float numbers[count];
-  for (int i = 0; i < count; i++) numbers[i] = strtof(argv[i + 2], NULL);
+  for (int i = 0; i < count; i++) numbers[i] = strtof(argv[first + i], NULL);
 
   struct { Header header; } initialize;
   CALL(PLUGIN_INITIALIZE, initialize);
@@ -97,8 +103,9 @@ int main(int argc, char **argv) {
   CALL(LOADED_GET_EXECUTABLE, get);
   struct { Header header; void *executable; size_t count; } outputs = {.executable = get.executable};
   CALL(EXECUTABLE_NUM_OUTPUTS, outputs);
+  int64_t wanted = name ? xlac_output_position(get.executable, name) : 0;
   call_on(EXECUTABLE_DESTROY, get.executable);
-  if (outputs.count != 1) fail(-1, "the program must have one output");
+  if (wanted < 0 || outputs.count == 0) fail(-1, "the program has no such output");
 
   struct {
     Header header;
@@ -119,7 +126,7 @@ int main(int argc, char **argv) {
     int64_t *not_donated; size_t not_donated_count;
     void *context;
   } options = {.header = {sizeof options, NULL}};
-  void *output, **argument_list = &input.buffer, **output_list = &output;
+  void *results[outputs.count], **argument_list = &input.buffer, **output_list = results;
   struct {
     Header header;
     void *loaded, *options, ***arguments;
@@ -128,12 +135,16 @@ int main(int argc, char **argv) {
   } execute = {{0}, load.loaded, &options, &argument_list, 1, 1, &output_list, NULL, NULL};
   CALL(LOADED_EXECUTE, execute);
 
-  struct { Header header; void *buffer, *layout, *to; size_t size; void *done; } copy = {{0}, output, NULL, numbers, sizeof numbers, NULL};
+  // Without a destination, this gives the result's actual size.
+  struct { Header header; void *buffer, *layout; float *to; size_t size; void *done; } copy = {.buffer = results[wanted]};
+  CALL(BUFFER_TO_HOST, copy);
+  if (!(copy.to = malloc(copy.size + 1))) fail(-1, "out of memory");
   CALL(BUFFER_TO_HOST, copy);
   finish(copy.done);
-  for (size_t i = 0; i < copy.size / sizeof(float); i++) printf("%g\n", numbers[i]);
+  for (size_t i = 0; i < copy.size / sizeof(float); i++) printf("%g\n", copy.to[i]);
 
-  call_on(BUFFER_DESTROY, output);
+  free(copy.to);
+  for (size_t i = 0; i < outputs.count; i++) call_on(BUFFER_DESTROY, results[i]);
   call_on(BUFFER_DESTROY, input.buffer);
   call_on(LOADED_DESTROY, load.loaded);
   call_on(CLIENT_DESTROY, create.client);

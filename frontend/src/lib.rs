@@ -22,7 +22,7 @@ use self::file_format::Format;
 use self::generic::Writer;
 pub use self::import::{Program, import};
 pub use self::module::Module;
-pub use self::specialize::{Argument, select_platform, specialize};
+pub use self::specialize::{Argument, Specialization, bind_weights, select_platform, specialize};
 
 /// The newest version of StableHLO that is read in full.
 pub const STABLEHLO_VERSION: [i64; 3] = [1, 24, 0];

@@ -8,7 +8,7 @@ use crate::TensorType;
 use crate::scalar::Scalar;
 
 /// Dense, row-major, little-endian elements. Cloning shares the bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Literal {
     pub ty: TensorType,
     pub data: Bytes,
@@ -28,8 +28,37 @@ impl Literal {
         Self { ty, data: Bytes::copy_from_slice(&number.to_le_bytes()) }
     }
 
-    pub fn as_placeholder(&self) -> Option<usize> {
-        self.data[..].try_into().ok().filter(|_| self.is_weight()).map(usize::from_le_bytes)
+    /// The number of the weight, and the strides that it is read with, unless it is taken as it is.
+    pub fn as_placeholder(&self) -> Option<(usize, Vec<i64>)> {
+        let (number, strides) = self.data.split_first_chunk().filter(|_| (self.data.len() as i64) < self.ty.bytes())?;
+        Some((usize::from_le_bytes(*number), strides.as_chunks().0.iter().map(|&s| i64::from_le_bytes(s)).collect()))
+    }
+
+    /// A weight's elements in another order, with `strides` counted in elements. A placeholder only notes them, and
+    /// must not have any yet.
+    pub fn strided(&self, dims: &[i64], strides: &[i64]) -> Self {
+        fn copy<const N: usize>(from: &[[u8; N]], dims: &[i64], strides: &[i64], to: &mut Vec<[u8; N]>) {
+            match dims {
+                [] => to.push(from[0]),
+                [count] => to.extend(from.iter().step_by(strides[0] as usize).take(*count as usize)),
+                _ => {
+                    (0..dims[0]).for_each(|at| copy(&from[(at * strides[0]) as usize..], &dims[1..], &strides[1..], to))
+                }
+            }
+        }
+        fn copied<const N: usize>(from: &[u8], dims: &[i64], strides: &[i64]) -> Vec<u8> {
+            let mut to = Vec::with_capacity(from.len() / N);
+            copy::<N>(from.as_chunks().0, dims, strides, &mut to);
+            to.into_flattened()
+        }
+        let data = match (self.as_placeholder(), self.ty.dtype.bytes()) {
+            (Some(_), _) => self.data.iter().copied().chain(strides.iter().flat_map(|s| s.to_le_bytes())).collect(),
+            (None, 1) => copied::<1>(&self.data, dims, strides),
+            (None, 2) => copied::<2>(&self.data, dims, strides),
+            (None, 4) => copied::<4>(&self.data, dims, strides),
+            (None, _) => copied::<8>(&self.data, dims, strides),
+        };
+        Self { ty: TensorType::new(self.ty.dtype, dims), data: data.into() }
     }
 
     pub fn from_scalars(ty: TensorType, elements: impl IntoIterator<Item = Scalar>) -> Self {
@@ -49,6 +78,13 @@ impl Literal {
 
     pub fn iter(&self) -> impl Iterator<Item = Scalar> + '_ {
         (0..self.ty.elements()).map(|position| self.get(position))
+    }
+}
+
+/// Specialisations share their weights, which are then not read.
+impl PartialEq for Literal {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && (std::ptr::eq(&*self.data, &*other.data) || self.data == other.data)
     }
 }
 

@@ -8,8 +8,8 @@ use xlac_ir::{Execution, Target};
 use crate::graph::library::{epilogue, gemm, transpose_weights};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, scatter, sparse_updates, speculate,
-    split_reductions, unshare_fills,
+    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, pack_weights, scatter, sparse_updates,
+    speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -33,6 +33,9 @@ pub const PASSES: &[Pass] = &[
         .only_if(|options| options.deterministic && options.target.has_threads()),
     required("widen-scatters", Run::Function(|graph, options| scatter::widen::widen_scatters(graph, &options.target))),
     optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(hoist_matmuls::hoist(graph), graph))),
+    optional("pack-weights", Run::Function(|graph, options| {
+        options.tidy(pack_weights::pack(graph, &options.target), graph)
+    })),
     required("expand", Run::Function(|graph, options| expand::expand(graph, &options.target, options.tf32))),
     optional("layout", Run::Function(|graph, options| layout::assign(graph, options.constants()))),
     optional("split-reductions", Run::Function(|graph, _| split_reductions::split(graph))),

@@ -14,6 +14,7 @@ use crate::client::Client;
 use crate::error::{ensure, error};
 use crate::executable::Executable;
 use crate::execute::Loaded;
+use crate::opened;
 use crate::topology::{Model, Topology};
 
 #[repr(C)]
@@ -90,13 +91,15 @@ fn build(
     // SAFETY: a program's strings live as long as it does.
     let (code, format) = unsafe { (program.code.get(), String::from_utf8_lossy(program.format.get())) };
     ensure!(format == "mlir", Unimplemented, "the program's format is `{format}`, and xlac reads `mlir`");
-    // A framework can only call what it compiled itself, so `xlac.load` compiles a stand-in with this option.
-    let executable = match options.overrides.get("xlac_load").and_then(|option| option.text.as_ref()) {
-        Some(path) => runtime::Executable::open(path.as_ref())?,
-        None => run_compiler(model, code, options.grid()?)?,
+    let text = |name: &str| options.overrides.get(name).and_then(|option| option.text.as_ref());
+    let (executable, outputs) = match text("xlac_load").zip(text("xlac_arguments")) {
+        Some((key, arguments)) => {
+            opened::select(key.as_bytes(), arguments).map(|(opened, outputs)| (opened, Some(outputs)))?
+        }
+        None => (run_compiler(model, code, options.grid()?)?, None),
     };
     let assignment = options.assignment(executable.program().grid(), client);
-    Ok(Executable::new(executable, assignment, serialized_options.to_vec()))
+    Ok(Executable::new(executable, outputs, assignment, serialized_options.to_vec()))
 }
 
 #[cfg(feature = "compiler")]
@@ -159,5 +162,5 @@ fn load_with(
     let grid = executable.program().grid();
     let options = if options.is_empty() { CompileOptions::of(grid, saved).encode_to_vec() } else { options.to_vec() };
     let assignment = CompileOptions::parse(&options)?.assignment(grid, Some(client));
-    Loaded::new(client, Executable::new(executable, assignment, options))
+    Loaded::new(client, Executable::new(executable, None, assignment, options))
 }

@@ -54,11 +54,17 @@ impl Values {
 }
 
 impl Executable {
-    pub fn new(runtime: runtime::Executable, assignment: DeviceAssignment, options: Vec<u8>) -> Arc<Self> {
+    /// `output_shapes` are reported in place of those of the main specialisation.
+    pub fn new(
+        runtime: runtime::Executable,
+        output_shapes: Option<Vec<Shape>>,
+        assignment: DeviceAssignment,
+        options: Vec<u8>,
+    ) -> Arc<Self> {
         let main = runtime.main();
         let Signature { parameters, outputs, host_outputs, parameter_tilings, output_tilings, .. } = &main.signature;
         let parameters = Values::new(parameters, parameter_tilings, &[]);
-        let outputs = Values::new(outputs, output_tilings, host_outputs);
+        let outputs = Values::new(output_shapes.as_ref().unwrap_or(outputs), output_tilings, host_outputs);
         let cost = [
             NamedValue::float("flops", main.cost.flops as f32),
             NamedValue::float("bytes accessed", main.cost.bytes as f32),

@@ -16,6 +16,8 @@ mod execute;
 mod extensions;
 mod host_callbacks;
 mod key_value;
+mod names;
+mod opened;
 mod outline;
 mod python;
 mod table;

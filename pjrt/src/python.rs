@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use xlac_runtime::format::Pjx;
 use xlac_runtime::{Buffer, Event, ExternalReference, Result};
 
-use crate::abi::{Function, Serialized, entry};
+use crate::abi::{Function, entry};
 use crate::error::error;
 
 type EntryError = crate::error::Error;
@@ -22,7 +22,9 @@ macro_rules! export {
 export! {
     XLAC_REGISTER_HANDLER = crate::extensions::ffi::register_handler;
     XLAC_WATCH_INTERRUPTS = watch_interrupts;
-    XLAC_INSPECT = inspect;
+    XLAC_OPEN = crate::opened::open;
+    XLAC_OUTPUT_SHAPES = crate::opened::output_shapes;
+    XLAC_CLOSE = crate::opened::close;
     XLAC_SAVE = save;
     XLAC_BEGIN_SHARING = || SHARING.set(Some(None));
     XLAC_FINISH_SHARING = finish_sharing;
@@ -64,10 +66,6 @@ fn watch_interrupts(
         unlock(state);
         interrupted
     });
-}
-
-fn inspect(path: &[u8]) -> Result<Serialized> {
-    Ok(Serialized(xlac_runtime::cli::inspect_json(&Pjx::open(OsStr::from_bytes(path).as_ref())?).into()))
 }
 
 fn save(path: &[u8], executable: &[u8]) -> Result<()> {

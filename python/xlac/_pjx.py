@@ -1,8 +1,12 @@
 """Joins JAX's just-in-time compilation and the `xlac` command through `.pjx` files."""
 
+import itertools
 import json
 import os
 import re
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -36,27 +40,68 @@ def _without_header(serialized: bytes) -> bytes:
     return serialized[digits + size :]
 
 
-def load(path: str | os.PathLike[str], device: jax.Device | None = None) -> jax.stages.Compiled:
+def load(path: str | os.PathLike[str], device: jax.Device | None = None) -> Callable[..., tuple[jax.Array, ...]]:
     """Loads a `.pjx` as a function from its parameters to a tuple of its outputs. Nothing is compiled.
 
-    Arguments that were marked for donation when it was compiled are donated.
+    It takes all the shapes that the file was compiled for. With only one, it is a `jax.stages.Compiled`. Arguments
+    that were marked for donation when it was compiled are donated.
     """
-    program = json.loads(_native.call_for_bytes("INSPECT", os.fsencode(path)))
-    if program["devices"] != {"replicas": 1, "partitions": 1}:
-        raise ValueError("the program is for several devices: use `jax.experimental.serialize_executable` for those")
-    signature = program["signature"]
-    sharding = jax.sharding.make_single_device_sharding(device or jax.local_devices(backend=PLATFORM)[0])
-    parameters, outputs = (
-        [jax.ShapeDtypeStruct(value["shape"], _dtype(value["type"]), sharding=sharding) for value in signature[side]]
-        for side in ("parameters", "outputs")
-    )
+    loaded = _Loaded(path, device or jax.local_devices(backend=PLATFORM)[0])
+    parameters = loaded.signatures[0]["parameters"]
+    if len(loaded.signatures) > 1 or any("min_shape" in parameter for parameter in parameters):
+        return loaded
+    return loaded.stand_in(tuple((parameter["type"], 0, *parameter["shape"]) for parameter in parameters))
 
-    def stand_in(*_: jax.Array) -> tuple[jax.Array, ...]:
-        return tuple(jnp.zeros(output.shape, output.dtype) for output in outputs)
 
-    donated = sorted({alias["parameter"] for alias in signature["aliases"]})
-    jitted = jax.jit(stand_in, keep_unused=True, donate_argnums=donated, out_shardings=sharding)
-    return jitted.lower(*parameters).compile({"xlac_load": os.path.abspath(path)})
+class _Loaded:
+    """JAX calls only what it has compiled, so each set of shapes gets a stand-in. All run the one loaded program."""
+
+    def __init__(self, path: str | os.PathLike[str], device: jax.Device) -> None:
+        self._key = uuid.uuid4().hex
+        program = json.loads(_native.call_for_bytes("OPEN", self._key.encode(), os.fsencode(path)))
+        weakref.finalize(self, _native.call, "CLOSE", self._key.encode())
+        if program["devices"] != {"replicas": 1, "partitions": 1}:
+            raise ValueError(
+                "the program is for several devices: use `jax.experimental.serialize_executable` for those"
+            )
+        self.signatures = [specialisation["signature"] for specialisation in program["specialisations"]]
+        self._sharding = jax.sharding.make_single_device_sharding(device)
+        self._elements = {_dtype(value["type"]): value["type"] for value in self.signatures[0]["parameters"]}
+        self._sizes = {
+            position
+            for signature in self.signatures
+            for position, parameter in enumerate(signature["parameters"])
+            if "value_range" in parameter
+        }
+        self._stand_ins: dict[Any, jax.stages.Compiled] = {}
+
+    def __call__(self, *arguments: Any) -> tuple[jax.Array, ...]:
+        def describe(position: int, argument: Any) -> tuple[Any, ...]:
+            ty = jax.typeof(argument)
+            value = int(argument) if position in self._sizes and not ty.shape else 0
+            return (self._elements.get(ty.dtype, ty.dtype), value, *ty.shape)
+
+        types = tuple(itertools.starmap(describe, enumerate(arguments)))
+        if types not in self._stand_ins:
+            self._stand_ins[types] = self.stand_in(types)
+        results: tuple[jax.Array, ...] = self._stand_ins[types](*arguments)
+        return results
+
+    def stand_in(self, types: Sequence[Sequence[Any]]) -> jax.stages.Compiled:
+        """`types` has each argument's element type, its value if that is a size, and its dimensions."""
+        signature, text = self.signatures[0], "".join(" ".join(map(str, ty)) + "\n" for ty in types)
+        dtypes = [_dtype(output["type"]) for output in signature["outputs"]]
+        shapes = _native.call_for_bytes("OUTPUT_SHAPES", self._key.encode(), text.encode()).splitlines()
+
+        def stand_in(*_: jax.Array) -> tuple[jax.Array, ...]:
+            return tuple(
+                jnp.zeros([*map(int, shape.split())], dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
+            )
+
+        parameters = [jax.ShapeDtypeStruct(ty[2:], _dtype(ty[0]), sharding=self._sharding) for ty in types]
+        donated = sorted({alias["parameter"] for alias in signature["aliases"]})
+        jitted = jax.jit(stand_in, keep_unused=True, donate_argnums=donated, out_shardings=self._sharding)
+        return jitted.lower(*parameters).compile({"xlac_load": self._key, "xlac_arguments": text})
 
 
 def _dtype(name: str) -> Any:

@@ -4,6 +4,7 @@ mod attention;
 mod back_ends;
 mod collectives;
 mod deterministic;
+mod dynamic;
 mod epilogues;
 mod failures;
 mod filetests;

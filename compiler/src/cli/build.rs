@@ -13,7 +13,7 @@ use xlac_runtime::{Client, ClientOptions, files};
 use super::{Result, failure, read, write_text};
 use crate::cache::Cache;
 use crate::progress_bar::ProgressBar;
-use crate::{Compilation, Compiler, Dump, Listing, Options, Stats};
+use crate::{Compilation, Compiler, Dump, Listing, Options, Stats, Weights};
 
 #[derive(clap::Args)]
 #[group(id = "build")]
@@ -73,9 +73,15 @@ pub struct Flags {
     /// Time other schedules of each kernel on this machine's device, and remember the fastest [env: XLAC_TUNE=1]
     #[arg(long)]
     tune: bool,
-    /// Specialise a shape-polymorphic module, as in 8x128xf32,128xf32. Repeat it for several specialisations
+    /// The sizes of dynamic arguments, as in x=1..32x128,y=8 or 8x128xf32,_. Repeat it for several specialisations
     #[arg(long, value_parser = parse_shapes)]
     shapes: Vec<Shapes>,
+    /// Compile the ranges of one --shapes for at most this many capacities. More waste less time on padding
+    #[arg(long, value_name = "COUNT", default_value_t = Options::DEFAULT_BUCKETS as u16, value_parser = clap::value_parser!(u16).range(1..))]
+    buckets: u16,
+    /// Store the arrays of these safetensors or .npz files in the .pjx, as the arguments of the same names
+    #[arg(long, value_name = "FILE", num_args = 1.., value_parser = input_path())]
+    pub weights: Vec<PathBuf>,
     /// Neither read nor write the disk cache
     #[arg(long)]
     no_cache: bool,
@@ -130,6 +136,10 @@ impl Flags {
         options.deterministic = self.deterministic;
         options.tune = self.tune;
         options.shapes.clone_from(&self.shapes);
+        options.buckets = self.buckets.into();
+        if !self.weights.is_empty() {
+            options.weights = Some(Weights::read(&self.weights).map_err(failure)?);
+        }
         options.disabled_passes.extend(&self.disable_pass);
         options = options.with_env().map_err(failure)?;
         if let Some(way) = &self.via {
@@ -189,7 +199,8 @@ impl Args {
             (None, None) => Err(failure("the module comes from a stream, so -o must name the output"))?,
         };
         let outputs = Vec::from_iter([&*output].into_iter().chain(flags.stats_file()?));
-        let checked = check_outputs(&[&self.model], &outputs).and_then(|()| match self.emit {
+        let inputs = Vec::from_iter(flags.weights.iter().chain([&self.model]).map(PathBuf::as_path));
+        let checked = check_outputs(&inputs, &outputs).and_then(|()| match self.emit {
             Some(_) => {
                 check_extension(&output, "a listing", &["txt", "mlir", "ll", "ptx", "s", "cu", "hip", "cl", "cpp", "c"])
             }

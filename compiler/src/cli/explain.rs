@@ -28,7 +28,8 @@ pub struct Args {
 impl Args {
     pub fn run(&self) -> Result {
         let (content, extension) = if self.html { ("a page", "html") } else { ("text (--html makes a page)", "txt") };
-        check_outputs(&[&self.model], &[&self.output]).map_err(failure)?;
+        let inputs = Vec::from_iter(self.flags.weights.iter().chain([&self.model]).map(PathBuf::as_path));
+        check_outputs(&inputs, &[&self.output]).map_err(failure)?;
         check_extension(&self.output, content, &[extension]).map_err(failure)?;
         let (source, options) = (read(&self.model)?, self.flags.options()?);
         let planned = self.flags.compiler()?.plan(&self.model.to_string_lossy(), source.clone(), &options)?;
@@ -36,7 +37,8 @@ impl Args {
             let report = Report::new(planned, &source, &options.target());
             if self.html { report.html() } else { report.to_string() }
         };
-        let text: String = on_workers(|| Ok(planned.iter().map(render).collect::<Vec<_>>().join("\n")))?;
+        let declared = planned.iter().filter(|planned| !planned.program.signature.is_bucket);
+        let text: String = on_workers(|| Ok(declared.map(render).collect::<Vec<_>>().join("\n")))?;
         write_text(&self.output, &text)
     }
 }

@@ -17,8 +17,8 @@ use xlac_runtime::tensor_file::NamedArray;
 
 use super::build::Flags;
 use super::{Result, failure, read};
-use crate::Options;
 use crate::verify::Verifier;
+use crate::{Options, stages};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result {
-        let mut report = self.run.check_files(&self.model, self.flags.stats_file()?).map_err(failure)?;
+        let mut report =
+            self.run.check_files(&self.model, &self.flags.weights, self.flags.stats_file()?).map_err(failure)?;
         let inputs = self.run.read_inputs().map_err(failure)?;
         let executable = self.executable(&inputs, &mut report)?;
         xlac_runtime::cli::run(&executable, &inputs, &self.run, &mut report).map_err(failure)
@@ -47,6 +48,9 @@ impl Args {
         if Pjx::has_magic(&source) {
             if self.verify {
                 return Err(failure("--verify needs the module, and a .pjx does not hold it"));
+            }
+            if !self.flags.weights.is_empty() {
+                return Err(failure("--weights needs the module: give a .pjx its arguments with --inputs"));
             }
             let executable = Pjx::from_bytes(source).and_then(Executable::new);
             return executable.map_err(|error| failure(error.context(self.model.display())));
@@ -72,7 +76,7 @@ impl Args {
 
     /// What `inputs` say of each of the module's arguments.
     fn shapes(&self, source: Bytes, inputs: &Inputs, options: &Options) -> Result<Vec<Argument>> {
-        let module = xlac_frontend::read(&self.model.to_string_lossy(), source)?;
+        let module = stages::read(&self.model.to_string_lossy(), source, options)?;
         let selected = xlac_frontend::select_platform(module.clone(), options.platform_names());
         // If the target does not decide the platform index, the inputs may hold it.
         let entry = selected.as_ref().unwrap_or(&module).entry()?;

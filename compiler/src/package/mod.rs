@@ -70,7 +70,7 @@ impl<'a> Packager<'a> {
         }
         let Subplan { commands, temp_size, .. } = subplans.pop().unwrap_or_default();
         let outputs = &program.signature.outputs;
-        let signature = format::Signature {
+        let mut signature = format::Signature {
             parameters: program.signature.parameters.iter().map(|parameter| parameter.shape.clone()).collect(),
             outputs: outputs.iter().map(|output| output.shape.clone()).collect(),
             aliases: donated
@@ -83,8 +83,14 @@ impl<'a> Packager<'a> {
             parameter_names: program.signature.names.parameters.clone(),
             output_names: program.signature.names.outputs.clone(),
         };
-        let memory = MemoryStatistics::new(&signature, temp_size, self.code_bytes);
-        Specialisation { signature, memory, cost: cost::of_plan(plan), commands, subplans, optimized_program: None }
+        let (dynamic, is_bucket) = (program.signature.dynamic.clone(), program.signature.is_bucket);
+        if dynamic.is_some() {
+            // Callers do not see the parameter and the output that carry the sizes.
+            let format::Signature { parameters, outputs, parameter_names, output_names, .. } = &mut signature;
+            let _ = (parameters.pop(), outputs.pop(), parameter_names.pop(), output_names.pop());
+        }
+        let (memory, cost) = (MemoryStatistics::new(&signature, temp_size, self.code_bytes), cost::of_plan(plan));
+        Specialisation { signature, memory, cost, commands, subplans, optimized_program: None, dynamic, is_bucket }
     }
 
     fn constant(&mut self, literal: &'a Literal) -> BlobId {

@@ -22,7 +22,7 @@ use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 use xlac_ir::Target;
 use xlac_ir::kernel::Kernel;
 
-use super::skeleton::{Skeleton, Split};
+use super::skeleton::{PackedWeights, Skeleton, Split};
 use crate::Options;
 use crate::cache::{Cache, Key};
 use crate::stages::code::tool_version;
@@ -85,7 +85,8 @@ fn skeletons(db: &dyn Db, module: Module) -> Vec<Arc<Skeleton>> {
 
 #[salsa::tracked(no_eq, returns(clone))]
 fn plans(db: &dyn Db, module: Module) -> Vec<Arc<Planned>> {
-    let plan = |skeleton| run_passes(db, PassInput::new(db, skeleton, module.options(db).clone()));
+    let options = Options { weights: None, shapes: Vec::new(), ..module.options(db).clone() };
+    let plan = |skeleton| run_passes(db, PassInput::new(db, skeleton, options.clone()));
     skeletons(db, module).into_iter().map(plan).collect()
 }
 
@@ -188,8 +189,9 @@ impl Session {
 
     /// The plan for each specialisation.
     pub fn plans(&self) -> Result<Vec<Planned>, Diagnostics> {
-        let splits = self.import()?;
-        Ok(splits.iter().zip(plans(&self.database, self.module)).map(|(split, plan)| split.restore(&plan)).collect())
+        let (splits, mut packed) = (self.import()?, PackedWeights::default());
+        let planned = splits.iter().zip(plans(&self.database, self.module));
+        Ok(planned.map(|(split, plan)| split.restore(&plan, &mut packed)).collect())
     }
 
     /// Gives a kernel's code, on any thread.

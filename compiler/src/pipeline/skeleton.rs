@@ -21,6 +21,9 @@ pub struct Skeleton {
     digest: Key,
 }
 
+/// The bytes of each weight, by the dimensions and strides that a pass has given it.
+pub type PackedWeights = FxHashMap<(Literal, Vec<i64>, Vec<i64>), Bytes>;
+
 /// A program, taken apart.
 pub struct Split {
     pub skeleton: Arc<Skeleton>,
@@ -41,14 +44,23 @@ impl Split {
     }
 
     /// Gives the plan of an equal skeleton this program's names, locations and weights.
-    pub fn restore(&self, of_skeleton: &Planned) -> Planned {
+    pub fn restore(&self, of_skeleton: &Planned, packed: &mut PackedWeights) -> Planned {
         let Planned { program, plan, donated } = of_skeleton;
         let mut plan = plan.clone();
         for slot in plan.routines.iter_mut().flat_map(|routine| &mut routine.slots) {
             if let Home::Constant(literal) = &mut slot.home
-                && let Some(number) = literal.as_placeholder()
+                && let Some((number, strides)) = literal.as_placeholder()
             {
-                literal.data = self.weights[number].data.clone();
+                let weight = &self.weights[number];
+                literal.data = match strides.is_empty() {
+                    true => weight.data.clone(),
+                    false => {
+                        let layout = (weight.clone(), literal.ty.dims.to_vec(), strides);
+                        let pack =
+                            |(weight, dims, strides): &(Literal, Vec<_>, Vec<_>)| weight.strided(dims, strides).data;
+                        packed.entry(layout).or_insert_with_key(pack).clone()
+                    }
+                };
             }
         }
         // Partitioning has made the signature and the distribution those of one device.

@@ -46,7 +46,8 @@ impl Planned {
 
 /// Gives each donated parameter the output that it names, or else the first free one of its shape.
 fn donations(program: &Program) -> Vec<(usize, usize)> {
-    let Signature { parameters, outputs, .. } = &program.signature;
+    let Signature { parameters, outputs, dynamic, .. } = &program.signature;
+    let outputs = &outputs[..outputs.len() - usize::from(dynamic.is_some())];
     let named = |(number, parameter): (usize, &Parameter)| match parameter.donation {
         Donation::Output(output) => Some((output, number)),
         _ => None,

@@ -49,6 +49,10 @@ impl Verifier<'_> {
         if programs.iter().any(|program| program.distribution.is_some()) {
             return Err(Diagnostic::new("a program for several devices cannot be verified").into());
         }
+        if programs.iter().all(|program| program.signature.dynamic.is_some()) {
+            let note = "leave the ranges out of --shapes, and the module is compiled for the sizes of the inputs";
+            return Err(Diagnostic::new("a program with dynamic sizes cannot be verified").with_note(note).into());
+        }
         let suits = |program: &Program| {
             let shapes = program.signature.parameters.iter().map(|parameter| &parameter.shape);
             shapes.eq(inputs.iter().map(|input| &input.shape))

@@ -50,6 +50,7 @@ pub use self::names::{Names, argument_names};
 pub use self::sharding::Distribution;
 pub use self::signature::{Donation, Output, Parameter, Signature};
 pub use self::types::element_type;
+pub(crate) use self::types::leaves;
 use super::module::{Function, Module};
 use crate::diagnostics::{Diagnostic, Diagnostics, Location};
 

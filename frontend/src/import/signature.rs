@@ -4,7 +4,7 @@ use xlac_ir::DType;
 use xlac_ir::graph::Value;
 use xlac_ir::index::axes_of;
 use xlac_ir::scalar::Scalar;
-use xlac_runtime::format::{ElementType, Shape};
+use xlac_runtime::format::{DynamicSizes, ElementType, Shape};
 
 use super::builder::{Builder, flatten};
 use super::types::{Parts, leaves, packed_type, parts_in, shape_of};
@@ -17,6 +17,10 @@ pub struct Signature {
     pub parameters: Vec<Parameter>,
     pub outputs: Vec<Output>,
     pub names: Names,
+    /// With this, the last parameter and the last output are those that carry the sizes.
+    pub dynamic: Option<DynamicSizes>,
+    /// Another program takes all the sizes that this one does.
+    pub is_bucket: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +48,8 @@ pub struct Output {
 impl Builder<'_> {
     pub fn entry(&mut self, function: Function) -> Result<Signature> {
         let (op, body) = (function.op, function.body());
-        let mut signature = Signature { names: Names::of(function), ..Signature::default() };
+        let mut signature =
+            Signature { names: Names::of(function), dynamic: op.module.dynamic.clone(), ..Signature::default() };
         let mut first_outputs = Vec::new();
         for (index, result) in body.results().enumerate() {
             first_outputs.push(signature.outputs.len());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use xlac_runtime::format::DynamicSizes;
 
 pub(super) use self::attributes::HANDLER_ATTRIBUTES;
 pub use self::attributes::{Attr, Attributes, Dense, Dict, Fields};
@@ -53,6 +54,8 @@ pub struct Module {
     pub attributes: Dict,
     /// The platforms that a serialized export was lowered for, in the order of their indices.
     pub platforms: Vec<String>,
+    /// How the entry function's static types stand for dynamic ones, once they have been padded.
+    pub dynamic: Option<DynamicSizes>,
     ops: Vec<OpData>,
     values: Vec<ValueData>,
     body: Vec<OpId>,
@@ -120,6 +123,7 @@ impl Module {
             source,
             attributes,
             platforms: vec![],
+            dynamic: None,
             ops: vec![],
             values: vec![],
             body: vec![],
@@ -130,6 +134,11 @@ impl Module {
     pub(super) fn add_value(&mut self, ty: Type) -> ValueId {
         self.values.push(ValueData { ty, definition: None, name: None });
         ValueId(self.values.len() as u32 - 1)
+    }
+
+    /// Values are numbered in the order in which they are added.
+    pub(super) fn next_value(&self) -> ValueId {
+        ValueId(self.values.len() as u32)
     }
 
     pub(super) fn set_type(&mut self, value: ValueId, ty: Type) {
@@ -149,12 +158,16 @@ impl Module {
         id
     }
 
-    /// Turns the first argument of `function`, an integer scalar, into the constant `value`.
-    pub(super) fn fix_first_argument(&mut self, function: OpId, value: i64) -> Result<(), String> {
+    /// Turns the arguments of `function` at some positions, which ascend, into constants.
+    pub(super) fn fix_arguments(&mut self, function: OpId, constants: Vec<(usize, Dense)>) {
         let OpData { regions, attributes, location, .. } = &mut self.ops[function.0 as usize];
-        let (argument, location) = (regions[0].arguments.remove(0), location.clone());
-        let rest =
-            |list: &Attr| Attr::Array(list.as_array().and_then(|items| items.get(1..)).unwrap_or_default().into());
+        let is_kept = |position: &usize| constants.binary_search_by_key(position, |constant| constant.0).is_err();
+        let (arguments, location) = (std::mem::take(&mut regions[0].arguments), location.clone());
+        regions[0].arguments = (0..arguments.len()).filter(is_kept).map(|position| arguments[position]).collect();
+        let rest = |list: &Attr| {
+            let items = list.as_array().unwrap_or_default();
+            Attr::Array((0..items.len()).filter(is_kept).map(|position| items[position].clone()).collect())
+        };
         let shortened = |(name, attr): &(Arc<str>, Attr)| match (&**name, attr) {
             ("arg_attrs", list) => (name.clone(), rest(list)),
             ("function_type", Attr::Dict(sides)) => {
@@ -166,19 +179,19 @@ impl Module {
             _ => (name.clone(), attr.clone()),
         };
         *attributes = attributes.iter().map(shortened).collect();
-        let constant = self.add_op(OpData {
-            name: "stablehlo.constant".into(),
-            operands: SmallVec::new(),
-            results: SmallVec::from_slice(&[argument]),
-            regions: Vec::new(),
-            attributes: Dict::from_iter([(
-                "value".into(),
-                Attr::Dense(Dense::from_ints(self.value(argument).ty(), &[value])?),
-            )]),
-            location,
-        });
-        self.ops[function.0 as usize].regions[0].ops.insert(0, constant);
-        Ok(())
+        let constant = |(position, value): (usize, Dense)| {
+            self.set_type(arguments[position], Type::Tensor(value.ty.clone()));
+            self.add_op(OpData {
+                name: "stablehlo.constant".into(),
+                operands: SmallVec::new(),
+                results: SmallVec::from_slice(&[arguments[position]]),
+                regions: Vec::new(),
+                attributes: Dict::from_iter([("value".into(), Attr::Dense(value))]),
+                location: location.clone(),
+            })
+        };
+        let constants = Vec::from_iter(constants.into_iter().map(constant));
+        self.ops[function.0 as usize].regions[0].ops.splice(0..0, constants);
     }
 
     pub(super) fn add_to_body(&mut self, id: OpId) {

@@ -3,18 +3,26 @@
 //! One walk copies each op with its operands' new types, and asks the op's rule for those of its results. Beside the
 //! types it follows the values of small integer tensors, which is how programs compute shapes. Such values only decide
 //! shapes and branches: the ops that compute them stay, and are dropped later if nothing else needs them.
+//!
+//! Ops that meet a size that is known only at run time go to [`padding`].
 
 mod argument;
 mod evaluate;
+mod padding;
 mod platform;
+mod ranges;
 mod rewrite;
+mod weights;
 
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::argument::Argument;
+use self::padding::Padding;
 pub use self::platform::select_platform;
+pub use self::ranges::Specialization;
+pub use self::weights::bind_weights;
 use super::module::{
     Attr, Attributes, DYNAMIC, Dense, Dict, Function, Module, Op, OpData, OpId, Region, RegionData, Tensor, Type,
     Value, ValueId, commas,
@@ -26,15 +34,15 @@ type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 const GIVE_A_VALUE: &str = "if an integer argument is a dimension, give its value in place of its shape";
 
+const PADDED_RESULT: &str = "only the entry function, and those whose types are dynamic, can return dynamic sizes";
+
 /// The elements of a small integer or boolean tensor.
 type Known = Arc<[i64]>;
 
 /// The module whose entry function takes `arguments`.
 pub fn specialize(module: &Module, arguments: &[Argument]) -> Result<Module, Diagnostics> {
-    let entry = module.entry()?;
-    let mut specializer = Specializer::new(module);
-    specializer.function(entry, &argument::bind(entry, arguments)?, true)?;
-    specializer.finish()
+    let specialization = Specialization::new(module, arguments)?;
+    specialization.module(&specialization.bounds())
 }
 
 /// Makes a module static if it needs no arguments for that. Any other comes back as it is.
@@ -55,6 +63,7 @@ pub(super) fn refine(module: Module) -> Result<Module, Diagnostics> {
         let takes_dimension = inputs.iter().filter_map(|(ty, _)| ty.as_tensor()).any(is_dimension);
         match specializer.function(root, &inputs, true) {
             Err(error) if takes_dimension && error.notes == [GIVE_A_VALUE] => return Ok(module),
+            Err(error) if error.notes == [PADDED_RESULT] => return Ok(module),
             copied => copied?,
         };
     }
@@ -99,6 +108,7 @@ struct Specializer<'m> {
     copies: FxHashMap<(OpId, String), OpId>,
     /// The ops of the region that is being made.
     block: Vec<OpId>,
+    padding: Padding,
 }
 
 impl<'m> Specializer<'m> {
@@ -110,7 +120,7 @@ impl<'m> Specializer<'m> {
             new.add_to_body(id);
         }
         let (values, known, copies) = Default::default();
-        Self { old, new, values, known, copies, block: Vec::new() }
+        Self { old, new, values, known, copies, block: Vec::new(), padding: Padding::new(old) }
     }
 
     fn finish(self) -> Result<Module, Diagnostics> {
@@ -178,6 +188,10 @@ impl<'m> Specializer<'m> {
         }
         let draft = self.draft_of(op);
         let results = match op.name() {
+            "func.return" if draft.operands.iter().any(|&result| self.padding.is_padded(result)) => {
+                return Err(op.error("returns a size that depends on data").with_note(PADDED_RESULT));
+            }
+            _ if self.needs_padding(op, &draft) => self.pad(op, draft)?,
             "func.call" => self.call(op, draft, "callee")?,
             "stablehlo.composite" => self.call(op, draft, "decomposition")?,
             _ if op.regions().len() > 0 => self.op_with_regions(op, draft)?,
@@ -185,6 +199,9 @@ impl<'m> Specializer<'m> {
         };
         if results.len() != op.results().len() {
             return Err(op.error(format!("gives {}", verify::counted(results.len(), "result"))));
+        }
+        if let (&[result], true) = (&results[..], self.padding.is_possible) {
+            self.follow_sizes(result);
         }
         self.values.extend(op.results().map(|result| result.id).zip(results));
         Ok(())

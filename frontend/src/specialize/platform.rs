@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Argument, specialize};
 use crate::diagnostics::Diagnostics;
-use crate::module::{Attr, Function, Module, Region, Value};
+use crate::module::{Attr, Dense, Function, Module, Region, Value};
 
 /// Fixes the platform index to that of the first of `wanted` that the export has, and removes the argument.
 /// Any other module comes back as it is.
@@ -18,9 +18,11 @@ pub fn select_platform(mut module: Module, wanted: &[&str]) -> Result<Module, Di
     }
     let (function, is_static) = (entry.op.id, entry.body().arguments().all(|argument| argument.ty().is_static()));
     let rest = vec![Argument::Declared; entry.body().arguments().len() - 1];
-    module.fix_first_argument(function, index.unwrap_or(0) as i64).map_err(|why| module.op(function).error(why))?;
+    let index = Dense::from_ints(argument.ty(), &[index.unwrap_or(0) as i64]).map_err(|why| entry.op.error(why))?;
+    module.fix_arguments(function, vec![(0, index)]);
     // Specialising drops the other platforms' branches, which may hold calls that only those platforms have.
-    if is_static { specialize(&module, &rest) } else { Ok(module) }
+    let specialized = if is_static { Some(specialize(&module, &rest)?) } else { None };
+    Ok(specialized.filter(|specialized| specialized.dynamic.is_none()).unwrap_or(module))
 }
 
 /// Whether `body` does more with `value` than hand it to functions that ignore it.

@@ -36,7 +36,7 @@ const STATIC_FORMS: &[(&str, &str, &[Becomes])] = &[
 ];
 
 /// Custom calls whose result is their operand.
-const ANNOTATIONS: &[&str] = &["Sharding", "LayoutConstraint", "annotate_device_placement"];
+pub const ANNOTATIONS: &[&str] = &["Sharding", "LayoutConstraint", "annotate_device_placement"];
 
 /// The ops that make a vector of positions out of scalars.
 const ASSEMBLERS: &[&str] = &[
@@ -48,7 +48,7 @@ const ASSEMBLERS: &[&str] = &[
 ];
 
 /// The target of a custom call, or the name of any other op.
-fn target(op: Op<'_>) -> &str {
+pub fn target(op: Op<'_>) -> &str {
     op.attr("call_target_name").and_then(Attr::as_str).unwrap_or(op.name())
 }
 
@@ -58,6 +58,13 @@ pub fn is_dynamic(op: Op<'_>) -> bool {
     op.results().any(|result| !result.ty().is_static())
         || matches!(target, "shape_assertion" | "tensor.cast" | "arith.constant")
         || STATIC_FORMS.iter().any(|form| form.0 == target)
+}
+
+/// Whether some operands of `op` say what its sizes are, or must be.
+pub fn takes_sizes(op: Op<'_>) -> bool {
+    matches!(target(op), "shape_assertion" | "stablehlo.rng")
+        || op.attr("indices_of_shape_operands").is_some()
+        || STATIC_FORMS.iter().any(|form| form.0 == target(op))
 }
 
 impl<'m> Specializer<'m> {
@@ -167,17 +174,20 @@ impl<'m> Specializer<'m> {
         start.iter().all(|&start| start >= 0) && limit.iter().zip(&tensor.shape).all(|(limit, size)| limit <= size)
     }
 
+    /// What is added to `start` to give `limit`, if that is how it is made.
+    pub(super) fn extent(&self, start: ValueId, limit: ValueId) -> Option<ValueId> {
+        let sum = self.new.value(limit).definition().filter(|sum| sum.name() == "stablehlo.add")?;
+        let from = (0..2).find(|&side| is_same(sum.operand(side), self.new.value(start)))?;
+        Some(sum.operand(1 - from).id)
+    }
+
     /// A `real_dynamic_slice` whose limit is its start plus known sizes. JAX writes `dynamic_slice` so, and counts on
     /// the start being clamped.
     fn moving_slice(&mut self, op: Op<'m>, draft: &NewOp) -> Result<NewOp> {
         let (start, limit) = (draft.operands[1], self.new.value(draft.operands[2]));
-        let addends =
-            limit.definition().filter(|sum| sum.name() == "stablehlo.add").map(|sum| &sum.data().operands[..]);
-        let sizes = match (addends, shapes::result(op, 0)?) {
+        let sizes = match (self.extent(start, limit.id), shapes::result(op, 0)?) {
             (_, declared) if declared.is_static() => declared.shape[..].into(),
-            (Some(&[from, extent] | &[extent, from]), _) if is_same(self.new.value(from), self.new.value(start)) => {
-                self.sizes(op, extent)?
-            }
+            (Some(extent), _) => self.sizes(op, extent)?,
             _ => {
                 let (start, limit) = (self.sizes(op, start)?, self.sizes(op, limit.id)?);
                 limit.iter().zip(start.iter()).map(|(limit, start)| limit.saturating_sub(*start)).collect()

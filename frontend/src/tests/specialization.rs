@@ -28,7 +28,7 @@ fn wrong_arguments_and_failed_assertions_say_what_is_wrong() {
     let cases = [
         ("3x4xf32,5x4xf32", "args[1].shape[0] (= 5) and the specification 'b' (= 3)"),
         ("3x4xf32", "`main` takes 2 arguments, but shapes are given for 1"),
-        ("3x4xf32,3x5xf32", "argument 1 is tensor<?x4xf32>, which tensor<3x5xf32> does not match"),
+        ("3x4xf32,3x5xf32", "argument 1 (`y`) is tensor<?x4xf32>, which tensor<3x5xf32> does not match"),
         ("3x4xi32,3x4xf32", "which tensor<3x4xi32> does not match"),
         ("3,3x4xf32", "which cannot be the integer 3"),
         ("_,_", "needs a shape"),

@@ -66,6 +66,11 @@ pub fn infer(op: Op<'_>) -> Inferred {
     })
 }
 
+/// Whether the operands of the op `name` all have one type, and it works on each element alone.
+pub(super) fn is_elementwise(name: &str) -> bool {
+    elementwise::signature(name).is_some()
+}
+
 /// "1 result", "2 results".
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

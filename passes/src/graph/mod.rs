@@ -8,6 +8,7 @@ pub mod hoist_matmuls;
 pub mod inline;
 pub mod layout;
 pub mod library;
+pub mod pack_weights;
 pub mod partition;
 pub mod scatter;
 pub mod simplify;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
 
 use super::{Device, MemoryKind};
 use crate::Result;
@@ -13,41 +15,46 @@ use crate::format::{ALIGNMENT, Allocation, Pjx, Program, Shape, Specialisation};
 
 /// A checked `.pjx`, tied to no device.
 #[derive(Clone)]
-pub struct Executable(Arc<Pjx>);
+pub struct Executable {
+    pjx: Arc<Pjx>,
+    loaded: Arc<Mutex<Vec<Weak<Loaded>>>>,
+}
 
 impl Executable {
     pub fn new(pjx: Pjx) -> Result<Self> {
         pjx.validate()?;
-        Ok(Self(Arc::new(pjx)))
+        Ok(Self { pjx: pjx.into(), loaded: Arc::default() })
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self(Arc::new(Pjx::open(path)?)))
+        Ok(Self { pjx: Pjx::open(path)?.into(), loaded: Arc::default() })
     }
 
     pub fn pjx(&self) -> &Pjx {
-        &self.0
+        &self.pjx
     }
 
     pub fn program(&self) -> &Program {
-        &self.0.program
+        &self.pjx.program
     }
 
-    /// The first specialisation, which is usually the only one.
+    /// The first specialisation that was asked for, which is usually the only one. With dynamic sizes, its signature
+    /// and statistics are those of the bounds.
     pub fn main(&self) -> &Specialisation {
-        &self.program().specialisations[0]
+        self.program().declared_specialisations().next().expect("a valid .pjx has one")
     }
 
     pub fn optimized_program(&self) -> Option<&[u8]> {
-        self.main().optimized_program.map(|blob| &self.0.blobs[blob as usize][..])
+        self.main().optimized_program.map(|blob| &self.pjx.blobs[blob as usize][..])
     }
 
     /// The bytes of a `.pjx` file.
     pub fn serialize(&self) -> Vec<u8> {
-        self.0.to_bytes()
+        self.pjx.to_bytes()
     }
 
-    /// A `.pjx` holds native code: load only what you would trust as a program.
+    /// A `.pjx` holds native code: load only what you would trust as a program. Loads on one device share their
+    /// code and constants.
     pub fn load(&self, device: &Device) -> Result<LoadedExecutable> {
         let (target, description) = (&self.program().target, device.description());
         let same_platform = target.platform == description.target.platform;
@@ -57,6 +64,10 @@ impl Executable {
             "the .pjx is for {target}, but the device is {}",
             description.target
         );
+        let earlier = Vec::from_iter(self.loaded.lock().iter().filter_map(Weak::upgrade));
+        if let Some(loaded) = earlier.into_iter().find(|loaded| loaded.device == *device) {
+            return Ok(LoadedExecutable(loaded));
+        }
         if device.0.is_host || !device.is_working() {
             return self.load_here(device);
         }
@@ -70,15 +81,18 @@ impl Executable {
 
     fn load_here(&self, device: &Device) -> Result<LoadedExecutable> {
         let (addresses, constants) = self.place_constants(device)?;
-        let runners = device.0.driver.load(&self.0, &addresses, device.allocator(MemoryKind::Device))?;
+        let runners = device.0.driver.load(&self.pjx, &addresses, device.allocator(MemoryKind::Device))?;
         let variants = self.program().specialisations.iter().zip(runners).map(Variant::new).collect();
-        let loaded = Loaded { executable: self.clone(), device: device.clone(), variants, constants };
-        Ok(LoadedExecutable(Arc::new(loaded)))
+        let loaded = Arc::new(Loaded { executable: self.clone(), device: device.clone(), variants, constants });
+        let mut all = self.loaded.lock();
+        all.retain(|earlier| earlier.strong_count() > 0);
+        all.push(Arc::downgrade(&loaded));
+        Ok(LoadedExecutable(loaded))
     }
 
     /// The device address of each blob that a plan reads. The CPU reads aligned blobs where they lie.
     fn place_constants(&self, device: &Device) -> Result<(Vec<usize>, Memory)> {
-        let blobs = &self.0.blobs;
+        let blobs = &self.pjx.blobs;
         let mut addresses: Vec<_> = blobs.iter().map(|blob| blob.as_ptr() as usize).collect();
         let mut copied = self.constant_blobs();
         copied.retain(|&blob| !(device.0.is_host && addresses[blob].is_multiple_of(64)));
@@ -163,7 +177,7 @@ impl Variant {
             kind: MemoryKind::Device,
             aliased_parameter: None,
         };
-        let mut outputs: Vec<_> = signature.outputs.iter().map(output).collect();
+        let mut outputs: Vec<_> = specialisation.plan_shapes()[1].iter().map(output).collect();
         signature.host_outputs.iter().for_each(|&index| outputs[index as usize].kind = MemoryKind::PinnedHost);
         for alias in &signature.aliases {
             outputs[alias.output as usize].aliased_parameter = Some(alias.parameter as usize);

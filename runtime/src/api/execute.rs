@@ -10,13 +10,13 @@ use smallvec::SmallVec;
 use super::buffer::Value;
 use super::device::Retained;
 use super::executable::{Loaded, Output};
-use super::{Buffer, Event, HostHandler, LoadedExecutable, MemoryKind};
+use super::{Buffer, Event, HostHandler, LoadedExecutable, MemoryKind, Selection};
 use crate::Result;
 use crate::allocator::{Contents, Memory, Writer};
 use crate::collective::{InFlightCollectives, Participant};
 use crate::driver::{Bindings, RunContext};
-use crate::error::{ensure, error};
-use crate::format::{Cost, ElementType, MIN_ALIGNMENT, Shape, Signature};
+use crate::error::ensure;
+use crate::format::{Cost, ElementType, MIN_ALIGNMENT};
 
 #[derive(Clone, Default)]
 pub struct ExecuteOptions {
@@ -60,7 +60,7 @@ type Values = SmallVec<[Arc<Value>; 4]>;
 
 impl LoadedExecutable {
     /// Starts the program. Arguments that an output aliases are donated, and so deleted, unless `options` keeps them.
-    /// It waits only if the device is far behind with earlier calls.
+    /// It waits only if the device is far behind with earlier calls, or if the shape of an output depends on data.
     pub fn execute(&self, arguments: &[&Buffer], options: &ExecuteOptions) -> Result<Execution> {
         self.device().wait_for_room();
         self.submit(arguments, options, None, |_| {})
@@ -92,7 +92,9 @@ impl LoadedExecutable {
         follow: impl FnOnce(&Event),
     ) -> Result<Execution> {
         let (loaded, device) = (self.0.clone(), self.device());
-        let index = loaded.select(arguments)?;
+        let mut selection = self.0.select(arguments)?;
+        let (index, variables) = (selection.index, std::mem::take(&mut selection.variables));
+        let is_dynamic = selection.specialisation.dynamic.is_some();
         let (variant, inputs) = (&loaded.variants[index], self.inputs(arguments)?);
         let aliased = variant.outputs.iter().filter_map(|output| output.aliased_parameter);
         aliased
@@ -106,7 +108,7 @@ impl LoadedExecutable {
         };
         let results: Values = variant.outputs.iter().map(result).collect();
         let outputs = variant.outputs.iter().zip(&results);
-        let outputs = outputs
+        let mut outputs: Vec<_> = outputs
             .map(|(output, value)| Buffer::new(device, output.kind, output.shape.clone(), value.clone()))
             .collect();
 
@@ -134,50 +136,33 @@ impl LoadedExecutable {
             if !device.0.is_host {
                 retained.push(loaded.clone());
             }
-            loaded.run(index, &inputs, &results, &context, retained)
+            loaded.run(index, &variables, &inputs, &results, &context, retained)
         });
         if !progress.issued.is_ready() {
             device.allow_poisoning(options.launch_id, &progress);
         }
         device.0.backlog.add(&progress.done);
+        if let Some(computed) = outputs.pop_if(|_| is_dynamic) {
+            let computed = if computed.shape().bytes() == 0 { Vec::new() } else { computed.to_vec()? };
+            let computed = Vec::from_iter(computed.as_chunks().0.iter().map(|&size| i64::from_le_bytes(size)));
+            for (output, shape) in outputs.iter_mut().zip(selection.shapes_with(&computed)?) {
+                *output = Buffer::new(device, output.memory_kind(), shape.into(), output.take_value()?);
+            }
+        }
         Ok(Execution { outputs, done: progress.done })
     }
 }
 
-fn accepts(parameter: &Shape, argument: &Shape) -> bool {
-    // Frameworks stand an empty array in for a token.
-    parameter == argument || (parameter.element() == ElementType::Token && argument.bytes() == 0)
-}
-
-fn check_arguments(signature: &Signature, arguments: &[&Buffer]) -> Result<()> {
-    let (expected, given) = (signature.parameters.len(), arguments.len());
-    ensure!(expected == given, InvalidArgument, "the program takes {expected} arguments, but was given {given}");
-    for (position, (parameter, argument)) in signature.parameters.iter().zip(arguments).enumerate() {
-        let shape = argument.shape();
-        ensure!(accepts(parameter, shape), InvalidArgument, "argument {position} must be {parameter}, but is {shape}");
-    }
-    Ok(())
-}
-
 impl Loaded {
-    fn select(&self, arguments: &[&Buffer]) -> Result<usize> {
-        let specialisations = &self.executable.program().specialisations;
-        if let [only] = &specialisations[..] {
-            return check_arguments(&only.signature, arguments).map(|()| 0);
-        }
-        let signatures = || specialisations.iter().map(|specialisation| &specialisation.signature);
-        signatures().position(|signature| check_arguments(signature, arguments).is_ok()).ok_or_else(|| {
-            let list = |shapes: Vec<&Shape>| shapes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-            let given = list(arguments.iter().map(|argument| argument.shape()).collect());
-            let known: String =
-                signatures().map(|known| format!("\n  ({})", list(known.parameters.iter().collect()))).collect();
-            error!(InvalidArgument, "the program was not compiled for ({given}), only for:{known}")
-        })
+    fn select(&self, arguments: &[&Buffer]) -> Result<Selection<'_>> {
+        let shapes: SmallVec<[_; 8]> = arguments.iter().map(|argument| argument.shape()).collect();
+        self.executable.select(&shapes, |position| arguments[position].to_vec())
     }
 
     fn run(
         &self,
         index: usize,
+        variables: &[i64],
         inputs: &Values,
         results: &Values,
         context: &RunContext,
@@ -185,27 +170,39 @@ impl Loaded {
     ) -> Result<()> {
         let (device, variant) = (&self.device, &self.variants[index]);
         let allocate = |kind, size, contents| device.allocator(kind).allocate(size, Writer::ComputeStream, contents);
-        let duplicate = |original: &Memory, kind, contents| -> Result<Memory> {
-            let copy = allocate(kind, original.size, contents)?;
-            // SAFETY: the two blocks are equally large, and the first is new.
-            unsafe { context.driver.enqueue_copy(copy.address, original.address, original.size) }?;
+        let specialisation = &self.executable.program().specialisations[index];
+        // An argument of a dynamic size may be smaller than its parameter, and its memory may be smaller or larger.
+        let capacity = |parameter: usize| specialisation.signature.parameters[parameter].bytes();
+        let duplicate = |original: &Memory, size: u64, kind, contents| -> Result<Memory> {
+            let copy = allocate(kind, size, contents)?;
+            // SAFETY: both blocks have this many bytes, and the first is new.
+            unsafe { context.driver.enqueue_copy(copy.address, original.address, original.size.min(size)) }?;
             Ok(copy)
         };
 
-        let mut bindings = Bindings::new(inputs.len(), results.len());
-        let mut aligned_copies = Vec::new();
+        let is_dynamic = specialisation.dynamic.is_some();
+        let mut bindings = Bindings::new(inputs.len() + usize::from(is_dynamic), results.len());
+        let mut copies = Vec::new();
         for (position, input) in inputs.iter().enumerate() {
             let memory = input.memory()?;
             *bindings.parameter(position) = memory.address;
             if memory.is_foreign() {
                 retained.push(memory.clone());
-                if !memory.address.is_multiple_of(MIN_ALIGNMENT as usize) {
-                    let copy =
-                        duplicate(memory, MemoryKind::Device, Contents::Other("an aligned copy of an argument"))?;
-                    *bindings.parameter(position) = copy.address;
-                    aligned_copies.push(copy);
-                }
             }
+            let is_unaligned = memory.is_foreign() && !memory.address.is_multiple_of(MIN_ALIGNMENT as usize);
+            if is_unaligned || is_dynamic && memory.size < capacity(position) {
+                let contents = Contents::Other("a copy of an argument");
+                copies.push(duplicate(memory, capacity(position), MemoryKind::Device, contents)?);
+                *bindings.parameter(position) = copies[copies.len() - 1].address;
+            }
+        }
+        if !variables.is_empty() {
+            let bytes = bytemuck::cast_slice(variables);
+            let sizes = allocate(MemoryKind::Device, bytes.len() as u64, Contents::Other("dynamic sizes"))?;
+            // SAFETY: the memory is new, and as large as `bytes`.
+            unsafe { context.driver.enqueue_upload(sizes.address, bytes) }?;
+            *bindings.parameter(inputs.len()) = sizes.address;
+            copies.push(sizes);
         }
         for (position, (output, result)) in variant.outputs.iter().zip(results).enumerate() {
             let contents = || Contents::Array(output.shape.clone());
@@ -217,8 +214,10 @@ impl Loaded {
                     let unshared = Arc::strong_count(input) == 1 && Arc::strong_count(memory) == 1;
                     std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
                     let reusable = unshared && memory.belongs_to(device.allocator(output.kind));
-                    let memory =
-                        if reusable { memory.clone() } else { duplicate(memory, output.kind, contents())?.into() };
+                    let memory = match reusable && memory.size >= output.size {
+                        true => memory.clone(),
+                        false => duplicate(memory, output.size, output.kind, contents())?.into(),
+                    };
                     *bindings.parameter(parameter) = memory.address;
                     memory
                 }
@@ -226,7 +225,7 @@ impl Loaded {
             *bindings.output(position) = memory.address;
             result.set(memory);
         }
-        let temp_bytes = self.executable.program().specialisations[index].memory.temp;
+        let temp_bytes = specialisation.memory.temp;
         let temp = allocate(MemoryKind::Device, temp_bytes, Contents::Other("a running program's temporaries"))?;
         *bindings.temp() = temp.address;
         // SAFETY: every allocation is bound to memory of its size, which is not reused before the plan's work is done.

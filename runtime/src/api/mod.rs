@@ -10,6 +10,7 @@ mod executable;
 mod execute;
 mod handlers;
 mod multi_device;
+mod select;
 mod transfer;
 
 pub use buffer::{Buffer, ExternalReference, Promise};
@@ -22,3 +23,4 @@ pub use execute::{ExecuteOptions, Execution, Profile, Span};
 pub(crate) use handlers::CustomCalls;
 pub use handlers::{CustomCallFrame, CustomCallHandler, HostHandler};
 pub use multi_device::MultiDeviceExecutable;
+pub use select::Selection;

@@ -18,7 +18,7 @@ struct Args {
 }
 
 fn run(Args { model, run }: &Args) -> xlac_runtime::Result<()> {
-    let mut report = run.check_files(model, None)?;
+    let mut report = run.check_files(model, &[], None)?;
     cli::run(&Executable::open(model)?, &run.read_inputs()?, run, &mut report)
 }
 

@@ -29,6 +29,30 @@ fn key(name: &str) -> Key<'_> {
     name.split(['.', '/', '[', ']', '\'', '"']).filter(|component| !component.is_empty()).collect()
 }
 
+/// The position of `wanted` among `names`, which are those of a program's arguments or outputs, as `what` says.
+///
+/// `params.w`, `params/w` and `params['w']` are one name. Leading parts may be left out while only one name matches.
+pub fn find_name(what: &str, names: &[String], wanted: &str) -> Result<usize> {
+    let wanted_key = key(wanted);
+    let tests: [&dyn Fn(&str) -> bool; 3] =
+        [&|name| name == wanted, &|name| key(name) == wanted_key, &|name| key(name).ends_with(&wanted_key)];
+    for matches in tests.into_iter().filter(|_| !wanted_key.is_empty()) {
+        match Vec::from_iter((0..names.len()).filter(|&at| matches(&names[at])))[..] {
+            [] => {}
+            [only] => return Ok(only),
+            ref several => {
+                let several = list(several.iter().map(|&at| &*names[at]));
+                return Err(error!(InvalidArgument, "{} could be any of {several}", list([wanted])));
+            }
+        }
+    }
+    let known = match names.iter().all(String::is_empty) {
+        true => "they have no names".into(),
+        false => format!("there are {}", list(names.iter().map(String::as_str))),
+    };
+    Err(error!(InvalidArgument, "no {what} is named {}: {known}", list([wanted])))
+}
+
 impl Inputs {
     /// With `by_position`, the arrays count in the order in which they are stored, whatever their names.
     pub fn read(paths: &[PathBuf], by_position: bool) -> Result<Self> {
@@ -38,6 +62,20 @@ impl Inputs {
 
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+    }
+
+    pub fn files(&self) -> &[(PathBuf, Vec<NamedArray>)] {
+        &self.files
+    }
+
+    /// The array that has the name of each of the parameters called `names`, if any has.
+    pub fn bind_by_name(&self, names: &[&str]) -> Result<Vec<Option<&NamedArray>>> {
+        let (mut binder, mut offset) = (Binder::new(names), 0);
+        for (path, arrays) in &self.files {
+            binder.by_name(path, arrays, offset)?;
+            offset += arrays.len();
+        }
+        Ok(binder.bound)
     }
 
     /// The array for each of the parameters called `names`, of which the unnamed are empty. `suits` says whether an

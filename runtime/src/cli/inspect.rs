@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::printable;
 use crate::allocator::readable_bytes;
-use crate::format::{FORMAT_VERSION, Kernel, KernelCode, MemoryStatistics, Operation, Pjx, Shape, Specialisation};
+use crate::format::{Kernel, KernelCode, MemoryStatistics, Operation, Pjx, Specialisation};
 
 fn statistics(memory: &MemoryStatistics) -> [(&'static str, u64); 6] {
     let &MemoryStatistics { argument, output, alias, temp, peak, code } = memory;
@@ -21,8 +21,8 @@ fn command_counts(specialisation: &Specialisation) -> BTreeMap<&'static str, u64
     counts
 }
 
-fn named(name: Option<&str>, shape: &Shape) -> String {
-    name.map_or_else(|| shape.to_string(), |name| format!("{name}: {shape}"))
+fn named(name: Option<&str>, ty: &str) -> String {
+    name.map_or_else(|| ty.into(), |name| format!("{name}: {ty}"))
 }
 
 pub fn inspect_text(pjx: &Pjx) -> String {
@@ -41,16 +41,23 @@ pub fn inspect_text(pjx: &Pjx) -> String {
     }
     row("fingerprint", &program.fingerprint);
     row("producer", &program.producer);
-    for specialisation in &program.specialisations {
+    if let buckets @ 1.. = program.specialisations.len() - program.declared_specialisations().count() {
+        row("buckets", &format_args!("{buckets} for smaller sizes; what follows is for the bounds"));
+    }
+    for specialisation in program.declared_specialisations() {
         let Specialisation { signature, memory, cost, .. } = specialisation;
-        for (index, shape) in signature.parameters.iter().enumerate() {
-            row(&format!("parameter {index}"), &named(signature.parameter_name(index), shape));
+        for index in 0..signature.parameters.len() {
+            let ty = specialisation.parameter_type(index);
+            row(&format!("parameter {index}"), &named(signature.parameter_name(index), &ty));
         }
         let aliases: BTreeMap<_, _> =
             signature.aliases.iter().map(|alias| (alias.output as usize, alias.parameter)).collect();
-        for (index, shape) in signature.outputs.iter().enumerate() {
+        for index in 0..signature.outputs.len() {
             let alias = aliases.get(&index).map(|parameter| format!(", in parameter {parameter}")).unwrap_or_default();
-            row(&format!("output {index}"), &(named(signature.output_name(index), shape) + &alias));
+            row(
+                &format!("output {index}"),
+                &(named(signature.output_name(index), &specialisation.output_type(index)) + &alias),
+            );
         }
         row("memory", &statistics(memory).map(|(name, bytes)| format!("{name} {}", readable_bytes(bytes))).join(", "));
         row("cost", &format_args!("{:.3e} flops, {} moved", cost.flops, readable_bytes(cost.bytes as u64)));
@@ -76,11 +83,12 @@ pub fn inspect_text(pjx: &Pjx) -> String {
 /// The first specialisation's fields are at the top level; `specialisations` has those of all.
 pub fn inspect_json(pjx: &Pjx) -> String {
     let program = &pjx.program;
-    let specialisations: Vec<_> = program.specialisations.iter().map(specialisation_json).collect();
+    let specialisations: Vec<_> = program.declared_specialisations().map(specialisation_json).collect();
     let target = &program.target;
     let mut whole = specialisations.first().cloned().unwrap_or_default();
     whole["name"] = json!(program.name);
-    whole["format_version"] = json!(FORMAT_VERSION);
+    whole["format_version"] = json!(pjx.format_version());
+    whole["buckets"] = json!(program.specialisations.len() - specialisations.len());
     whole["target"] = json!({ "platform": target.platform().name(), "architecture": target.architecture, "features": target.features });
     whole["devices"] = json!({ "replicas": program.grid().replicas, "partitions": program.grid().partitions });
     whole["fingerprint"] = json!(program.fingerprint);
@@ -92,10 +100,27 @@ pub fn inspect_json(pjx: &Pjx) -> String {
 
 fn specialisation_json(specialisation: &Specialisation) -> Value {
     let Specialisation { signature, memory, cost, .. } = specialisation;
-    let array = |name: Option<&str>, shape: &Shape| json!({ "name": name, "type": shape.element().name(), "shape": shape.dims });
-    let parameters =
-        signature.parameters.iter().enumerate().map(|(index, shape)| array(signature.parameter_name(index), shape));
-    let outputs = signature.outputs.iter().enumerate().map(|(index, shape)| array(signature.output_name(index), shape));
+    let parameters = signature.parameters.iter().enumerate().map(|(index, shape)| {
+        let mut fields =
+            json!({ "name": signature.parameter_name(index), "type": shape.element().name(), "shape": shape.dims });
+        if let Some(dynamic) = &specialisation.dynamic {
+            let least = |(axis, &size)| dynamic.variable(index, Some(axis)).map_or(size, |variable| variable.min);
+            if let Some(variable) = dynamic.variable(index, None) {
+                fields["value_range"] = json!([variable.min, variable.max]);
+            }
+            fields["min_shape"] = shape.dims.iter().enumerate().map(least).collect();
+        }
+        fields
+    });
+    let outputs = signature.outputs.iter().enumerate().map(|(index, shape)| {
+        let mut fields =
+            json!({ "name": signature.output_name(index), "type": shape.element().name(), "shape": shape.dims });
+        if specialisation.dynamic.is_some() {
+            let axes = (0..shape.dims.len()).filter(|&axis| specialisation.is_dynamic_output(index, axis));
+            fields["dynamic_axes"] = axes.collect();
+        }
+        fields
+    });
     let aliases: Value =
         signature.aliases.iter().map(|alias| json!({ "output": alias.output, "parameter": alias.parameter })).collect();
     json!({

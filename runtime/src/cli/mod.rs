@@ -6,12 +6,12 @@ pub mod paths;
 mod profile;
 mod run;
 
-pub use bind::Inputs;
+pub use bind::{Inputs, find_name};
 pub use inspect::{inspect_json, inspect_text};
 pub use run::{RunArgs, arguments, open_device, run};
 
 /// Text from a file, made safe to show on a terminal.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|character| if character.is_control() { char::REPLACEMENT_CHARACTER } else { character }).collect()
 }
 

@@ -8,7 +8,7 @@ use super::paths::{self, STANDARD_OUTPUT, input_path, output_path};
 use super::{Inputs, printable, profile, readable_time};
 use crate::error::{ensure, error};
 use crate::files::write_atomically;
-use crate::format::{ElementType, Shape, Signature};
+use crate::format::{ElementType, Shape};
 use crate::tensor_file::{self, NamedArray};
 use crate::{
     Buffer, Client, ClientOptions, Device, Executable, ExecuteOptions, LoadedExecutable, MemoryKind, Profile, Result,
@@ -43,10 +43,15 @@ pub struct RunArgs {
 }
 
 impl RunArgs {
-    /// Checks the command's files, with its `model` and any `other_output`, before anything is written.
+    /// Checks the command's files, with its `model`, `weights` and any `other_output`, before anything is written.
     /// Gives the stream for text: standard output, unless one of the outputs goes there.
-    pub fn check_files(&self, model: &Path, other_output: Option<&Path>) -> Result<Box<dyn Write>> {
-        let inputs = Vec::from_iter(self.inputs.iter().map(PathBuf::as_path).chain([model]));
+    pub fn check_files(
+        &self,
+        model: &Path,
+        weights: &[PathBuf],
+        other_output: Option<&Path>,
+    ) -> Result<Box<dyn Write>> {
+        let inputs = Vec::from_iter(self.inputs.iter().chain(weights).map(PathBuf::as_path).chain([model]));
         let mut outputs =
             Vec::from_iter([self.output.as_deref(), self.trace.as_deref(), other_output].into_iter().flatten());
         let is_taken = outputs.iter().any(|output| paths::is_standard_output(output));
@@ -62,40 +67,34 @@ impl RunArgs {
     }
 }
 
-/// An array for each parameter of the first specialisation that `inputs` suit. Tokens need none in the files.
+/// An array for each parameter, if some specialisation takes `inputs`. Tokens need none in the files.
 pub fn arguments(executable: &Executable, inputs: &Inputs) -> Result<Vec<NamedArray>> {
-    let signatures = executable.program().specialisations.iter().map(|known| &known.signature);
-    let first = &executable.main().signature;
-    let positions = Vec::from_iter((0..first.parameters.len()).filter(|&at| !is_token(&first.parameters[at])));
-    let names = Vec::from_iter(positions.iter().map(|&at| first.parameter_name(at).unwrap_or_default()));
-    let arrays = inputs.bind(&names, |index, array| {
-        let mut shapes = signatures.clone().filter_map(|signature| signature.parameters.get(positions[index]));
-        shapes.any(|shape| array.shape_for(shape) == *shape)
+    let main = &executable.main().signature;
+    let positions = Vec::from_iter((0..main.parameters.len()).filter(|&at| !is_token(&main.parameters[at])));
+    let names = Vec::from_iter(positions.iter().map(|&at| main.parameter_name(at).unwrap_or_default()));
+    let bound = inputs.bind(&names, |index, array| {
+        let (position, shape) = (positions[index], array.shape_for(&main.parameters[positions[index]]));
+        executable.program().declared_specialisations().any(|known| known.accepts(position, &shape))
     })?;
-    fit(&arrays, first).or_else(|error| signatures.skip(1).find_map(|other| fit(&arrays, other).ok()).ok_or(error))
+    let token = |shape: &Shape| NamedArray::new("token", shape.clone(), Vec::new());
+    let mut arrays = Vec::from_iter(main.parameters.iter().map(token));
+    for (&position, array) in positions.iter().zip(bound) {
+        let shape = array.shape_for(&main.parameters[position]);
+        arrays[position] = NamedArray::new(printable(&array.name), shape, array.data.clone());
+    }
+    if let [only] = &executable.program().specialisations[..]
+        && let Some(at) = (0..arrays.len()).find(|&at| !only.accepts(at, &arrays[at].shape))
+    {
+        let called = main.parameter_name(at).map(|name| format!(" (`{}`)", printable(name))).unwrap_or_default();
+        let (expected, NamedArray { name, shape, .. }) = (only.parameter_type(at), &arrays[at]);
+        return Err(error!(InvalidArgument, "argument {at}{called} must be {expected}, but {name} is {shape}"));
+    }
+    executable.select(&Vec::from_iter(arrays.iter().map(|array| &array.shape)), |at| Ok(arrays[at].data.to_vec()))?;
+    Ok(arrays)
 }
 
 fn is_token(shape: &Shape) -> bool {
     shape.element() == ElementType::Token
-}
-
-fn fit(arrays: &[&NamedArray], signature: &Signature) -> Result<Vec<NamedArray>> {
-    let mut arrays = arrays.iter();
-    let argument = |(position, parameter): (usize, &Shape)| {
-        let Some(array) = (!is_token(parameter)).then(|| arrays.next()).flatten() else {
-            return Ok(NamedArray::new("token", parameter.clone(), Vec::new()));
-        };
-        let (name, shape) = (printable(&array.name), array.shape_for(parameter));
-        let called =
-            signature.parameter_name(position).map(|name| format!(" (`{}`)", printable(name))).unwrap_or_default();
-        ensure!(
-            shape == *parameter,
-            InvalidArgument,
-            "argument {position}{called} must be {parameter}, but {name} is {shape}"
-        );
-        Ok(NamedArray::new(name, shape, array.data.clone()))
-    };
-    signature.parameters.iter().enumerate().map(argument).collect()
 }
 
 /// A device of the platform that `executable` is for.
@@ -163,21 +162,20 @@ struct Caller<'a> {
 impl Caller<'_> {
     /// Queues `count` calls, and waits for the last.
     fn call(&mut self, options: &ExecuteOptions, count: u32) -> Result<Vec<Buffer>> {
-        let mut signatures = self.loaded.executable().program().specialisations.iter().map(|known| &known.signature);
-        let signature =
-            signatures.find(|signature| signature.parameters.iter().eq(self.arguments.iter().map(Buffer::shape)));
+        let shapes = Vec::from_iter(self.arguments.iter().map(|argument| argument.shape().clone()));
+        let selection = self.loaded.executable().select(&Vec::from_iter(&shapes), |at| self.arguments[at].to_vec())?;
         let mut last = None;
         for _ in 0..count {
             let execution = self.loaded.execute(&self.arguments.iter().collect::<Vec<_>>(), options)?;
-            for (alias, signature) in
-                signature.iter().flat_map(|signature| signature.aliases.iter().map(move |alias| (alias, signature)))
-            {
-                let (output, shape) =
-                    (&execution.outputs[alias.output as usize], &signature.parameters[alias.parameter as usize]);
+            for alias in &selection.specialisation.signature.aliases {
+                let (output, shape) = (&execution.outputs[alias.output as usize], &shapes[alias.parameter as usize]);
                 let argument = if output.shape() == shape {
                     output.clone()
-                } else {
+                } else if output.shape().bytes() == shape.bytes() {
                     output.copy_to(output.device(), MemoryKind::Device)?.bitcast(shape.clone())?
+                } else {
+                    // The two have one capacity, and different dynamic sizes.
+                    Buffer::from_bytes(output.device(), shape.clone(), &crate::driver::try_zeroed(shape.bytes())?)?
                 };
                 self.arguments[alias.parameter as usize] = argument;
             }

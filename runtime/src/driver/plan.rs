@@ -128,13 +128,14 @@ impl<A> Plan<A> {
         prepare: &mut dyn FnMut(&Operation) -> Result<A>,
     ) -> Result<Self> {
         let signature = &specialisation.signature;
-        let main = Frame { temp: TEMP, parameters: signature.parameters.len() };
+        let [parameters, outputs] = specialisation.plan_shapes().map(|shapes| shapes.len());
+        let main = Frame { temp: TEMP, parameters };
         let mut resolver = Resolver {
             pjx,
             constants,
             prepare,
             labels: pjx.program.kernels.iter().map(|kernel| kernel.label.as_str().into()).collect(),
-            bases: FIRST_PARAMETER + signature.parameters.len() + signature.outputs.len(),
+            bases: FIRST_PARAMETER + parameters + outputs,
             frame: main,
             aliases: HashMap::new(),
             swapped: Vec::new(),

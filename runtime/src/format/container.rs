@@ -11,7 +11,8 @@ use crate::Result;
 use crate::error::{ensure, error};
 use crate::files::{self, write_atomically};
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version. A file has the oldest one that can hold its program.
+pub const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8; 4] = b"\x89PJX";
 /// Magic, version, the header's length, and its hash.
 const PREAMBLE_BYTES: usize = 4 + 4 + 8 + blake3::OUT_LEN;
@@ -52,6 +53,10 @@ impl Pjx {
     pub fn add_blob(&mut self, blob: impl Into<Bytes>) -> BlobId {
         self.blobs.push(blob.into());
         self.blobs.len() as BlobId - 1
+    }
+
+    pub fn format_version(&self) -> u32 {
+        if self.program.specialisations.iter().any(|specialisation| specialisation.dynamic.is_some()) { 2 } else { 1 }
     }
 
     /// Whether these bytes begin as a `.pjx` does.
@@ -110,7 +115,7 @@ impl Pjx {
             Header { program: self.program.encode_to_vec().into(), blobs: self.blobs.iter().map(entry).collect() };
         let header = header.encode_to_vec();
         writer.write_all(MAGIC)?;
-        writer.write_all(&FORMAT_VERSION.to_le_bytes())?;
+        writer.write_all(&self.format_version().to_le_bytes())?;
         writer.write_all(&(header.len() as u64).to_le_bytes())?;
         writer.write_all(blake3::hash(&header).as_bytes())?;
         writer.write_all(&header)?;

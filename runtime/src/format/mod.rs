@@ -5,6 +5,7 @@
 mod collective;
 mod container;
 mod describe;
+mod dynamic;
 mod library;
 mod plan;
 mod program;
@@ -14,6 +15,7 @@ mod validate_library;
 
 pub use collective::*;
 pub use container::{BlobId, FORMAT_VERSION, Pjx};
+pub use dynamic::*;
 pub use library::*;
 pub use plan::*;
 pub use program::*;

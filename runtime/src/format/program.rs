@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BlobId, Command, Grid, Operation, Shape, Tiling};
+use super::{BlobId, Command, DynamicSizes, ElementType, Grid, Operation, Shape, Tiling};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Program {
@@ -31,6 +31,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// The specialisations that were asked for, without the buckets that make smaller sizes faster.
+    pub fn declared_specialisations(&self) -> impl Iterator<Item = &Specialisation> {
+        self.specialisations.iter().filter(|specialisation| !specialisation.is_bucket)
+    }
+
     pub fn grid(&self) -> Grid {
         self.devices.unwrap_or(Grid::SINGLE)
     }
@@ -107,9 +112,66 @@ pub struct Specialisation {
     /// The program as a framework may read it back, as MLIR text or bytecode.
     #[prost(uint32, optional, tag = "6")]
     pub optimized_program: Option<BlobId>,
+    /// From format version 2.
+    #[prost(message, optional, tag = "7")]
+    pub dynamic: Option<DynamicSizes>,
+    /// A later specialisation takes all the arguments that this one does. This one is faster for them.
+    #[prost(bool, tag = "8")]
+    pub is_bucket: bool,
 }
 
 impl Specialisation {
+    /// The shapes of the plan's parameters and outputs: the signature's, and those that carry dynamic sizes.
+    pub fn plan_shapes(&self) -> [Vec<Shape>; 2] {
+        let (Signature { parameters, outputs, .. }, dynamic) = (&self.signature, self.dynamic.as_ref());
+        [
+            parameters.iter().cloned().chain(dynamic.map(DynamicSizes::extra_parameter)).collect(),
+            outputs.iter().cloned().chain(dynamic.map(DynamicSizes::extra_output)).collect(),
+        ]
+    }
+
+    /// Whether the parameter at `position` can have the shape of `argument`.
+    #[inline]
+    pub fn accepts(&self, position: usize, argument: &Shape) -> bool {
+        let Some(parameter) = self.signature.parameters.get(position) else { return false };
+        let within = |dynamic: &DynamicSizes| {
+            let suits = |(axis, (&capacity, &size)): (usize, (&i64, &i64))| {
+                let least = || dynamic.variable(position, Some(axis)).map_or(capacity, |variable| variable.min);
+                size == capacity || size < capacity && size >= least()
+            };
+            (parameter.element, parameter.dims.len()) == (argument.element, argument.dims.len())
+                && parameter.dims.iter().zip(&argument.dims).enumerate().all(suits)
+        };
+        // Frameworks stand an empty array in for a token.
+        parameter == argument
+            || self.dynamic.as_ref().is_some_and(within)
+            || (parameter.element() == ElementType::Token && argument.bytes() == 0)
+    }
+
+    /// Such as `i32[1..32,128]`, or `i64[] = 1..32` for a scalar that is a size.
+    pub fn parameter_type(&self, position: usize) -> String {
+        let shape = &self.signature.parameters[position];
+        let range = |axis| {
+            let variable = self.dynamic.as_ref()?.variable(position, axis)?;
+            Some(format!("{}..{}", variable.min, variable.max))
+        };
+        let dims = shape.dims.iter().enumerate().map(|(axis, size)| range(Some(axis)).unwrap_or(size.to_string()));
+        let value = range(None).map(|range| format!(" = {range}")).unwrap_or_default();
+        format!("{}[{}]{value}", shape.element(), Vec::from_iter(dims).join(","))
+    }
+
+    /// Such as `f32[..32,384]`, where the first size is at most 32.
+    pub fn output_type(&self, position: usize) -> String {
+        let shape = &self.signature.outputs[position];
+        let dim = |(axis, size)| format!("{}{size}", if self.is_dynamic_output(position, axis) { ".." } else { "" });
+        format!("{}[{}]", shape.element(), Vec::from_iter(shape.dims.iter().enumerate().map(dim)).join(","))
+    }
+
+    pub fn is_dynamic_output(&self, position: usize, axis: usize) -> bool {
+        let mut sizes = self.dynamic.iter().flat_map(|dynamic| &dynamic.outputs);
+        sizes.any(|size| (size.output as usize, size.axis as usize) == (position, axis))
+    }
+
     /// Every operation, however deeply nested and in whichever subplan, once each and in no useful order.
     pub fn operations(&self) -> impl Iterator<Item = &Operation> {
         let mut pending: Vec<_> =
@@ -149,6 +211,15 @@ pub struct Signature {
 impl Signature {
     pub fn parameter_name(&self, position: usize) -> Option<&str> {
         self.parameter_names.get(position).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// Where the argument called `name` goes. See [`find_name`](crate::cli::find_name) for the spellings.
+    pub fn parameter_position(&self, name: &str) -> crate::Result<usize> {
+        crate::cli::find_name("argument", &self.parameter_names, name)
+    }
+
+    pub fn output_position(&self, name: &str) -> crate::Result<usize> {
+        crate::cli::find_name("output", &self.output_names, name)
     }
 
     pub fn output_name(&self, position: usize) -> Option<&str> {

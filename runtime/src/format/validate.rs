@@ -29,7 +29,7 @@ impl Pjx {
         for kernel in &program.kernels {
             self.validate_kernel(kernel).map_err(|error| error.context(format_args!("kernel {:?}", kernel.label)))?;
         }
-        check!(!program.specialisations.is_empty(), "it has no plan");
+        check!(program.declared_specialisations().next().is_some(), "it has no plan");
         program.specialisations.iter().try_for_each(|specialisation| self.validate_specialisation(specialisation))
     }
 
@@ -66,20 +66,27 @@ impl Pjx {
         let Specialisation { signature, subplans, .. } = specialisation;
         specialisation.optimized_program.map(|blob| self.blob_size(blob)).transpose()?;
         let sizes = |shapes: &[Shape]| shapes.iter().map(shape_bytes).collect::<Result<Vec<_>>>();
-        let (parameters, outputs) = (sizes(&signature.parameters)?, sizes(&signature.outputs)?);
+        let [parameters, outputs] = specialisation.plan_shapes();
+        let (parameters, outputs) = (sizes(&parameters)?, sizes(&outputs)?);
+        if let Some(dynamic) = &specialisation.dynamic {
+            check!(self.program.grid() == Grid::SINGLE, "it has dynamic sizes and several devices");
+            dynamic.validate(signature)?;
+        }
         let mut donated = vec![false; parameters.len()];
         let mut aliased = vec![false; outputs.len()];
         for alias in &signature.aliases {
             let (parameter, output) = (alias.parameter as usize, alias.output as usize);
-            let sizes = parameters.get(parameter).zip(outputs.get(output));
-            check!(sizes.is_some_and(|(a, b)| a == b), "output {output} cannot alias parameter {parameter}");
+            let shapes = signature.parameters.get(parameter).zip(signature.outputs.get(output));
+            let fits = shapes.is_some_and(|(a, b)| a.bytes() == b.bytes());
+            check!(fits, "output {output} cannot alias parameter {parameter}");
             check!(
                 !donated[parameter] && !aliased[output],
                 "output {output} or parameter {parameter} is aliased twice"
             );
             (donated[parameter], aliased[output]) = (true, true);
         }
-        check!(signature.host_outputs.iter().all(|&output| (output as usize) < outputs.len()), "no such host output");
+        let is_output = |&output: &u32| (output as usize) < signature.outputs.len();
+        check!(signature.host_outputs.iter().all(is_output), "no such host output");
         for (shapes, tilings) in
             [(&signature.parameters, &signature.parameter_tilings), (&signature.outputs, &signature.output_tilings)]
         {

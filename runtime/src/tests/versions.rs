@@ -11,8 +11,10 @@ fn fixture(version: u32, target: &str) -> Executable {
     Executable::open(path.as_ref()).unwrap()
 }
 
-/// Compares with what `model.mlir` says.
-fn check(executable: &Executable, device: &Device) {
+/// Each of these compares with what its version's `model.mlir` says.
+const CHECKS: [fn(&Executable, &Device); FORMAT_VERSION as usize] = [check_version_1, check_version_2];
+
+fn check_version_1(executable: &Executable, device: &Device) {
     let mut x = [3, 1, -4, 1, 5, -9, 2, 6];
     let m: Vec<f32> = (0..SIDE * SIDE).map(|place| (place % 7) as f32 - 3.0).collect();
     let contents = [bytemuck::cast_slice(&x), bytemuck::bytes_of(&ROUNDS), bytemuck::cast_slice(&m)];
@@ -31,10 +33,30 @@ fn check(executable: &Executable, device: &Device) {
     assert!(arguments[0].is_deleted());
 }
 
+fn check_version_2(executable: &Executable, device: &Device) {
+    let loaded = executable.load(device).unwrap();
+    let call = |rows: i32, columns: i32| {
+        let x = Vec::from_iter(0..rows * columns);
+        let arrays = [(vec![rows.into(), columns.into()], &x[..]), (Vec::new(), &[2])].map(|(dims, elements)| {
+            Buffer::from_bytes(device, Shape::new(ElementType::I32, dims), bytemuck::cast_slice(elements)).unwrap()
+        });
+        loaded.execute(&Vec::from_iter(&arrays), &ExecuteOptions::default()).map(|execution| execution.outputs)
+    };
+    for (rows, columns) in [(1, 2), (2, 5), (3, 9000)] {
+        let outputs = call(rows, columns).unwrap();
+        let cropped = Vec::from_iter((0..rows * columns).filter(|place| place % columns < columns - 2));
+        assert_eq!(outputs[0].shape().dims, [rows.into(), i64::from(columns) - 2]);
+        assert_eq!(download::<i32>(&outputs[0]), cropped);
+        assert_eq!(download::<i32>(&outputs[1]), [0, 1].map(|at| (0..rows).map(|row| row * columns + at).sum::<i32>()));
+    }
+    assert_eq!(call(1, 1).err().unwrap().message, "`stablehlo.pad`: a dimension would have the size -1");
+}
+
 #[test]
 fn a_file_of_every_version_runs() {
-    for version in 1..=FORMAT_VERSION {
+    for (version, check) in (1..).zip(CHECKS) {
         let [x86, arm, nvidia] = ["x86-64-v2", "aarch64", "sm_80"].map(|target| fixture(version, target));
+        assert_eq!(x86.pjx().format_version(), version);
         check(if cfg!(target_arch = "x86_64") { &x86 } else { &arm }, &cpu());
         gpu().inspect(|gpu| check(&nvidia, gpu));
     }

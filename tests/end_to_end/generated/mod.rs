@@ -6,6 +6,7 @@
 //! `XLAC_SEEDS=0..20000` chooses the programs. A failure is shrunk and printed, and then belongs in `regressions/`.
 
 mod builder;
+mod dynamic;
 mod oracle;
 mod program;
 mod random;
@@ -24,6 +25,7 @@ const SHORT_RUN_OF_STEPS: Range<u64> = 0..860;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
+const SHORT_RUN_OF_DYNAMIC_SIZES: Range<u64> = 0..60;
 /// These build C or C++ for each kernel.
 const SHORT_RUN_ON_MODELS: Range<u64> = 0..8;
 
@@ -68,6 +70,11 @@ fn single_steps_agree() {
 #[test]
 fn batched_loops_agree() {
     check_seeds(seeds(SHORT_RUN_OF_BATCHED_LOOPS), builder::generate_batched_loop, gpu_if_chosen());
+}
+
+#[test]
+fn programs_with_dynamic_sizes_agree() {
+    seeds(SHORT_RUN_OF_DYNAMIC_SIZES).for_each(dynamic::check);
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl Gemm {
             steps: k.points(),
             vector_bytes: i64::from(lanes) * dtype.bytes(),
             arithmetic: step_cost * k.points() as f64 + finish,
-            column_jump: if across.is_none() && rhs.is_far() { 16.0 } else { 1.0 },
+            column_jump: if across.is_none() && rhs.is_far() && !rhs.lies_in_panels(&k) { 16.0 } else { 1.0 },
             result_jump: 6.0 + 24.0 * result_streams.len() as f64,
         };
         let column_routes = rhs.column_routes(&tiled, &k, &rhs_runs, (vector, lanes), across.is_some());
@@ -261,6 +261,11 @@ impl<'a> GemmOperand<'a> {
         spacing.saturating_mul(k.points())
     }
 
+    /// Whether each step of K follows the last in memory, as in a weight that was packed at compile time.
+    fn lies_in_panels(&self, k: &Axes) -> bool {
+        self.stride_bytes(k.list[k.list.len() - 1]) <= 2 * i64::from(self.estimator.target.vector_bytes)
+    }
+
     fn column_routes(
         &self,
         tiled: &Tiled,
@@ -277,7 +282,12 @@ impl<'a> GemmOperand<'a> {
         let mut routes = vec![ColumnRoute { how, per_vector, most_steps: i64::MAX }];
         if runs.are_seamless(lanes) && self.offsets().all(|offset| k.steps_evenly(self.estimator, offset)) {
             let stays_near = !self.is_far() && self.footprint(k) <= self.estimator.target.l1_bytes.into();
-            let (most_steps, fetch) = if stays_near { (i64::MAX, 0.1) } else { (STREAMED_STEPS, 0.5) };
+            let (most_steps, fetch) = match stays_near {
+                // The first tile fetches a panel, and the others find it in the cache.
+                _ if self.lies_in_panels(k) => (i64::MAX, fetch / tiled.tiles as f64),
+                true => (i64::MAX, 0.1),
+                false => (STREAMED_STEPS, 0.5),
+            };
             let per_vector = (read - 1.0 + fetch) * tiled.tiles as f64;
             routes.push(ColumnRoute { how: Columns::InPlace, per_vector, most_steps });
         }
