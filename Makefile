@@ -78,6 +78,7 @@ dist: $(VENV)/ready
 	rm -rf dist && mkdir dist
 	cp $(addprefix $(BUILD)/release/,xlac xlac-run libxlac_pjrt.so libxlac_pjrt_runtime.so) dist/
 	scripts/with-llvm pip wheel --quiet --no-deps --wheel-dir dist .
+	cd runtime/python && pip wheel --quiet --no-deps --wheel-dir ../../dist .
 	@ls -lh dist
 
 test-wheel: dist

@@ -1,6 +1,9 @@
 """The tests run on the xlac platform, on the GPU if there is one. JAX's CPU platform is their reference."""
 
+import importlib
 import os
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,6 +25,16 @@ def build():
     from xlac import _native
 
     return Path(_native.plugin_file()).parent
+
+
+@pytest.fixture(scope="session")
+def xlac_runtime(build, tmp_path_factory):
+    """The runtime package, laid out as in its wheel."""
+    folder = tmp_path_factory.mktemp("site")
+    shutil.copytree(Path(__file__).parents[2] / "runtime/python/xlac_runtime", folder / "xlac_runtime")
+    (folder / "xlac_runtime/_native.abi3.so").symlink_to(build / "libxlac_python_runtime.so")
+    sys.path.append(str(folder))
+    return importlib.import_module("xlac_runtime")
 
 
 @pytest.fixture(scope="session")

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xlac._explain import explain
+    from xlac._export import Dim, export
     from xlac._pjx import load, save
 
-__all__ = ["explain", "load", "save"]
+__all__ = ["Dim", "explain", "export", "load", "save"]
+
+_MODULES = {"Dim": "_export", "explain": "_explain", "export": "_export", "load": "_pjx", "save": "_pjx"}
 
 
 def __getattr__(name: str) -> Any:
     # JAX takes half a second to import, and the `xlac` command does not need it.
-    if name in __all__:
-        from xlac import _explain, _pjx
-
-        return getattr(_explain if name == "explain" else _pjx, name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"xlac.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'xlac' has no attribute {name!r}")

@@ -2,8 +2,6 @@
 
 import dataclasses
 import html
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 
 import jax
 
+from xlac._command import run_command
 from xlac._platform import PLATFORM
 
 
@@ -41,12 +40,5 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.mlir")
         path.write_text(module, encoding="utf-8")
-        text, page = (_command("explain", path, *target, *form) for form in ([], ["--html"]))
+        text, page = (run_command("explain", path, *target, *form) for form in ([], ["--html"]))
     return Explanation(text, page)
-
-
-def _command(*arguments: str | Path) -> str:
-    result = subprocess.run([sys.executable, "-m", "xlac", *arguments], capture_output=True, encoding="utf-8")
-    if result.returncode:
-        raise RuntimeError(result.stderr.strip())
-    return result.stdout
