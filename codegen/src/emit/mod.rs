@@ -54,8 +54,8 @@ pub fn code(program: &Program, machine: &Machine) -> Result<Code, Error> {
 }
 
 pub fn text(program: &Program, machine: &Machine, language: Language) -> Result<String, Error> {
-    let (print, warp) =
-        (|syntax: &dyn c_like::Syntax| c_like::print(fitting(program, machine)?, syntax), machine.target().warp());
+    let print = |syntax: &dyn c_like::Syntax| c_like::print(fitting(program, machine)?, syntax);
+    let warp = || program.uses_warps().then(|| machine.target().warp());
     match (language, *machine) {
         (Language::Llvm, Machine::Cpu(_) | Machine::Nvidia { .. }) => llvm::ir(program, machine),
         (Language::Assembly, Machine::Cpu(_)) => llvm::assembly(program, machine),
@@ -65,8 +65,8 @@ pub fn text(program: &Program, machine: &Machine, language: Language) -> Result<
         (Language::Cuda, Machine::Nvidia { sm } | Machine::Nvrtc { sm }) => print(&c_like::Cuda { sm }),
         (Language::Hip, Machine::Amd(_)) => print(&c_like::Hip),
         (Language::Ascend, Machine::Ascend) => print(&c_like::Ascend::new(program)),
-        (Language::OpenCl, Machine::Intel { .. }) => print(&c_like::OpenCl { warp }),
-        (Language::Sycl, Machine::Intel { .. }) => print(&c_like::Sycl { warp }),
+        (Language::OpenCl, Machine::Intel { .. }) => print(&c_like::OpenCl { warp: warp() }),
+        (Language::Sycl, Machine::Intel { .. }) => print(&c_like::Sycl { warp: warp() }),
         _ => Err(Error::NoSuchLanguage(*machine, language)),
     }
 }

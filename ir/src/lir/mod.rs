@@ -325,6 +325,17 @@ impl Program {
         !self.arguments[argument as usize].written && !self.dependent_launch
     }
 
+    /// Whether the threads of a warp work together, so that its size matters.
+    pub fn uses_warps(&self) -> bool {
+        let mut found = false;
+        let mut visit = |stmt: &Stmt| {
+            found |=
+                matches!(stmt, Stmt::Let(_, Inst::Shuffle(..) | Inst::Ballot(_)) | Stmt::WarpBarrier | Stmt::Matrix(_));
+        };
+        self.body.iter().for_each(|stmt| stmt.walk(&mut visit));
+        found
+    }
+
     /// Where each shared array starts in one allocation, and that allocation's size.
     pub fn shared_layout(&self) -> (Vec<i64>, i64) {
         let mut end = 0;

@@ -8,7 +8,8 @@ use super::expression::element_name;
 use super::{Helper, Printer, Syntax};
 
 pub struct OpenCl {
-    pub warp: u32,
+    /// The size of a sub-group, if the program needs one. Otherwise the compiler picks what suits its registers.
+    pub warp: Option<u32>,
 }
 
 const PREAMBLE: &str = "\
@@ -62,7 +63,8 @@ impl Syntax for OpenCl {
     fn unit(&self, printer: &Printer) -> String {
         let Program { name, threads, .. } = printer.program;
         let helpers = super::needed_helpers(&printer.body, HELPERS, "static");
-        let sizes = format!("reqd_work_group_size({threads}, 1, 1), intel_reqd_sub_group_size({})", self.warp);
+        let sub_group = self.warp.map_or(String::new(), |warp| format!(", intel_reqd_sub_group_size({warp})"));
+        let sizes = format!("reqd_work_group_size({threads}, 1, 1){sub_group}");
         let parameters = printer.parameters("global ", "restrict");
         let shared = match printer.program.shared_layout().1 {
             0 => String::new(),

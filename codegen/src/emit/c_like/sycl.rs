@@ -7,7 +7,8 @@ use xlac_ir::{DType, commas};
 use super::{Helper, Printer, Syntax, TYPES, gpu};
 
 pub struct Sycl {
-    pub warp: u32,
+    /// The size of a sub-group, if the program needs one.
+    pub warp: Option<u32>,
 }
 
 const PREAMBLE: &str = "\
@@ -41,7 +42,8 @@ impl Syntax for Sycl {
         let (parameters, arrays) = (printer.parameters("", "__restrict__"), printer.shared_arrays(""));
         let arguments = commas((0..arguments.len()).map(|index| format!("arg{index}")));
         let (words, wide_types) = ((printer.program.shared_layout().1 / 16).max(1), gpu::WIDE_TYPES);
-        let (body, warp) = (&printer.body, self.warp);
+        let sub_group = self.warp.map_or(String::new(), |warp| format!(" [[sycl::reqd_sub_group_size({warp})]]"));
+        let body = &printer.body;
         format!(
             "{PREAMBLE}
 namespace xlac {{
@@ -57,7 +59,7 @@ sycl::event {name}(sycl::queue& queue,{parameters}) {{
     return queue.submit([&](sycl::handler& handler) {{
         const sycl::local_accessor<Words<16>> shared({words}, handler);
         const sycl::nd_range<1> grid(size_t({blocks}) * {threads}, {threads});
-        handler.parallel_for(grid, [=](sycl::nd_item<1> item) [[sycl::reqd_sub_group_size({warp})]] {{
+        handler.parallel_for(grid, [=](sycl::nd_item<1> item){sub_group} {{
             {name}_thread(item, (u8*)&shared[0], {arguments});
         }});
     }});
