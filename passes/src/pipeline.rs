@@ -8,10 +8,10 @@ use xlac_ir::{Execution, Target};
 use crate::graph::library::{epilogue, gemm, transpose_weights};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, hide_constants, hoist_matmuls, inline, layout, pack_weights, scatter, sparse_updates,
-    speculate, split_reductions, unshare_fills,
+    attention, expand, fma, hide_constants, hoist_matmuls, if_conversion, inline, layout, pack_weights, scatter,
+    sparse_updates, speculate, split_reductions, unshare_fills,
 };
-use crate::plan::{self, Plan, Routine, assign, persistent_loops, temporal_blocking};
+use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
 use crate::rewrite::map_functions;
 use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, normalize, order, regions, register_loops};
@@ -26,6 +26,9 @@ pub const PASSES: &[Pass] = &[
     required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
+    })),
+    optional("if-conversion", Run::Function(|graph, options| {
+        options.tidy(if_conversion::convert(graph, &options.target), graph)
     })),
     optional("sparse-updates", Run::Function(|graph, options| options.tidy(sparse_updates::sink(graph), graph))),
     // A CPU's schedules give each element's updates to one thread, and so are deterministic already.
@@ -79,6 +82,9 @@ pub const PASSES: &[Pass] = &[
     optional("temporal-blocking", Run::Routine(|routine, context| {
         temporal_blocking::block_stencils(routine, &context.options.target)
     })),
+    // On a CPU a copy costs no launch.
+    optional("merge-copies", Run::Routine(|routine, context| copies::merge(routine, &context.options.target)))
+        .only_if(|options| options.target.has_threads()),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

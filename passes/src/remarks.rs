@@ -52,6 +52,8 @@ pub enum NotInRegisters {
     IndexTooComplex,
     #[display("it holds too many loops")]
     TooManyLoops,
+    #[display("it has so few rows that a block of threads is faster")]
+    FewRows,
     #[display("its rows depend on each other")]
     RowsDepend,
     #[display("its rows may write the same element")]

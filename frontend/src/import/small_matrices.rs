@@ -9,7 +9,7 @@ use xlac_runtime::format::{LinAlg, Routine, Transpose};
 use super::math::{Term, formula};
 
 /// The code grows with the cube of the order, and several times as fast where rows change places.
-const MAX_ORDER: i64 = 8;
+const MAX_ORDER: i64 = 16;
 const MAX_PIVOTED_ORDER: i64 = 6;
 
 /// The results of `command` on real `operands`, if they are small and suit it.

@@ -5,6 +5,7 @@ pub mod expand;
 pub mod fma;
 pub mod hide_constants;
 pub mod hoist_matmuls;
+pub mod if_conversion;
 pub mod inline;
 pub mod layout;
 pub mod library;

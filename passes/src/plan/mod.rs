@@ -1,8 +1,9 @@
 //! The plan: commands over buffers, which [`allocate`] places in one arena once their workspaces are known.
 //!
-//! This file is the representation. `assign` makes it from tasks, and two passes then choose the form of each loop.
+//! This file is the representation. `assign` makes it from tasks, and later passes choose the form of each loop.
 
 pub(crate) mod assign;
+pub(crate) mod copies;
 pub(crate) mod persistent_loops;
 pub(crate) mod temporal_blocking;
 

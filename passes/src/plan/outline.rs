@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, Op, Step, Write};
+use xlac_ir::index::{Expr, Guard};
+use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, NestBuilder, Op, Step, Store, Write};
 
 use super::{Action, Slot, SlotId};
 use crate::tasks::normalize::is_dense;
@@ -44,6 +45,15 @@ impl<'a> Outliner<'a> {
         }
         nest.stores.iter_mut().flat_map(|store| &mut store.buffers).for_each(|buffer| rename(buffer, true));
         nest
+    }
+
+    /// The nest that copies one slot to another.
+    pub fn copy(&mut self, from: SlotId, to: SlotId) -> Nest {
+        let (&Slot { dtype, elements, .. }, mut builder) = (&self.slots[to.index()], NestBuilder::default());
+        let (offset, extents) = (Expr::axis(0, elements), Vec::from_iter((elements > 1).then_some(elements)));
+        let load = Op::Load { buffer: self.buffer(from, false), offset: offset.clone(), guard: Guard::default() };
+        let stores = vec![Store::new(self.buffer(to, true), offset, builder.push(load, dtype))];
+        Nest { outer: extents.len(), extents, form: Form::Map, nodes: builder.finish(), stores }
     }
 
     pub fn finish(self, steps: Vec<Step>) -> (Kernel, Vec<SlotId>) {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use xlac_ir::Target;
-use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::{self, BufferId, Form, Nest, NestBuilder, Step, StepLoop, Store};
+use xlac_ir::kernel::{self, BufferId, Form, Step, StepLoop};
 
 use super::outline::Outliner;
 use super::{Action, Command, Repeat, Routine, Slot, SlotId};
@@ -30,7 +29,7 @@ fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Act
     if !target.grid_barrier {
         return Err(NotPersistent::NoGridBarrier);
     }
-    let mut joiner = Joiner { slots, outliner: Outliner::new(slots) };
+    let mut joiner = Joiner { outliner: Outliner::new(slots) };
     let steps = joiner.steps_of(action)?;
     let (kernel, arguments) = joiner.outliner.finish(steps);
     let nests = kernel.nests();
@@ -47,7 +46,6 @@ fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Act
 }
 
 struct Joiner<'a> {
-    slots: &'a [Slot],
     outliner: Outliner<'a>,
 }
 
@@ -62,24 +60,7 @@ impl Joiner<'_> {
                 Err(NotPersistent::Attention)
             }
             Action::Launch { kernel, arguments } => Ok(self.rename(&kernel.steps, arguments)),
-            Action::Copy { from, to } => {
-                let (Slot { dtype, elements, .. }, mut builder) =
-                    (self.slots[to.index()].clone(), NestBuilder::default());
-                let (offset, extents) = (Expr::axis(0, elements), Vec::from_iter((elements > 1).then_some(elements)));
-                let load = kernel::Op::Load {
-                    buffer: self.outliner.buffer(*from, false),
-                    offset: offset.clone(),
-                    guard: Guard::default(),
-                };
-                let stores = vec![Store::new(self.outliner.buffer(*to, true), offset, builder.push(load, dtype))];
-                Ok(vec![Step::Nest(Nest {
-                    outer: extents.len(),
-                    extents,
-                    form: Form::Map,
-                    nodes: builder.finish(),
-                    stores,
-                })])
-            }
+            Action::Copy { from, to } => Ok(vec![Step::Nest(self.outliner.copy(*from, *to))]),
             Action::Loop { repeat, body, swaps, .. } => {
                 let repeat = match repeat {
                     Repeat::Times(count) => kernel::Repeat::Times(*count),

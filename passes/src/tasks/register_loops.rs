@@ -11,6 +11,7 @@ use xlac_ir::kernel::{Form, Nest, NestBuilder, Store};
 use super::lower::registers::{MAX_REGISTERS, layouts};
 use super::lower::{Lowered, Lowerer, precision};
 use super::{Region, Task, Work, Writes, buffer_of};
+use crate::analysis::effort;
 use crate::analysis::storage::storage;
 use crate::analysis::write_only::{WriteChain, write_chains};
 use crate::remarks::{NotInRegisters, Remark};
@@ -20,6 +21,13 @@ const BUDGET: usize = 40_000;
 
 /// The most nodes in an unrolled loop.
 const MAX_BODY: usize = 6000;
+
+/// What one step of a loop takes in a single block, however little it does: its loads, shuffles and barrier.
+const BLOCK_STEP_NS: i64 = 300;
+
+/// A loop surely becomes one block if its steps have no more points than this, and its steps and operands are this few.
+const MAX_BLOCK_POINTS: i64 = 4096;
+const MAX_BLOCK_PARTS: i64 = 32;
 
 pub fn form(Region { graph, tasks, .. }: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
     let uses = graph.use_counts();
@@ -48,6 +56,20 @@ pub fn attempt(graph: &Graph, node: &Node, attempt: &Attempt) -> Task {
         (Candidate::of_attempt(graph, node, attempt), graph.ty(node.results[attempt.observed.len()]).elements());
     let lowered = candidate.lower_with(&write_chains(&attempt.inner), rows, None);
     lowered.expect("an attempt is made only of a loop that lowers").task
+}
+
+/// Whether a block that shares each step, as a persistent loop, would be twice as fast as a thread for each row.
+fn suits_a_block(inner: &Loop, rows: i64, target: &Target) -> bool {
+    let Some(effort) = effort::of(&inner.body).filter(|_| target.has_threads() && target.grid_barrier) else {
+        return false;
+    };
+    let (steps, core_ops_per_ns) =
+        (1 + effort.reductions + effort.scatters, i64::from(target.ops_per_ns / target.cores));
+    let is_persistent = effort.dots == 0
+        && effort.widest <= MAX_BLOCK_POINTS
+        && steps + inner.body.parameters().len() as i64 <= MAX_BLOCK_PARTS;
+    // A thread alone takes about a nanosecond for each operation.
+    is_persistent && 2 * (steps * BLOCK_STEP_NS + effort.operations / core_ops_per_ns.max(1)) < effort.operations / rows
 }
 
 struct Candidate<'a> {
@@ -101,6 +123,9 @@ impl<'a> Candidate<'a> {
     /// With a `target`, it is also refused if it would be slow there.
     fn lower_with(&self, chains: &[Option<WriteChain>], rows: i64, target: Option<&Target>) -> Lowered<LoweredLoop> {
         let Self { graph, node, inner, observed, may_guess } = *self;
+        if target.is_some_and(|target| suits_a_block(inner, rows, target)) {
+            return Err(NotInRegisters::FewRows);
+        }
         let is_loaded =
             |value| storage(graph, value) == value && !matches!(graph.definition(value).op, Op::Splat(_) | Op::Iota(_));
         let rounded = precision::rounded(graph, &vec![true; graph.value_count()]);

@@ -17,6 +17,11 @@ const LONG_K: i64 = 32;
 /// Fewer multiplications than this do not repay tiles or a library call.
 const TINY: i64 = 1 << 13;
 
+/// On a GPU, a matmul with a matrix of this order is a reduction too, if that takes no longer than a launch. Each of its
+/// terms costs so many operations, with its loads.
+const SMALL_MATRIX: i64 = 16;
+const OPERATIONS_PER_TERM: i64 = 8;
+
 /// What a block should read of each row of a matrix.
 const STRIP_BYTES: i64 = 128;
 const LARGE_MATRIX_BYTES: i64 = 1 << 20;
@@ -29,7 +34,12 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
     let k: i64 = dot.contracting.iter().map(|pair| shapes[0][pair.0]).product();
     let mut dims = dot.result_dims(&shapes[0], &shapes[1]);
     let tiny = if target.has_threads() { TINY } else { TINY / 8 };
-    if rows.min(columns).min(k) > THIN && (rows * columns).saturating_mul(k) >= tiny && dtype != DType::Bool {
+    let work = dims.iter().product::<i64>().saturating_mul(k);
+    let is_short = target.has_threads()
+        && rows.min(columns).max(k) <= SMALL_MATRIX
+        && work <= i64::from(target.launch_ns) * i64::from(target.ops_per_ns) / OPERATIONS_PER_TERM;
+    let is_tiled = rows.min(columns).min(k) > THIN && (rows * columns).saturating_mul(k) >= tiny && !is_short;
+    if is_tiled && dtype != DType::Bool {
         return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
     }
 

@@ -6,10 +6,8 @@ use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 
 use super::{Binding, Frame, Lowered, Lowerer, Point};
+use crate::analysis::effort::LAUNCHES_OF_A_BRANCH;
 use crate::remarks::NotInRegisters;
-
-/// A branch outside a kernel costs about this many launches: its condition, the test and the branch itself.
-const LAUNCHES_OF_A_BRANCH: u32 = 3;
 
 impl<'a> Lowerer<'a> {
     /// Binds the results of a loop or branch that is nested in the loop being lowered, unless that has been done.
@@ -97,7 +95,7 @@ impl<'a> Lowerer<'a> {
     pub fn check_branches_are_cheap(&self, target: &Target) -> Lowered<()> {
         // With few rows, an operation takes about a nanosecond however idle the device is.
         let ns = |ops: i64| ops as f64 * (self.rows as f64 / f64::from(target.ops_per_ns)).max(1.0);
-        let as_launches = ns(self.unconditional_ops) + f64::from(LAUNCHES_OF_A_BRANCH * target.launch_ns);
+        let as_launches = ns(self.unconditional_ops) + (LAUNCHES_OF_A_BRANCH * i64::from(target.launch_ns)) as f64;
         if ns(self.conditional_ops) <= as_launches { Ok(()) } else { Err(NotInRegisters::CostlyBranch) }
     }
 }
