@@ -122,3 +122,24 @@ def test_adding_a_sparse_array_clears_the_sign_of_zeros(start):
         return lax.fori_loop(0, 5, lambda i, sum: sum + jnp.zeros(999).at[i].add(x[i]), jnp.full(999, start))
 
     assert not np.signbit(run_on("xlac", total, np.ones(5, np.float32))[0]).any()
+
+
+def test_the_runs_around_an_fft_are_replayed_for_each_place_of_the_state():
+    def f(x, count):
+        def step(_, state):
+            x, y = state
+            x = lax.fori_loop(0, count, lambda _, x: jnp.tanh(x @ y), jnp.cumsum(x[::-1], 0) / 64)
+            return jnp.sort(jnp.fft.fft(x).real, 0)[::-1] / 8, jnp.cumsum(y.T, 1) / 8
+
+        return lax.fori_loop(0, count, step, (x, x.T / 8))
+
+    for count in 3, 2, 0, 3, 4, 1:
+        assert_like_xla(f, normal(64, 64), np.int32(count), tolerance=1e-3)
+
+
+def test_a_cheap_switch_in_a_loop_takes_its_last_side_for_any_other_index():
+    def f(x, indices):
+        sides = [lambda x: (x[::-1], x.sum()), lambda x: (x.at[3].add(1), x[0]), lambda x: (x // (x - x), x.max())]
+        return lax.scan(lambda x, index: lax.switch(index, sides, x + 1), x, indices)
+
+    assert_like_xla(f, np.arange(300, dtype=np.int32), np.int32([0, 1, 1, 0, 2, 0, 9, 1, -4]))

@@ -7,6 +7,7 @@ use xlac_runtime::format::Platform;
 use xlac_runtime::{Client, ClientOptions};
 
 use super::*;
+use crate::Machine;
 
 /// The first sum cancels and the sine magnifies. The sort parts the work into several kernels.
 const MODEL: &str = r#"func.func @main(%x: tensor<256xf32>) -> (tensor<f32>, tensor<256xf32>) {

@@ -3,7 +3,7 @@
 //! Every slice becomes an offset from one entry in a table of base addresses. A call fills in its subplan's entries,
 //! and a loop swaps its state by exchanging two.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -17,7 +17,7 @@ const TEMP: usize = 1;
 const FIRST_PARAMETER: usize = 2;
 
 /// The table of base addresses for one run.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Bindings {
     pub(super) bases: SmallVec<[usize; 16]>,
     parameters: usize,
@@ -69,6 +69,41 @@ pub enum Step<A> {
     While { condition: Vec<Self>, predicate: Place, body: Vec<Self>, swaps: Swaps },
     Case { index: Place, branches: Vec<Vec<Self>> },
     Call { arguments: Rebinding, body: Arc<[Self]> },
+}
+
+impl<A> Step<A> {
+    /// The lists of steps that are nested directly in this one.
+    pub fn bodies(&self) -> Vec<&[Self]> {
+        match self {
+            Self::Action(_) => Vec::new(),
+            Self::Repeat { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+            Self::Call { body, .. } => vec![body],
+        }
+    }
+
+    /// The entries in the table of bases that the step itself reads.
+    pub fn bases(&self) -> impl Iterator<Item = usize> {
+        let (places, test): (&[Place], _) = match self {
+            Self::Action(action) => (&action.places, None),
+            Self::Repeat { swaps, .. } => (&swaps.0.places, None),
+            Self::While { swaps, predicate, .. } => (&swaps.0.places, Some(predicate)),
+            Self::Case { index, .. } => (&[], Some(index)),
+            Self::Call { arguments, .. } => (&arguments.places, None),
+        };
+        places.iter().chain(test).map(|place| place.base as usize)
+    }
+}
+
+/// Every step at any depth, in no useful order. Those of a subplan are listed once.
+pub fn flatten<A>(steps: &[Step<A>]) -> Vec<&Step<A>> {
+    let (mut all, mut seen, mut next) = (Vec::from_iter(steps), HashSet::new(), 0);
+    while let Some(&step) = all.get(next) {
+        all.extend(step.bodies().into_iter().filter(|body| seen.insert(body.as_ptr())).flatten());
+        next += 1;
+    }
+    all
 }
 
 /// A command that contains no others.

@@ -61,7 +61,8 @@ impl<M: Machine> Machine for WaitsForCollectives<'_, M> {
     }
 }
 
-fn walk<M: Machine>(machine: &mut M, steps: &[Step<M::Work>], bases: &mut [usize]) -> Result<()> {
+/// Runs a part of a plan that has no collectives under way.
+pub fn walk<M: Machine>(machine: &mut M, steps: &[Step<M::Work>], bases: &mut [usize]) -> Result<()> {
     for step in steps {
         match step {
             Step::Action(action) => machine.perform(action, bases).map_err(|error| error.context(&action.label))?,

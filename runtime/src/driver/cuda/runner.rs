@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::context::{Context, Event};
-use super::graph::{self, GraphCache};
-use super::work::{Preparer, Work, can_be_captured, may_wait};
+use super::graph::{self, Cutter};
+use super::work::{Preparer, Work, may_wait};
 use super::{DriverVersion, nvtx};
 use crate::allocator::Allocator;
 use crate::driver::plan::{Action, Plan};
@@ -15,9 +13,7 @@ use crate::driver::{Bindings, RunContext, Runner};
 use crate::format::{Operation, Pjx, Specialisation};
 use crate::{Graphs, Profile, Result, Span};
 
-/// Fewer commands are launched as quickly one by one.
-const MIN_IN_GRAPH: u64 = 3;
-/// More may fill the driver's queue, and then launching them waits for the card.
+/// More commands may fill the driver's queue, and then launching them waits for the card.
 const MAX_QUEUED: u64 = 1024;
 /// A profile waits for the card after this many commands, which bounds its number of events.
 const MAX_TIMED_AT_ONCE: usize = 4096;
@@ -33,17 +29,16 @@ pub fn load(
     let mut preparer = Preparer::new(context, pjx, allocator)?;
     let has_conditional_nodes = DriverVersion::get()? >= DriverVersion::CONDITIONAL_NODES;
     let runner = |specialisation: &Specialisation| {
-        let plan = Plan::new(pjx, specialisation, constants, &mut |operation| preparer.prepare(operation))?;
-        let branches = specialisation.operations().any(Operation::branches);
-        let is_straight = !branches && graph::size(&plan.steps, graph::MAX_UNROLLED) < graph::MAX_UNROLLED;
-        let capturable = specialisation.operations().all(can_be_captured) && (has_conditional_nodes || is_straight);
-        let wanted =
-            graphs != Graphs::Off && capturable && (branches || graph::size(&plan.steps, MIN_IN_GRAPH) >= MIN_IN_GRAPH);
+        let mut plan = Plan::new(pjx, specialisation, constants, &mut |operation| preparer.prepare(operation))?;
+        // A collective overlaps each later command until that touches its memory, which a graph would hide.
+        let communicates = specialisation.operations().any(|operation| matches!(operation, Operation::Collective(_)));
+        let is_long = !graph::branches(&plan.steps) && graph::size(&plan.steps, MAX_QUEUED) == MAX_QUEUED;
+        if graphs != Graphs::Off && !communicates {
+            plan.steps = Cutter { mode: graphs, has_conditional_nodes }.cut(plan.steps);
+        }
         Ok(Box::new(GpuRunner {
             name: pjx.program.name.clone(),
-            graphs: wanted.then(|| GraphCache::new(graphs, branches).into()),
-            waits_for_card: specialisation.operations().any(may_wait)
-                || if branches { !wanted } else { graph::size(&plan.steps, MAX_QUEUED) == MAX_QUEUED },
+            waits_for_card: specialisation.operations().any(may_wait) || is_long || graph::branches(&plan.steps),
             plan,
             context: context.clone(),
         }) as Box<dyn Runner>)
@@ -53,7 +48,6 @@ pub fn load(
 
 struct GpuRunner {
     name: String,
-    graphs: Option<Mutex<GraphCache>>,
     waits_for_card: bool,
     plan: Plan<Work>,
     context: Arc<Context>,
@@ -62,7 +56,6 @@ struct GpuRunner {
 impl Drop for GpuRunner {
     fn drop(&mut self) {
         let _entered = self.context.enter();
-        self.graphs = None;
         self.plan.steps.clear();
     }
 }
@@ -74,12 +67,6 @@ impl Runner for GpuRunner {
 
     unsafe fn run(&self, mut bindings: Bindings, run: &RunContext) -> Result<()> {
         let (context, _range) = (self.context.enter()?, nvtx::range(&self.name));
-        if let (Some(graphs), None) = (&self.graphs, run.profile)
-            // SAFETY: passed on from the caller.
-            && unsafe { graphs.lock().launch(&context, &self.plan, &bindings, run) }?
-        {
-            return Ok(());
-        }
         bindings.bases.resize(self.plan.bases, 0);
         let timer = run.profile.map(|profile| Timer::start(profile, &context)).transpose()?;
         let mut machine = StreamMachine { context: &context, run, timer };
@@ -98,6 +85,11 @@ impl Machine for StreamMachine<'_> {
     type Work = Work;
 
     fn perform(&mut self, action: &Action<Work>, bases: &[usize]) -> Result<()> {
+        if let Work::Segment(segment) = &action.work {
+            // SAFETY: `Runner::run` bound the bases.
+            let is_launched = self.timer.is_none() && unsafe { segment.launch(self.context, bases, self.run) }?;
+            return if is_launched { Ok(()) } else { walk::walk(self, &segment.steps, &mut bases.to_vec()) };
+        }
         // SAFETY: `Runner::run` bound the bases, and this is the compute stream.
         let enqueue = || unsafe { action.enqueue(bases, &self.context.compute, self.context, self.run) };
         match &mut self.timer {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::context::{Context, Stream, call};
+use super::graph::Segment;
 use super::kernel::{Kernel, Module};
 use super::library::{ConvolutionPlan, FftPlan, MatmulPlan, Scratch, run_linalg, runs_on_card};
 use super::nvtx;
@@ -21,17 +22,24 @@ use crate::{Error, Result};
 pub enum Work {
     Launch(Kernel),
     Copy,
-    Fill { word: u32, width: usize },
+    Fill {
+        word: u32,
+        width: usize,
+    },
     Matmul(Arc<MatmulPlan>),
     Convolution(Arc<ConvolutionPlan>),
     Fft(Arc<FftPlan>),
     LinAlg(Arc<LinAlg>),
     Host(HostWork),
+    /// Steps that run as a graph. The runner handles it.
+    Segment(Arc<Segment>),
 }
 
-/// A graph can hold the operation: it neither waits for the card nor allocates.
-pub fn can_be_captured(operation: &Operation) -> bool {
-    !operation.calls_host() && !matches!(operation, Operation::Fft(_) | Operation::LinAlg(_))
+impl Work {
+    /// A graph can hold the work: it neither waits for the card nor allocates.
+    pub fn can_be_captured(&self) -> bool {
+        matches!(self, Self::Launch(_) | Self::Copy | Self::Fill { .. } | Self::Matmul(_) | Self::Convolution(_))
+    }
 }
 
 /// Enqueueing the operation may wait for the card.
@@ -141,6 +149,7 @@ impl Action<Work> {
                 Work::Fft(plan) => plan.enqueue(context, &addresses, scratch()),
                 Work::LinAlg(call) => run_linalg(context, call, &addresses, scratch()),
                 Work::Host(work) => work.run(run, &addresses),
+                Work::Segment(_) => unreachable!("a segment is not one command"),
             }
         }
     }

@@ -6,59 +6,64 @@
 
 mod capture;
 mod order;
+mod segment;
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use cudarc::driver::sys;
+use smallvec::SmallVec;
 
-pub use self::capture::{MAX_UNROLLED, size};
+pub use self::capture::size;
+pub use self::segment::{Cutter, Segment, branches};
 use super::Handle;
 use super::context::{Context, call};
 use super::work::Work;
-use crate::driver::plan::Plan;
-use crate::driver::{Bindings, RunContext};
+use crate::driver::RunContext;
+use crate::driver::plan::Step;
 use crate::{Graphs, Result};
 
 const KEPT: usize = 8;
 const REMEMBERED: usize = 16;
-/// Another thread's call can spoil one capture by chance. After this many failures the plan stays on the stream.
+/// Another thread's call can spoil one capture by chance. After this many failures the segment stays on the stream.
 const MAX_FAILURES: u32 = 2;
 
 type Instance = Handle<sys::CUgraphExec_st>;
 
-pub struct GraphCache {
+/// The base addresses that a graph was captured for.
+type Key = SmallVec<[usize; 16]>;
+
+struct GraphCache {
     mode: Graphs,
     /// Capture at first sight: on the stream, every branch would wait for the host.
     eager: bool,
     /// The most recently used last.
-    instances: Vec<(Bindings, Instance)>,
+    instances: Vec<(Key, Instance)>,
     /// Hashes of the latest sets of addresses that had no graph.
     seen: VecDeque<u64>,
     failures: u32,
 }
 
 impl GraphCache {
-    pub fn new(mode: Graphs, eager: bool) -> Self {
+    fn new(mode: Graphs, eager: bool) -> Self {
         Self { mode, eager, instances: Vec::new(), seen: VecDeque::new(), failures: 0 }
     }
 
-    /// Launches the plan as a graph, or returns false to leave it to the stream.
-    ///
     /// # Safety
-    /// As for [`Runner::run`](crate::driver::Runner::run).
-    pub unsafe fn launch(
+    /// As for [`Segment::launch`], and equal keys mean equal addresses.
+    unsafe fn launch(
         &mut self,
         context: &Context,
-        plan: &Plan<Work>,
-        bindings: &Bindings,
+        steps: &[Step<Work>],
+        key: Key,
+        bases: &[usize],
         run: &RunContext,
     ) -> Result<bool> {
-        match self.instances.iter().rposition(|(known, _)| known == bindings) {
+        match self.instances.iter().rposition(|(known, _)| *known == key) {
             Some(position) => self.instances[position..].rotate_left(1),
-            None if self.failures >= MAX_FAILURES || !(self.eager || self.has_seen(bindings)) => return Ok(false),
-            None => match self.instantiate(context, plan, bindings, run) {
-                Ok(instance) => self.instances.push((bindings.clone(), instance)),
+            None if self.failures >= MAX_FAILURES || !(self.eager || self.has_seen(&key)) => return Ok(false),
+            None => match self.instantiate(context, steps, bases, run) {
+                Ok(instance) => self.instances.push((key, instance)),
                 // The tests are there to show that graphs work.
                 Err(error) if cfg!(test) => return Err(error),
                 Err(error) => {
@@ -75,8 +80,8 @@ impl GraphCache {
         unsafe { call!(cuGraphLaunch(instance.0, context.compute.raw())) }.map(|()| true)
     }
 
-    fn has_seen(&mut self, bindings: &Bindings) -> bool {
-        let hash = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(bindings);
+    fn has_seen(&mut self, key: &Key) -> bool {
+        let hash = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(key);
         let seen = self.seen.contains(&hash);
         self.seen.push_front(hash);
         self.seen.truncate(REMEMBERED);
@@ -86,13 +91,11 @@ impl GraphCache {
     fn instantiate(
         &mut self,
         context: &Context,
-        plan: &Plan<Work>,
-        bindings: &Bindings,
+        steps: &[Step<Work>],
+        bases: &[usize],
         run: &RunContext,
     ) -> Result<Instance> {
-        let mut bases = bindings.bases.to_vec();
-        bases.resize(plan.bases, 0);
-        let graph = capture::capture(context, run, self.mode, &plan.steps, &mut bases)?;
+        let graph = capture::capture(context, run, self.mode, steps, &mut bases.to_vec())?;
         // Updating the stalest instance is much quicker than making one, and does not affect its earlier launches.
         // Destroying one that is still running is allowed too: the driver frees it afterwards.
         let stalest = (self.instances.len() == KEPT).then(|| self.instances.remove(0).1);

@@ -54,9 +54,8 @@ pub fn find(api: &Api) -> Result<Vec<Device>> {
     for kind in [TYPE_GPU, TYPE_CPU] {
         for &platform in &platforms {
             // SAFETY: as above.
-            for id in
-                listed(|length, items, needed| unsafe { (api.clGetDeviceIDs)(platform, kind, length, items, needed) })
-            {
+            let list = |length, items, needed| unsafe { (api.clGetDeviceIDs)(platform, kind, length, items, needed) };
+            for id in listed(list) {
                 let [name, extensions] = [NAME, EXTENSIONS].map(|name| text(&property(api, id, name)));
                 let has = |wanted: &str| extensions.split(' ').any(|extension| extension == wanted);
                 if let Some(missing) = NEEDED_EXTENSIONS.into_iter().find(|&needed| !has(needed)) {
