@@ -158,3 +158,24 @@ fn a_launch_has_few_enough_parameters_for_every_vendor() {
     let most = ir.lines().filter(|line| line.contains("= kernel")).map(|line| line.matches(": ").count()).max();
     assert!((1..512).contains(&most.unwrap()), "{most:?}");
 }
+
+/// The weight is large enough for a CPU to prefetch its panels. It is also gathered from, as a tied embedding is.
+#[test]
+fn packed_weights_serve_every_use() {
+    let elements = (0..272 * 128).flat_map(|place| ((place * 7 % 13) as f32 - 6.0).to_le_bytes());
+    let bytes = String::from_iter(elements.map(|byte| format!("{byte:02X}")));
+    for (rows, k, n, axis) in [(1, 128, 272, 1), (13, 128, 272, 1), (7, 272, 128, 0)] {
+        let text = format!(
+            r#"!w = tensor<272x128xf32>
+            func.func @main(%x: tensor<{rows}x{k}xf32>, %row: tensor<i32>) -> (tensor<{rows}x{n}xf32>, tensor<2x128xf32>) {{
+              %w = stablehlo.constant dense<"0x{bytes}"> : !w
+              %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [{axis}] : (tensor<{rows}x{k}xf32>, !w) -> tensor<{rows}x{n}xf32>
+              %z = stablehlo.dynamic_slice %w, %row, %row, sizes = [2, 128] : (!w, tensor<i32>, tensor<i32>) -> tensor<2x128xf32>
+              return %y, %z : tensor<{rows}x{n}xf32>, tensor<2x128xf32>
+            }}"#
+        );
+        agrees(&text);
+        let executable = compile(&text, &Options::new(Machine::host_cpu()));
+        assert_eq!(executable.pjx().blobs.iter().filter(|blob| blob.len() == 272 * 128 * 4).count(), 1);
+    }
+}

@@ -20,6 +20,8 @@ use std::fmt;
 const TUNED_BLOCKINGS: usize = 6;
 /// The steps of a slice whose columns are read in place from far apart. Each is a stream to the prefetcher.
 const STREAMED_STEPS: i64 = 16;
+/// With more tiles to a panel, the first one's wait for memory is a small part of the time.
+const MAX_PREFETCHING_TILES: i64 = 24;
 /// What one more launch, and compiling it, count as in instructions.
 const LAUNCH_COST: f64 = 50_000.0;
 
@@ -45,6 +47,8 @@ pub struct Gemm {
     pub result_streams: Vec<Stream>,
     /// The same for the left operand, along the last axis of K.
     pub row_streams: Vec<Stream>,
+    /// The same for a right operand that is read in place from panels, by so few tiles that they would wait for it.
+    pub panel_streams: Vec<Stream>,
     pub lanes: u32,
     /// The vector width of the epilogue.
     pub result_lanes: u32,
@@ -147,6 +151,9 @@ impl Gemm {
                 [width, panel_set_width].iter().all(|size| size % i64::from(wide) == 0)
                     && result_runs.are_seamless(wide)
             };
+            let prefetches = (blocking.columns, blocking.slices) == (Columns::InPlace, 1)
+                && blocking.tiles <= MAX_PREFETCHING_TILES
+                && rhs.lies_in_panels(&k);
             let wider = (1..=registers.ilog2()).map(|doublings| lanes << doublings);
             Self {
                 dtype,
@@ -162,6 +169,7 @@ impl Gemm {
                 result_runs: result_runs.clone(),
                 result_streams: result_streams.clone(),
                 row_streams: row_streams.clone(),
+                panel_streams: if prefetches { streams(estimator, vector, &rhs.loads, &[]) } else { Vec::new() },
                 lanes,
                 result_lanes: wider.filter(divides).max().unwrap_or(lanes),
                 tile,

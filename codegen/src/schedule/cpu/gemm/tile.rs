@@ -51,6 +51,8 @@ struct Block<'a> {
 
 /// One slice of one tile of rows.
 struct Pass {
+    /// Which of the block's tiles it is.
+    tile: Expr,
     first_row: Expr,
     /// Where its accumulators are.
     accumulators: Expr,
@@ -73,10 +75,12 @@ impl Block<'_> {
         let packed_from = linearize(&slice.starts, k_extents);
         let is_last = b.holds(&Guard::default().and_at_least_zero(number.clone() - (gemm.slices.blocks() - 1)));
         count(b, &self.tiles, 0..ceil_div(height, gemm.tile.rows), |b, tile| {
-            let waiting = if gemm.slices.blocks() > 1 { tile.clone() - self.tiles.start.clone() } else { 0.into() };
+            let within = tile.clone() - self.tiles.start.clone();
+            let waiting = if gemm.slices.blocks() > 1 { within.clone() } else { 0.into() };
             // The last tile overlaps the one before, and stores only its own rows.
             let first_own = tile * gemm.tile.rows;
             let pass = Pass {
+                tile: within,
                 first_row: shifted_back(b, &first_own, gemm.tile.rows, height),
                 accumulators: waiting * (gemm.tile.rows * gemm.panel_set_width()),
                 steps: linearize(&firsts, k_extents)..packed_from.clone() + gemm.slice_steps(),
@@ -99,6 +103,19 @@ impl Block<'_> {
             let coords = gemm.columns.at(&gemm.rows.at(&point.coords, &(pass.first_row.clone() + row)), first_column);
             prefetch(b, evaluator, &gemm.result_streams, evaluator.moved(point, coords, 1), gemm.panel_width());
         });
+    }
+
+    /// The next panel set arrives while this one is multiplied. Each tile asks for its share, a little at each step.
+    fn prefetch_next_panels(&self, b: &mut Builder, pass: &Pass, first_column: &Expr, step: &Expr) {
+        let (gemm, Site { evaluator, point }) = (self.gemm, self.site);
+        for stream in &gemm.panel_streams {
+            let coords = gemm.columns.at(&gemm.k.at(&point.coords, &0.into()), first_column);
+            let panel = evaluator.locate(b, &mut evaluator.moved(point, coords, 1), &stream.offset);
+            let share = (pass.tile.clone() * gemm.k.points() + step.clone())
+                * ceil_div(gemm.panel_width(), gemm.blocking.tiles);
+            evaluator.places[stream.buffer.index()]
+                .prefetch(b, &(panel + gemm.panel_set_width() * gemm.k.points() + share));
+        }
     }
 
     fn panel(&self, b: &mut Builder, pass: &Pass, panel: &Expr, first_column: &Expr) {
@@ -228,6 +245,7 @@ impl Block<'_> {
         let panels = self.panels.as_ref().map(|panels| (panels, panels.cursor(b, panel, &first)));
         count(b, &steps, within, |b, step| {
             let step = step + origin;
+            self.prefetch_next_panels(b, pass, first_column, &step);
             let (coords, packed) = (gemm.k.at(&site.point.coords, &step), step - pass.packed_from.clone());
             let in_place = |b: &mut Builder, column: i64| {
                 let coords = gemm.columns.at(&coords, &(first_column.clone() + column + lane(lanes)));
