@@ -45,7 +45,7 @@ impl Padder<'_, '_> {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Stage::Statistic { of, masked: x[0].id, axis, placement: other_axes(x[0].dims.len(), &[axis]), op }))
+        Ok(Some(Stage::Statistic { of, masked: x[0].id, axis, placement: (0..x[0].dims.len() - 1).collect(), op }))
     }
 
     pub fn broadcast_statistic(&mut self, input: ValueId, result: ValueId, places: &[usize]) {
