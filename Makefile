@@ -20,7 +20,7 @@ DPCPP := .tools/sycl
 AARCH64 := .tools/aarch64
 export PATH := $(abspath $(VENV)/bin):$(PATH)
 
-.PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench generated stress test-sharding
+.PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench generated stress test-torch test-sharding
 .NOTPARALLEL:
 
 demo: build
@@ -63,6 +63,11 @@ test-sycl: build $(OPENCL)/vendors $(DPCPP)
 
 test-aarch64: build $(AARCH64)
 	scripts/test-aarch64 $(BUILD)/debug/xlac $(abspath $(AARCH64) $(BUILD)/aarch64) $(CONFORMANCE)
+
+# PyTorch takes gigabytes, so it has an environment of its own.
+test-torch: build
+	scripts/make-venv .venv-torch jax==$(JAX) -r python/requirements.txt 'torch>=2.10,<2.13' torchax
+	scripts/with-llvm .venv-torch/bin/python -m pytest python/tests/test_torch_export.py
 
 test-sharding: build
 	scripts/install-mpi

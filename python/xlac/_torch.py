@@ -33,11 +33,11 @@ def convert(
     given = inspect.BoundArguments(bound.signature, examples)
     shapes = torch.export.ShapesCollection()
     for name, own in axes.items():
-        for tensor in pytree.tree_leaves(examples[name]):
-            shapes[tensor] = {axis % tensor.ndim: torch.export.Dim.DYNAMIC for axis in own if tensor.ndim}
+        for tensor in filter(torch.is_tensor, pytree.tree_leaves(examples[name])):
+            shapes[tensor] = {axis % tensor.ndim: torch.export.Dim.DYNAMIC for axis in own}
     with torch.no_grad():
         program = torch.export.export(module, given.args, given.kwargs, dynamic_shapes=shapes)
-        _check_ranges(program, examples, axes)
+        _check_ranges(program, axes)
         decompositions = torch.export.default_decompositions()
         for kept in (_aten.scaled_dot_product_attention.default, _aten.linear.default):
             decompositions.pop(kept)
@@ -79,11 +79,11 @@ def _example(value: Any, axes: Mapping[int, Any]) -> Any:
     return pytree.tree_map_only((torch.Tensor, np.ndarray), prepare, value)
 
 
-def _check_ranges(program: Any, examples: Mapping[str, Any], axes: Mapping[str, Mapping[int, Any]]) -> None:
+def _check_ranges(program: Any, axes: Mapping[str, Mapping[int, Any]]) -> None:
     """Python's branches on sizes were taken once, for the examples. PyTorch says for which sizes that holds."""
     placeholders = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-    for name in examples.keys() & placeholders.keys():
-        for axis, dim in axes.get(name, {}).items():
+    for name, own in axes.items():
+        for axis, dim in own.items() if torch.is_tensor(placeholders.get(name)) else ():
             valid = program.range_constraints.get(placeholders[name].shape[axis].node.expr)
             # It assumes that every dynamic size is at least 2.
             if valid is not None and (dim.max > valid.upper or max(dim.min, 2) < valid.lower):
