@@ -85,12 +85,16 @@ pub struct Target {
     pub ops_per_ns: u32,
     /// Instructions that one core finishes in a nanosecond. On a GPU each thread's count by themselves.
     pub core_instructions_per_ns: u32,
+    /// Operations that one thread finishes in a nanosecond, when nothing else runs beside it.
+    pub thread_ops_per_ns: u32,
     /// 16-bit FLOPs that the matrix units of the whole device do in a nanosecond.
     pub matrix_flops_per_ns: u32,
 
     // Latencies.
     /// What starting one more kernel costs.
     pub launch_ns: u32,
+    /// One step of a loop that runs in a single block, however little it does: its loads, shuffles and barrier.
+    pub step_ns: u32,
     /// The least work that repays handing a block to another core.
     pub block_ns: u32,
     /// A load from main memory that nothing overlaps.
@@ -107,6 +111,11 @@ impl Target {
     /// The threads of a warp, or 1 where a block has no threads.
     pub fn warp(&self) -> u32 {
         if let Execution::Gpu { warp } = self.execution { warp } else { 1 }
+    }
+
+    /// One core's share of `ops_per_ns`.
+    pub fn core_ops_per_ns(&self) -> i64 {
+        (self.ops_per_ns / self.cores).max(1).into()
     }
 
     pub fn has_mma(&self) -> bool {

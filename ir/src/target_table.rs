@@ -40,8 +40,10 @@ impl Target {
         scratch_bytes_per_ns: 64,    // Estimate.
         ops_per_ns: 128,             // Estimate: a vector in each nanosecond on each core.
         core_instructions_per_ns: 4, // Estimate, for code that also loads and branches.
+        thread_ops_per_ns: 4,        // Estimate.
         matrix_flops_per_ns: 0,      // No matrix unit is used.
         launch_ns: 100,              // Estimate.
+        step_ns: 30,                 // Estimate.
         block_ns: 1500,              // Estimate.
         memory_latency_ns: 100,      // Estimate.
         fma_in_flight: 8,            // Specification: two pipelines of four cycles.
@@ -81,8 +83,10 @@ impl Target {
         scratch_bytes_per_ns: 220,     // Estimate, from the specified 128 bytes in a cycle.
         ops_per_ns: 25_000,            // Estimate: three quarters of the specified peak.
         core_instructions_per_ns: 190, // The same, for one core.
+        thread_ops_per_ns: 1,          // Estimate.
         matrix_flops_per_ns: 704_000,  // Measured: cuBLAS in bf16 on an H200, by `bench/ceilings.py`.
         launch_ns: 2000,               // Estimate, for a kernel in a CUDA graph.
+        step_ns: 300,                  // Estimate.
         block_ns: 0,                   // The hardware hands blocks out.
         memory_latency_ns: 600,        // Estimate.
         fma_in_flight: 512,            // Estimate: 128 lanes of four cycles.

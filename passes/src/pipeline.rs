@@ -27,9 +27,11 @@ pub const PASSES: &[Pass] = &[
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
     })),
+    // On a CPU a branch and its copies cost less than the side that is not taken.
     optional("if-conversion", Run::Function(|graph, options| {
         options.tidy(if_conversion::convert(graph, &options.target), graph)
-    })),
+    }))
+        .only_if(|options| options.target.execution != Execution::Cpu),
     optional("sparse-updates", Run::Function(|graph, options| options.tidy(sparse_updates::sink(graph), graph))),
     // A CPU's schedules give each element's updates to one thread, and so are deterministic already.
     required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))

@@ -52,7 +52,7 @@ pub enum NotInRegisters {
     IndexTooComplex,
     #[display("it holds too many loops")]
     TooManyLoops,
-    #[display("it has so few rows that a block of threads is faster")]
+    #[display("it has so few rows that sharing each step is faster")]
     FewRows,
     #[display("its rows depend on each other")]
     RowsDepend,

@@ -43,8 +43,7 @@ fn region(graph: &Graph, target: &Target, in_loop: bool, changed: &mut bool) -> 
 fn is_cheap(branches: &[Arc<Graph>], target: &Target) -> bool {
     let results = branches[0].types(&branches[0].results);
     let bytes = results.iter().map(|ty| ty.bytes()).fold(0, i64::saturating_add);
-    let (launch_ns, core_ops_per_ns) =
-        (i64::from(target.launch_ns), i64::from(target.ops_per_ns / target.cores).max(1));
+    let (launch_ns, core_ops_per_ns) = (i64::from(target.launch_ns), target.core_ops_per_ns());
     let side_ns = |branch: &Arc<Graph>| {
         let effort = effort::of(branch)?;
         let work = (effort.operations / core_ops_per_ns).saturating_add(bytes / i64::from(target.core_bytes_per_ns));

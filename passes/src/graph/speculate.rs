@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value, Values};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
-use xlac_ir::{DType, Target, TensorType};
+use xlac_ir::{DType, Execution, Target, TensorType};
 
 use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
 use crate::tasks::{register_loops, usual_answer};
@@ -25,12 +25,18 @@ pub fn speculate(graph: &Graph, target: &Target) -> Graph {
         {
             let observed = node.results.iter().map(|result| uses[result.index()] > 0).collect();
             let attempt = Attempt { inner: inner.clone(), observed };
-            if let Some(rows) = rows_of(graph.types(&node.operands), &attempt, target) {
+            if let Some(rows) = rows_of(graph.types(&node.operands), &attempt, target).filter(|&rows| repays(rows, target)) {
                 return Some(retry(out, attempt, rows, operands));
             }
         }
         Some(out.add(map_regions(&node.op, |region| speculate(region, target))?, operands, graph.types(&node.results)))
     })
+}
+
+/// A CPU's launches cost little, and skip the branches that no row takes. There an attempt gains only once it has a vector of
+/// rows for each core.
+fn repays(rows: i64, target: &Target) -> bool {
+    target.execution != Execution::Cpu || rows >= i64::from(target.cores * target.vector_bytes / 4)
 }
 
 fn might_guess(node: &Node) -> bool {

@@ -22,9 +22,6 @@ const BUDGET: usize = 40_000;
 /// The most nodes in an unrolled loop.
 const MAX_BODY: usize = 6000;
 
-/// What one step of a loop takes in a single block, however little it does: its loads, shuffles and barrier.
-const BLOCK_STEP_NS: i64 = 300;
-
 /// A loop surely becomes one block if its steps have no more points than this, and its steps and operands are this few.
 const MAX_BLOCK_POINTS: i64 = 4096;
 const MAX_BLOCK_PARTS: i64 = 32;
@@ -58,18 +55,15 @@ pub fn attempt(graph: &Graph, node: &Node, attempt: &Attempt) -> Task {
     lowered.expect("an attempt is made only of a loop that lowers").task
 }
 
-/// Whether a block that shares each step, as a persistent loop, would be twice as fast as a thread for each row.
+/// Whether one block that shares each step, as a persistent loop, would be clearly faster than a thread for each row.
 fn suits_a_block(inner: &Loop, rows: i64, target: &Target) -> bool {
-    let Some(effort) = effort::of(&inner.body).filter(|_| target.has_threads() && target.grid_barrier) else {
-        return false;
-    };
-    let (steps, core_ops_per_ns) =
-        (1 + effort.reductions + effort.scatters, i64::from(target.ops_per_ns / target.cores));
-    let is_persistent = effort.dots == 0
-        && effort.widest <= MAX_BLOCK_POINTS
-        && steps + inner.body.parameters().len() as i64 <= MAX_BLOCK_PARTS;
-    // A thread alone takes about a nanosecond for each operation.
-    is_persistent && 2 * (steps * BLOCK_STEP_NS + effort.operations / core_ops_per_ns.max(1)) < effort.operations / rows
+    let Some(effort) = effort::of(&inner.body).filter(|_| target.grid_barrier) else { return false };
+    let steps = 1 + effort.reductions + effort.scatters;
+    let parts = steps + inner.body.parameters().len() as i64;
+    let is_persistent = effort.dots == 0 && effort.widest <= MAX_BLOCK_POINTS && parts <= MAX_BLOCK_PARTS;
+    let block_ns = steps * i64::from(target.step_ns) + effort.operations / target.core_ops_per_ns();
+    let thread_ns = effort.operations / rows / i64::from(target.thread_ops_per_ns);
+    is_persistent && 3 * block_ns < 2 * thread_ns
 }
 
 struct Candidate<'a> {
