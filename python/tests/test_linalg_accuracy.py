@@ -140,7 +140,13 @@ def test_cholesky_and_its_solves(dtype, n):
             assert_close(a @ x, b, a)
 
 
-@each_case
+# These are generated code.
+with_small = pytest.mark.parametrize(
+    ("dtype", "n"), [*CASES, (np.float32, 1), (np.float32, 3), (np.float64, 3), (np.float32, 4), (np.float64, 4)]
+)
+
+
+@with_small
 def test_eigh(dtype, n):
     a = hard_matrices(n, n, dtype)
     a = a + adjoint(a)
@@ -151,7 +157,7 @@ def test_eigh(dtype, n):
         assert_close(vectors * values[..., None, :] @ adjoint(vectors), batch, a)
 
 
-@each_case
+@with_small
 def test_svd(dtype, n):
     for shape, full in zip([*shapes(n), (3 * n, n)], [True, False, False, True], strict=True):
         a, k = hard_matrices(*shape, dtype), min(shape)

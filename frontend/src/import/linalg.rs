@@ -58,7 +58,7 @@ impl Builder<'_> {
             };
             triangular_solve(lower, op.flag("left_side")?, op.flag("unit_diagonal")?, transpose)
         };
-        Ok(flatten(&self.linear_algebra(call, x, &shapes(op, op.results())?)))
+        Ok(flatten(&self.linear_algebra(op, call, x, &shapes(op, op.results())?)))
     }
 
     /// Gives nothing unless `target` is a routine that the runtime has.
@@ -80,7 +80,7 @@ impl Builder<'_> {
             Ok(results) => results,
             Err(error) => return Some(Err(error)),
         };
-        let mut run = |call, operands: usize, results: &[Shape]| self.linear_algebra(call, &x[..operands], results);
+        let mut run = |call, operands: usize, results: &[Shape]| self.linear_algebra(op, call, &x[..operands], results);
 
         let computed = match (name, x.len(), &results[..]) {
             ("potrf", 1, [_, _]) => run(LinAlg { lower, ..routine(Routine::Cholesky) }, 1, &results[..1]),
@@ -154,11 +154,11 @@ impl Builder<'_> {
             ("geev", 1, [.., _, _, _, _]) => {
                 let wanted = [("left", "compute_left"), ("right", "compute_right")]
                     .map(|(gpu, cpu)| flag(gpu) || letter(cpu) == Some(b'V'));
-                self.eig(&x[0], wanted, target.contains("solver"))?
+                self.eig(op, &x[0], wanted, target.contains("solver"))?
             }
             ("gtsv" | "gtsv2" | "perturbed_gtsv" | "xlac.perturbed_gtsv", 4, _) => {
                 let call = LinAlg { perturb: name.contains("perturbed"), ..routine(Routine::TridiagonalSolve) };
-                let solution = self.linear_algebra(call, &[&x[3..], &x[..3]].concat(), &[self.shape(&x[3])]);
+                let solution = self.linear_algebra(op, call, &[&x[3..], &x[..3]].concat(), &[self.shape(&x[3])]);
                 // LAPACK also returns the diagonals, which it uses as workspace.
                 if name == "gtsv" { [&x[..3], &solution].concat() } else { solution }
             }
@@ -173,7 +173,7 @@ impl Builder<'_> {
     }
 
     /// Narrow floats are computed in f32.
-    fn linear_algebra(&mut self, command: LinAlg, x: &[Parts], results: &[Shape]) -> Vec<Parts> {
+    fn linear_algebra(&mut self, op: Op, command: LinAlg, x: &[Parts], results: &[Shape]) -> Vec<Parts> {
         let dtype = |shape: &Shape| packed_type(shape).dtype;
         let widened =
             |shape: &Shape| Shape::new(element_type(dtype(shape).arithmetic(), parts_in(shape)), shape.dims.clone());
@@ -187,7 +187,7 @@ impl Builder<'_> {
             ..Call::default()
         };
         let computed = self
-            .written_out(&command, &call)
+            .written_out(op, &command, &call)
             .unwrap_or_else(|| self.external(call, |operands, results| LinAlg { operands, results, ..command }.into()));
         computed
             .iter()
@@ -197,10 +197,10 @@ impl Builder<'_> {
     }
 
     /// A call whose types do not suit it is left to the library, which refuses it.
-    fn written_out(&mut self, command: &LinAlg, call: &Call) -> Option<Vec<Parts>> {
+    fn written_out(&mut self, op: Op, command: &LinAlg, call: &Call) -> Option<Vec<Parts>> {
         let (shapes, parts) = &call.operands;
         let is_real = shapes.len() == parts.len() && call.results.iter().all(|shape| parts_in(shape) == 1);
-        let values = is_real.then(|| small_matrices::write_out(&mut self.graph, command, parts))??;
+        let values = is_real.then(|| small_matrices::write_out(self, op, command, parts))??;
         let checked =
             |(&value, shape): (&Value, &Shape)| (self.shape(&[value]) == *shape).then(|| Parts::from_slice(&[value]));
         values.iter().zip(&call.results).map(checked).collect()
@@ -208,14 +208,14 @@ impl Builder<'_> {
 
     /// The eigenvalues, and the left and the right eigenvectors, which are zeros unless they are `wanted`. cuSOLVER returns
     /// its operand first, and packs each conjugate pair of a real matrix's eigenvectors as a real and an imaginary part.
-    fn eig(&mut self, a: &Parts, wanted: [bool; 2], is_cusolver: bool) -> Option<Vec<Parts>> {
+    fn eig(&mut self, op: Op, a: &Parts, wanted: [bool; 2], is_cusolver: bool) -> Option<Vec<Parts>> {
         let ty = self.graph.ty(a[0]).clone();
         let rows = ty.rank().checked_sub(2).filter(|_| matches!(ty.dtype, DType::F32 | DType::F64))?;
         let complex = |dims: &[i64]| Shape::new(element_type(ty.dtype, 2), dims);
         let mut shapes = vec![complex(&ty.dims[..=rows])];
         shapes.extend(wanted.iter().filter(|&&wanted| wanted).map(|_| complex(&ty.dims)));
         let call = LinAlg { left_side: wanted[0], ..routine(Routine::Eig) };
-        let mut computed = self.linear_algebra(call, std::slice::from_ref(a), &shapes).into_iter();
+        let mut computed = self.linear_algebra(op, call, std::slice::from_ref(a), &shapes).into_iter();
         let (values, zeros) = (computed.next()?, self.zeros(&[ty.clone(), ty.clone()]));
         let mut vectors = wanted.map(|wanted| wanted.then(|| computed.next()).flatten().unwrap_or(zeros[..].into()));
         if is_cusolver && a.len() == 1 {

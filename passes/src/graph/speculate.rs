@@ -25,7 +25,9 @@ pub fn speculate(graph: &Graph, target: &Target) -> Graph {
         {
             let observed = node.results.iter().map(|result| uses[result.index()] > 0).collect();
             let attempt = Attempt { inner: inner.clone(), observed };
-            if let Some(rows) = rows_of(graph.types(&node.operands), &attempt, target).filter(|&rows| repays(rows, target)) {
+            if let Some(rows) =
+                rows_of(graph.types(&node.operands), &attempt, target).filter(|&rows| repays(rows, target))
+            {
                 return Some(retry(out, attempt, rows, operands));
             }
         }

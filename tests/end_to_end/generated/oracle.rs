@@ -86,7 +86,9 @@ pub fn check(text: &str, only: Option<Stage>) -> Result<(), Failure> {
     let stages = stages.chain(model.map(|(stage, device)| (stage, Some(&**device))));
     let stages = stages.chain((only == Some(Stage::Intel)).then(|| (Stage::Intel, INTEL.as_ref())));
     for (stage, device) in stages.filter(|(stage, _)| only.is_none_or(|only| only == *stage)) {
-        let options = varied(main, device.map_or(Options::new(GPU_TARGET), options_for));
+        let mut options = varied(main, device.map_or(Options::new(GPU_TARGET), options_for));
+        // Intel's compiler for CPUs can take many minutes over the tuner's most unrolled schedules.
+        options.tune &= stage != Stage::Intel;
         attempt(stage, || {
             let Some(device) = device else {
                 return agree(emulate::run(&program, &options, &arguments, &mut no_externals)?);

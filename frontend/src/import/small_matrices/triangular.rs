@@ -1,66 +1,12 @@
-//! Factorisations and solves of small real matrices, written out element by element. A batch of them is then
-//! element-wise work, which fuses with its neighbours and can stay inside a loop's kernel.
+//! Cholesky, LU and triangular solves.
 
 use xlac_ir::DType;
 use xlac_ir::graph::{Graph, Value};
-use xlac_ir::index::{Expr, axes_of};
-use xlac_runtime::format::{LinAlg, Routine, Transpose};
+use xlac_ir::index::axes_of;
+use xlac_runtime::format::{LinAlg, Transpose};
 
-use super::math::{Term, formula};
-
-/// The code grows with the cube of the order, and several times as fast where rows change places.
-const MAX_ORDER: i64 = 16;
-const MAX_PIVOTED_ORDER: i64 = 6;
-
-/// The results of `command` on real `operands`, if they are small and suit it.
-pub fn write_out(graph: &mut Graph, command: &LinAlg, operands: &[Value]) -> Option<Vec<Value>> {
-    let dims = graph.ty(operands[0]).dims.clone();
-    let (batch, &[order, columns]) = dims.split_last_chunk()?;
-    let dtype = graph.dtype(operands[0]);
-    let suits = |&operand: &Value| graph.dtype(operand) == dtype && graph.ty(operand).elements() > 0;
-    if order != columns || order > MAX_ORDER || !dtype.is_float() || !operands.iter().all(suits) {
-        return None;
-    }
-    let row = [batch, &[1]].concat();
-    Some(match command.routine() {
-        Routine::Cholesky => {
-            let elements = elements(graph, operands[0], &row, !command.lower);
-            let factor = formula(graph, &elements, |a| cholesky(a, order as usize, command.lower));
-            vec![join(graph, &factor, &dims)]
-        }
-        Routine::Lu if order <= MAX_PIVOTED_ORDER => {
-            let elements = elements(graph, operands[0], &row, false);
-            let all = formula(graph, &elements, |a| lu(a, order as usize));
-            let (factors, indices) = all.split_at(elements.len());
-            let lists = indices.chunks(order as usize);
-            let lists: Vec<_> = lists.map(|list| join(graph, list, &dims[..row.len()])).collect();
-            [vec![join(graph, factors, &dims)], lists].concat()
-        }
-        Routine::TriangularSolve => {
-            let (same_batch, &[rows, columns]) = graph.dims(operands[1]).split_last_chunk()?;
-            let fits = same_batch == batch && order == if command.left_side { rows } else { columns };
-            vec![fits.then(|| triangular_solve(graph, command, operands[0], operands[1]))?]
-        }
-        _ => return None,
-    })
-}
-
-/// The elements of each matrix, or of its transpose, row by row. Each is broadcast to `dims`, which start with the batch.
-fn elements(graph: &mut Graph, matrices: Value, dims: &[i64], transposed: bool) -> Vec<Value> {
-    let rank = graph.ty(matrices).rank();
-    let order = graph.dims(matrices)[rank - 1];
-    let element = |number: i64| {
-        let (row, column) = (Expr::from(number / order), Expr::from(number % order));
-        let place = if transposed { [column, row] } else { [row, column] };
-        graph.view(matrices, [&axes_of(dims)[..rank - 2], &place].concat(), dims)
-    };
-    (0..order * order).map(element).collect()
-}
-
-fn join(graph: &mut Graph, elements: &[Value], dims: &[i64]) -> Value {
-    let list = graph.concatenate(elements, graph.ty(elements[0]).rank() - 1);
-    graph.reshape(list, dims)
-}
+use super::elements;
+use crate::import::math::{Term, formula};
 
 /// `total`, less the product of each pair.
 fn less_products<'g>(total: Term<'g>, pairs: impl Iterator<Item = (Term<'g>, Term<'g>)>) -> Term<'g> {
@@ -68,7 +14,7 @@ fn less_products<'g>(total: Term<'g>, pairs: impl Iterator<Item = (Term<'g>, Ter
 }
 
 /// Reads the lower triangle of `a`. A matrix that is not positive definite gives a triangle of NaNs.
-fn cholesky<'g>(a: &[Term<'g>], order: usize, lower: bool) -> Vec<Term<'g>> {
+pub fn cholesky<'g>(a: &[Term<'g>], order: usize, lower: bool) -> Vec<Term<'g>> {
     let mut factor = vec![a[0].constant(0.0); a.len()];
     for row in 0..order {
         for column in 0..=row {
@@ -88,7 +34,7 @@ fn cholesky<'g>(a: &[Term<'g>], order: usize, lower: bool) -> Vec<Term<'g>> {
 }
 
 /// With partial pivoting: both factors, then the pivots, then the permutation.
-fn lu<'g>(a: &[Term<'g>], order: usize) -> Vec<Term<'g>> {
+pub fn lu<'g>(a: &[Term<'g>], order: usize) -> Vec<Term<'g>> {
     let number = |row: usize| a[0].constant(row as f64).convert(DType::I32);
     // Each row carries its first number along.
     let mut rows: Vec<Vec<Term>> = a.chunks(order).zip(0..).map(|(row, at)| [row, &[number(at)]].concat()).collect();
@@ -119,7 +65,7 @@ fn lu<'g>(a: &[Term<'g>], order: usize) -> Vec<Term<'g>> {
 }
 
 /// Substitutes whole rows of `b`, or from the right whole columns, so there may be any number of right-hand sides.
-fn triangular_solve(graph: &mut Graph, command: &LinAlg, a: Value, b: Value) -> Value {
+pub fn triangular_solve(graph: &mut Graph, command: &LinAlg, a: Value, b: Value) -> Value {
     let mut dims = graph.ty(b).dims.clone();
     let dim = dims.len() - if command.left_side { 2 } else { 1 };
     let order = std::mem::replace(&mut dims[dim], 1) as usize;
