@@ -9,7 +9,7 @@ use xlac_ir::index::{Coords, axes_of};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Execution, Literal, Target, row_major_strides};
 
-use crate::analysis::operands::as_plain_view;
+use crate::analysis::storage::through_views;
 use crate::rewrite::{one, rebuild};
 
 /// A smaller matrix takes a few cache lines in any layout.
@@ -60,12 +60,12 @@ pub fn pack(graph: &Graph, target: &Target) -> Option<Graph> {
 fn layout(graph: &Graph, dot: &Dot, side: usize, operand: Value, target: &Target) -> Option<(Value, Layout)> {
     let (mut value, mut coords) = (operand, axes_of(graph.dims(operand)));
     loop {
+        (value, coords) = through_views(graph, value, coords);
         let node = graph.definition(value);
-        match as_plain_view(graph, value) {
-            Some((source, map)) => (value, coords) = (source, map.at(&coords).coords),
-            None if node.op == Op::Map(ScalarOp::Convert) => value = node.operands[0],
-            None if matches!(node.op, Op::Constant(_)) => break,
-            None => return None,
+        match node.op {
+            Op::Map(ScalarOp::Convert) => value = node.operands[0],
+            Op::Constant(_) => break,
+            _ => return None,
         }
     }
     let ty = graph.ty(value);

@@ -2,7 +2,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::graph::{Op, Value};
-use xlac_ir::index::{Expr, delinearize, linearize};
+use xlac_ir::index::{Expr, delinearize, is_oversized, linearize};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::Finder;
@@ -45,7 +45,7 @@ impl Finder<'_> {
         let (mut value, mut position) = (*value, position.clone());
         loop {
             let node = self.graph.definition(value);
-            if let Some((source, map)) = as_plain_view(&self.graph, value) {
+            if let Some((source, map)) = as_plain_view(&self.graph, value).filter(|_| !is_oversized([&position])) {
                 let coords = map.at(&delinearize(&position, self.graph.dims(value))).coords;
                 (value, position) = (source, linearize(&coords, self.graph.dims(source)));
             } else if node.op == Op::Map(ScalarOp::Convert)
