@@ -12,13 +12,15 @@ export PYTHONPATH := $(CURDIR)/python
 export XLAC_PLUGIN := $(abspath $(BUILD)/debug/libxlac_pjrt.so)
 HIP := .tools/hip
 # NVIDIA's compiler wheels and AMD's hiprtc, which check GPU code without a GPU.
-export XLAC_LIBRARY_PATH = $(abspath $(firstword $(shell ls -d $(VENV)/lib/python*/site-packages 2>/dev/null))):$(abspath $(HIP)/lib)
+PACKAGES = $(abspath $(firstword $(shell ls -d $(VENV)/lib/python*/site-packages 2>/dev/null)))
+export XLAC_LIBRARY_PATH = $(PACKAGES):$(abspath $(HIP)/lib)
 # Intel's OpenCL runtime for CPUs, which runs the kernels for its GPUs.
 OPENCL := .tools/opencl
 export OCL_ICD_VENDORS := $(abspath $(OPENCL)/vendors)
 DPCPP := .tools/sycl
 AARCH64 := .tools/aarch64
 export PATH := $(abspath $(VENV)/bin):$(PATH)
+WITH_PTXAS = PATH="$$PATH:$(PACKAGES)/nvidia/cu13/bin"
 
 .PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench generated stress test-torch test-sharding
 .NOTPARALLEL:
@@ -36,7 +38,7 @@ lint: $(VENV)/ready
 	mypy
 
 test-rust: build $(HIP) $(OPENCL)/vendors
-	scripts/with-llvm scripts/test-rust $(BUILD)/debug/xlac $(CONFORMANCE)
+	$(WITH_PTXAS) scripts/with-llvm scripts/test-rust $(BUILD)/debug/xlac $(CONFORMANCE)
 
 test-python: build
 	scripts/install-mpi
@@ -51,7 +53,7 @@ stress: build
 
 # The workloads for every NVIDIA target. They, StableHLO's test files and random programs as HIP and Ascend C.
 test-back-ends: build $(HIP)
-	scripts/with-llvm scripts/test-back-ends $(BUILD)/debug/xlac $(CONFORMANCE) nvidia models
+	$(WITH_PTXAS) scripts/with-llvm scripts/test-back-ends $(BUILD)/debug/xlac $(CONFORMANCE) nvidia models
 	XLAC_SEEDS=0..500 $(CARGO) test --locked --workspace --test end_to_end the_model
 
 test-opencl: build $(OPENCL)/vendors

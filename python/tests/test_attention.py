@@ -96,7 +96,8 @@ def test_which_results_a_masked_nan_reaches():
     def first_row_is_spoilt(f, position):
         spoilt = k.copy()
         spoilt[position] = np.nan
-        return bool(jnp.isnan(jax.jit(f)(q[:160], spoilt, v)[0]).any())
+        with jax.default_matmul_precision("default"):  # on a GPU the fused gradient needs TF32
+            return bool(jnp.isnan(jax.jit(f)(q[:160], spoilt, v)[0]).any())
 
     gradient = jax.grad(lambda *operands: attend(*operands).astype(jnp.float32).sum())
     assert not first_row_is_spoilt(attend, 52)
