@@ -137,7 +137,7 @@ fn the_smallest_bucket_is_taken_and_a_fixed_shape_comes_first() {
         assert_eq!(chosen.output_shapes(), Some(vec![shape]));
         chosen.specialisation.signature.parameters[0].dims[0]
     };
-    assert_eq!([1, 100, 101, 1025, 30000].map(capacity), [1, 100, 256, 1536, 30000]);
+    assert_eq!([1, 100, 101, 1025, 30000].map(capacity), [1, 100, 128, 2048, 30000]);
     let bounds = executable.program().declared_specialisations().last().unwrap();
     assert_eq!(bounds.memory.argument, 2 * 4 * 30000);
 

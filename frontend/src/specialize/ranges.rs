@@ -11,9 +11,8 @@ use crate::module::{Function, Module, Tensor};
 /// With fewer padded elements than this, a program runs as quickly at its bounds as at any size.
 const FEW_ELEMENTS: i64 = 1 << 14;
 
-/// Capacities below this part of the bound are this far apart, since they cost little whatever their padding.
+/// Capacities below this part of the bound only double, since they cost little whatever their padding.
 const SPARSE_BELOW: i64 = 64;
-const SPARSE_STEP: i64 = 8;
 
 /// A size that is known only at run time.
 #[derive(Clone, Debug)]
@@ -140,8 +139,7 @@ fn ladder(variable: &Variable, density: i32) -> Vec<i64> {
         rungs.extend((rung >= variable.min).then_some(rung));
         rung = match density {
             ..0 => rung.saturating_mul(1 << (1 << -density)),
-            _ if rung <= variable.max / (SPARSE_BELOW * SPARSE_STEP) => rung * SPARSE_STEP,
-            _ if rung < variable.max / SPARSE_BELOW => 1 << (variable.max / SPARSE_BELOW).ilog2().max(rung.ilog2() + 1),
+            _ if rung < variable.max / SPARSE_BELOW => 2 * rung,
             _ => rung + ((1 << rung.ilog2()) >> density).max(1),
         };
     }
