@@ -82,10 +82,10 @@ build: $(VENV)/ready
 
 dist: $(VENV)/ready
 	$(CARGO) build --locked --release
-	rm -rf dist && mkdir dist
+	rm -rf dist $(BUILD)/wheels && mkdir dist
 	cp $(addprefix $(BUILD)/release/,xlac xlac-run libxlac_pjrt.so libxlac_pjrt_runtime.so) dist/
-	scripts/with-llvm pip wheel --quiet --no-deps --wheel-dir dist .
-	cd runtime/python && pip wheel --quiet --no-deps --wheel-dir ../../dist .
+	scripts/with-llvm pip wheel --quiet --no-deps --wheel-dir $(BUILD)/wheels . ./runtime/python
+	auditwheel repair --wheel-dir dist $(BUILD)/wheels/*.whl
 	@ls -lh dist
 
 test-wheel: dist
