@@ -28,6 +28,11 @@ def save(compiled: jax.stages.Compiled, path: str | os.PathLike[str]) -> None:
     executable: Any = compiled.runtime_executable()
     if not is_xlac(executable.client):
         raise ValueError(f"the function was compiled for {executable.client.platform} by XLA, not for {PLATFORM}")
+    if compiled._params.const_args:
+        raise ValueError(
+            "JAX keeps the arrays that the function closes over outside the program, so the file would lack them: "
+            "use `xlac.export`, or set `jax_embedded_constants_max_bytes` to -1 and compile again"
+        )
     _native.call("SAVE", os.fsencode(path), _without_header(executable.client.serialize_executable(executable)))
 
 
