@@ -7,8 +7,8 @@ use xlac_ir::scalar::ScalarOp;
 use super::Result;
 use super::builder::{Builder, flatten};
 use super::math::formula;
-use super::types::{Parts, other_dimensions};
-use crate::module::{Attributes, Op};
+use super::types::Parts;
+use crate::module::{Attributes, Op, other_dimensions};
 
 /// The layout of an operand: one dimension of features, and the batch in all the others.
 struct Features {

@@ -11,8 +11,8 @@ use super::Result;
 use super::builder::Builder;
 use super::precision::Precision;
 use super::reduction::read_windows;
-use super::types::{Parts, dimensions, result_type};
-use crate::module::{Attributes, Fields, Op};
+use super::types::{Parts, result_type};
+use crate::module::{Attributes, Fields, Op, dimensions};
 
 impl Builder<'_> {
     pub fn dot_general(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {

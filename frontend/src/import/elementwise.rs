@@ -9,8 +9,8 @@ use super::builder::{Builder, flatten};
 use super::dispatch::unsupported;
 use super::math::complex::{self, Complex};
 use super::math::{formula, real, special};
-use super::types::{Parts, dimensions};
-use crate::module::{Attributes, Op};
+use super::types::Parts;
+use crate::module::{Attributes, Op, dimensions};
 
 /// The ops that are one scalar operation on real operands.
 fn scalar_op(name: &str, dtype: DType) -> Option<ScalarOp> {

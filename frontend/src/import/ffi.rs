@@ -7,8 +7,8 @@ use super::Result;
 use super::builder::{Builder, flatten};
 use super::custom_call::config;
 use super::external::{Call, shapes};
-use super::types::{Parts, dimensions, leaves, parts_in, shape_of};
-use crate::module::{Attr, Attributes, Dict, Op, Type};
+use super::types::{Parts, leaves, parts_in, shape_of};
+use crate::module::{Attr, Attributes, Dict, Op, Type, dimensions};
 
 impl Builder<'_> {
     /// The runtime's arrays are row-major, so an array in another layout is passed as its transpose.

@@ -10,54 +10,8 @@ use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarOp};
 use super::Result;
 use super::builder::{Builder, flatten};
 use super::scalar_fn::separate;
-use super::types::{Parts, dimensions, other_dimensions};
-use crate::module::{Attributes, Op};
-
-/// The dimension numbers that gather and scatter have in common. The *domain* is a gather's result or a scatter's
-/// updates, and the *operand* is what is indexed.
-struct Numbers {
-    /// The dimensions of the domain that run along a window.
-    window: Vec<usize>,
-    /// The dimensions of the operand along which a window has one element, and the domain no dimension.
-    collapsed: Vec<usize>,
-    operand_batching: Vec<usize>,
-    index_batching: Vec<usize>,
-    /// The dimension of the operand that each entry of an index vector starts.
-    started: Vec<usize>,
-    index_vector: usize,
-}
-
-const GATHER: [&str; 6] = [
-    "dimension_numbers",
-    "offset_dims",
-    "collapsed_slice_dims",
-    "operand_batching_dims",
-    "start_indices_batching_dims",
-    "start_index_map",
-];
-const SCATTER: [&str; 6] = [
-    "scatter_dimension_numbers",
-    "update_window_dims",
-    "inserted_window_dims",
-    "input_batching_dims",
-    "scatter_indices_batching_dims",
-    "scatter_dims_to_operand_dims",
-];
-
-impl Numbers {
-    fn read(op: Op, names: [&str; 6]) -> Result<Self> {
-        let fields = op.fields(names[0])?;
-        let list = |place: usize| fields.ints_or_empty(names[place]).map(dimensions);
-        Ok(Self {
-            window: list(1)?,
-            collapsed: list(2)?,
-            operand_batching: list(3)?,
-            index_batching: list(4)?,
-            started: list(5)?,
-            index_vector: fields.int_or("index_vector_dim", 0)? as usize,
-        })
-    }
-}
+use super::types::Parts;
+use crate::module::{Attributes, DimensionNumbers, GATHER, Op, SCATTER, other_dimensions};
 
 /// Where a window starts along one dimension of the operand.
 struct Start {
@@ -75,7 +29,7 @@ struct Addressing {
 
 impl Builder<'_> {
     pub fn gather(&mut self, op: Op, x: &[Parts], domain: &[i64]) -> Result<Vec<Value>> {
-        Ok(self.gather_by(&Numbers::read(op, GATHER)?, x, domain))
+        Ok(self.gather_by(&DimensionNumbers::read(op, GATHER)?, x, domain))
     }
 
     /// `torch_index_select`, whose result has the indices' dimensions in place of the operand's `dim`.
@@ -88,7 +42,7 @@ impl Builder<'_> {
         if !valid || [&extents[..dim], &indices[batch..], &extents[dim + 1..]].concat() != domain {
             return Err(op.error("its dimensions do not suit its operands and result"));
         }
-        let numbers = Numbers {
+        let numbers = DimensionNumbers {
             window: (batch..dim).chain(dim + indices.len() - batch..domain.len()).collect(),
             collapsed: vec![dim],
             operand_batching: (0..batch).collect(),
@@ -99,7 +53,7 @@ impl Builder<'_> {
         Ok(self.gather_by(&numbers, x, domain))
     }
 
-    fn gather_by(&mut self, numbers: &Numbers, x: &[Parts], domain: &[i64]) -> Vec<Value> {
+    fn gather_by(&mut self, numbers: &DimensionNumbers, x: &[Parts], domain: &[i64]) -> Vec<Value> {
         let (offsets, starts) = self.windows_at(numbers, x[0][0], x[1][0], domain);
         let addressing = self.addressing(offsets, &starts, domain, &numbers.window);
         self.read(&x[0], &addressing, domain)
@@ -131,7 +85,7 @@ impl Builder<'_> {
         if self.is_empty(updates[0]) {
             return Ok(targets);
         }
-        let numbers = Numbers::read(op, SCATTER)?;
+        let numbers = DimensionNumbers::read(op, SCATTER)?;
         let domain = self.graph.dims(updates[0]).to_vec();
         let indices = x[count][0];
         let (offsets, starts) = self.windows_at(&numbers, targets[0], indices, &domain);
@@ -162,7 +116,7 @@ impl Builder<'_> {
     /// The offset within the operand of each point of the domain from its window's start, and the starts.
     fn windows_at(
         &mut self,
-        numbers: &Numbers,
+        numbers: &DimensionNumbers,
         operand: Value,
         indices: Value,
         domain: &[i64],

@@ -6,8 +6,8 @@ use xlac_ir::scalar::Scalar;
 
 use super::Result;
 use super::builder::Builder;
-use super::types::{Parts, dimensions};
-use crate::module::{Attributes, Op};
+use super::types::Parts;
+use crate::module::{Attributes, Op, dimensions};
 
 impl Builder<'_> {
     /// Gives nothing if `name` is not such an op.

@@ -10,8 +10,8 @@ use super::Result;
 use super::builder::Builder;
 use super::contraction::read_dot;
 use super::math::formula;
-use super::types::{Parts, dimensions};
-use crate::module::{Attributes, Op};
+use super::types::Parts;
+use crate::module::{Attributes, Op, dimensions};
 
 impl Builder<'_> {
     pub fn ragged_dot(&mut self, op: Op, x: &[Parts], result: &TensorType) -> Result<Vec<Value>> {

@@ -11,8 +11,8 @@ use xlac_ir::{DType, TensorType};
 use super::Result;
 use super::builder::Builder;
 use super::scalar_fn::separate;
-use super::types::{Parts, dimensions};
-use crate::module::{Attributes, Op};
+use super::types::Parts;
+use crate::module::{Attributes, Op, dimensions};
 
 /// Windows of `sizes`, from `op`'s strides and padding and the attributes that hold its two dilations.
 pub fn read_windows(op: Op, sizes: &[i64], dilations: [&str; 2]) -> Result<Vec<Window>> {

@@ -80,16 +80,6 @@ pub fn packed_type(shape: &Shape) -> TensorType {
     ty
 }
 
-/// Dimension numbers, which verification has found to be in range.
-pub fn dimensions(numbers: Vec<i64>) -> Vec<usize> {
-    numbers.into_iter().map(|number| number as usize).collect()
-}
-
-/// The dimensions below `rank` that are not `taken`.
-pub fn other_dimensions(rank: usize, taken: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|dim| !taken.contains(dim)).collect()
-}
-
 /// The type of an op's first result, in which its arithmetic is defined.
 pub fn result_type(op: Op) -> Result<TensorType> {
     let tensor = op.tensor(op.result(0))?;

@@ -1,6 +1,7 @@
 //! A StableHLO module as plain data, and the handles that walk it.
 
 mod attributes;
+mod dimensions;
 mod types;
 
 use std::fmt::Display;
@@ -12,6 +13,7 @@ use xlac_runtime::format::DynamicSizes;
 
 pub(super) use self::attributes::HANDLER_ATTRIBUTES;
 pub use self::attributes::{Attr, Attributes, Dense, Dict, Fields};
+pub(crate) use self::dimensions::{DimensionNumbers, GATHER, SCATTER, dimensions, other_dimensions};
 pub use self::types::{DYNAMIC, Element, Kind, Quantized, Scalar, Tensor, Type, commas, size_text};
 use crate::diagnostics::{Diagnostic, Location, Source};
 

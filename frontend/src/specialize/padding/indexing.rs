@@ -3,8 +3,8 @@
 use super::build::ints;
 use super::dim::{Dim, Padded, capacities};
 use super::size::Size;
-use super::{Padder, Result, axes, other_axes};
-use crate::module::{Attr, Attributes, Fields, Scalar, ValueId};
+use super::{Padder, Result};
+use crate::module::{Attr, Attributes, DimensionNumbers, GATHER, SCATTER, Scalar, ValueId, other_dimensions};
 use crate::specialize::NewOp;
 
 /// The dimension numbers of a gather or a scatter. The *domain* is a gather's result or a scatter's updates.
@@ -20,29 +20,18 @@ struct Numbers {
     index_vector: usize,
 }
 
-const GATHER: [&str; 5] =
-    ["offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"];
-const SCATTER: [&str; 5] = [
-    "update_window_dims",
-    "inserted_window_dims",
-    "input_batching_dims",
-    "scatter_indices_batching_dims",
-    "scatter_dims_to_operand_dims",
-];
-
 impl Numbers {
-    fn read(fields: Fields, names: [&str; 5], operand: &Padded, indices: &Padded) -> Result<Self> {
-        let [along, collapsed, batching, paired, started] = names.map(|name| axes(fields, name));
-        let (along, batching, index_vector) = (along?, batching?, fields.int_or("index_vector_dim", 0)? as usize);
-        let spanned = other_axes(operand.dims.len(), &[collapsed?, batching.clone()].concat());
-        let of_indices = other_axes(indices.dims.len(), &[index_vector]);
-        Ok(Self {
-            batch: other_axes(along.len() + of_indices.len(), &along).into_iter().zip(of_indices).collect(),
-            windows: spanned.into_iter().zip(along).collect(),
-            batching: batching.into_iter().zip(paired?).collect(),
-            started: started?,
+    fn new(numbers: DimensionNumbers, operand: &Padded, indices: &Padded) -> Self {
+        let DimensionNumbers { window, collapsed, operand_batching, index_batching, started, index_vector } = numbers;
+        let spanned = other_dimensions(operand.dims.len(), &[collapsed, operand_batching.clone()].concat());
+        let of_indices = other_dimensions(indices.dims.len(), &[index_vector]);
+        Self {
+            batch: other_dimensions(window.len() + of_indices.len(), &window).into_iter().zip(of_indices).collect(),
+            windows: spanned.into_iter().zip(window).collect(),
+            batching: operand_batching.into_iter().zip(index_batching).collect(),
+            started,
             index_vector,
-        })
+        }
     }
 }
 
@@ -123,7 +112,7 @@ impl Padder<'_, '_> {
     }
 
     pub fn gather(&mut self, mut draft: NewOp, mut x: Vec<Padded>) -> Result<Padded> {
-        let numbers = Numbers::read(self.op.fields("dimension_numbers")?, GATHER, &x[0], &x[1])?;
+        let numbers = Numbers::new(DimensionNumbers::read(self.op, GATHER)?, &x[0], &x[1]);
         let sizes = match x.get(2) {
             Some(sizes) => self.sizes(sizes)?,
             None => self.op.ints("slice_sizes")?.into_iter().map(Size::from).collect(),
@@ -171,7 +160,7 @@ impl Padder<'_, '_> {
     pub fn scatter(&mut self, mut draft: NewOp, mut x: Vec<Padded>) -> Result<Vec<Padded>> {
         let count = x.len() / 2;
         let (targets, updates) = (0..count, count + 1..x.len());
-        let numbers = Numbers::read(self.op.fields("scatter_dimension_numbers")?, SCATTER, &x[0], &x[count])?;
+        let numbers = Numbers::new(DimensionNumbers::read(self.op, SCATTER)?, &x[0], &x[count]);
         let (rank, domain_rank) = (x[0].dims.len(), x[count + 1].dims.len());
         let along =
             |tensors: &std::ops::Range<usize>, axis| Vec::from_iter(tensors.clone().map(|tensor| (tensor, axis)));
@@ -182,7 +171,7 @@ impl Padder<'_, '_> {
         }
         // The extent of the window along each axis of the operand, and whether some window has padding of its own.
         let (mut extents, mut is_ragged) = (vec![Size::from(1); rank], false);
-        for axis in other_axes(rank, &Vec::from_iter(numbers.batching.iter().map(|pair| pair.0))) {
+        for axis in other_dimensions(rank, &Vec::from_iter(numbers.batching.iter().map(|pair| pair.0))) {
             let mut places = along(&targets, axis);
             if let Some(&(_, window)) = numbers.windows.iter().find(|window| window.0 == axis) {
                 let (dim, size) = (self.unify(&mut x, &along(&updates, window))?, x[0].size(axis));
@@ -226,7 +215,7 @@ impl Padder<'_, '_> {
             }
             (entries, valid) = self.pointwise(&numbers, &domain, rank, &entries, valid)?;
             index_vector = domain_rank;
-            let all = [(SCATTER[1], ints(0..rank)), (SCATTER[4], ints(0..rank))];
+            let all = [("inserted_window_dims", ints(0..rank)), ("scatter_dims_to_operand_dims", ints(0..rank))];
             let fields = all.into_iter().chain([("index_vector_dim", Attr::Int(domain_rank as i64))]);
             draft.set("scatter_dimension_numbers", Attr::from_fields(fields));
         }
@@ -262,7 +251,7 @@ impl Padder<'_, '_> {
             let offset = self.broadcast(offset, &shape, &[along])?;
             places[axis] = self.binary("add", places[axis], offset)?;
         }
-        let mut written = self.validity(domain, &other_axes(domain.len(), &batch))?;
+        let mut written = self.validity(domain, &other_dimensions(domain.len(), &batch))?;
         if let Some(valid) = valid {
             let valid = self.broadcast(valid, &shape, &batch)?;
             written = self.and(written, valid)?;

@@ -26,7 +26,7 @@ use self::size::Size;
 use super::rewrite::{ANNOTATIONS, takes_sizes, target};
 use super::{GIVE_A_VALUE, NewOp, Result, Specializer};
 use crate::diagnostics::Diagnostic;
-use crate::module::{Attributes, DYNAMIC, Module, Op, Scalar, Tensor, Type, ValueId};
+use crate::module::{Attributes, DYNAMIC, Module, Op, Scalar, Tensor, Type, ValueId, dimensions};
 use crate::verify;
 
 /// What is known of the new module's values beyond their types.
@@ -332,9 +332,5 @@ fn is_elementwise(name: &str) -> bool {
 
 /// A list of dimension numbers, which is left out when it is empty.
 fn axes<'m>(owner: impl Attributes<'m>, name: &str) -> Result<Vec<usize>> {
-    Ok(owner.ints_or_empty(name)?.into_iter().map(|axis| axis as usize).collect())
-}
-
-fn other_axes(rank: usize, taken: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !taken.contains(axis)).collect()
+    owner.ints_or_empty(name).map(dimensions)
 }

@@ -2,8 +2,8 @@
 
 use super::dim::{Dim, Padded, capacities};
 use super::size::{Size, Source};
-use super::{Padder, Result, axes, other_axes};
-use crate::module::{Attributes, DYNAMIC, Scalar, ValueId};
+use super::{Padder, Result, axes};
+use crate::module::{Attributes, DYNAMIC, Scalar, ValueId, other_dimensions};
 use crate::specialize::NewOp;
 
 impl Padder<'_, '_> {
@@ -144,7 +144,7 @@ impl Padder<'_, '_> {
 
     pub fn concatenate(&mut self, mut x: Vec<Padded>) -> Result<Padded> {
         let (axis, rank) = (self.op.int("dimension")? as usize, x[0].dims.len());
-        self.unify_all(&mut x, other_axes(rank, &[axis]))?;
+        self.unify_all(&mut x, other_dimensions(rank, &[axis]))?;
         let parts = x.iter().map(|part| self.compact(part, axis)).collect::<Result<Vec<_>>>()?;
         let mut id = self.concatenate_static(&Vec::from_iter(parts.iter().map(|part| part.id)), axis)?;
         let capacity = self.tensor(id)?.shape[axis];

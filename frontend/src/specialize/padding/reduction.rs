@@ -1,8 +1,8 @@
 //! Reductions and dots, whose padding is first masked with an identity.
 
 use super::dim::Padded;
-use super::{Padder, Result, axes, other_axes};
-use crate::module::{Attributes, Region, ValueId};
+use super::{Padder, Result, axes};
+use crate::module::{Attributes, Region, ValueId, other_dimensions};
 use crate::specialize::NewOp;
 
 /// The name of the one op that a reducer applies to its two arguments.
@@ -42,7 +42,7 @@ impl Padder<'_, '_> {
             };
         }
         let results =
-            self.apply_all(draft, &x, other_axes(rank, &along).iter().map(|&axis| all[axis].clone()).collect())?;
+            self.apply_all(draft, &x, other_dimensions(rank, &along).iter().map(|&axis| all[axis].clone()).collect())?;
         self.out.padding.softmax.extend(statistic.map(|statistic| (results[0].id, statistic)));
         Ok(results)
     }
@@ -62,7 +62,7 @@ impl Padder<'_, '_> {
         }
         let mut dims = Vec::from_iter(batch[0].iter().map(|&axis| x[0].dims[axis].clone()));
         for side in 0..2 {
-            let free = other_axes(x[side].dims.len(), &[&batch[side][..], &contracted[side]].concat());
+            let free = other_dimensions(x[side].dims.len(), &[&batch[side][..], &contracted[side]].concat());
             dims.extend(free.into_iter().map(|axis| x[side].dims[axis].clone()));
             // Both sides are masked, since zero times a NaN in the other's padding is not zero.
             let unmasked = contracted[side].iter().copied().filter(|&axis| !self.has_zero_padding(x[side].id, axis));

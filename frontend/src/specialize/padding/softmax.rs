@@ -5,8 +5,8 @@
 //! is NaN or minus infinity. All its elements are then NaN, so sums over it are NaN whatever the padding adds.
 
 use super::dim::Padded;
-use super::{Padder, Result, other_axes};
-use crate::module::{Attributes, Scalar, ValueId};
+use super::{Padder, Result};
+use crate::module::{Attributes, Scalar, ValueId, other_dimensions};
 
 #[derive(Clone)]
 pub enum Stage {
@@ -63,7 +63,7 @@ impl Padder<'_, '_> {
         let [first, second] = [0, 1].map(|operand| stages.get(&x.get(operand)?.id));
         match (name, first, second) {
             (_, _, Some(&Stage::Statistic { of, masked, axis, ref placement, op }))
-                if op == name && of == x[0].id && *placement == other_axes(rank, &[axis]) =>
+                if op == name && of == x[0].id && *placement == other_dimensions(rank, &[axis]) =>
             {
                 x[0].id = masked;
                 Some(if name == "stablehlo.subtract" { Stage::Shifted(axis) } else { Stage::Weights(axis) })
