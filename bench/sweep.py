@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Times hundreds of single primitives on XLA and on xlac, to find the shapes and types at which xlac is slow.
+
+  sweep.py cpu
+  sweep.py cuda --jobs 8 --only 'linalg|cumsum.*/tall'
+
+It prints a line for each case, and then those below 0.9 of XLA's speed. The exit status is 1 if a case fails or
+gives other results than XLA. Jobs compile at the same time, and are timed one by one.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import functools
+import multiprocessing
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("device", choices=["cpu", "cuda"])
+parser.add_argument("--only", default="", help="a regular expression, searched for in GROUP:NAME/SHAPE/TYPE")
+parser.add_argument("--rounds", type=int, default=5, help="timed batches of about 5 ms, of which the best counts")
+parser.add_argument("--jobs", type=int, default=1)
+parser.add_argument("--lock", default=f"{tempfile.gettempdir()}/xlac-sweep.lock", help="the file held while timing")
+options = parser.parse_args()
+os.environ.update(
+    JAX_PLATFORMS=f"{options.device},xlac",
+    JAX_ENABLE_X64="1",
+    XLAC_DEVICE=options.device,
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",
+)
+
+import jax  # noqa: E402
+import numpy as np  # noqa: E402
+from primitives import TYPES, Operand, cases  # noqa: E402
+
+CASES = [case for case in cases(options.device == "cuda") if re.search(options.only, f"{case.group}:{case.name}")]
+POOL = np.random.default_rng(0).standard_normal(1_000_003, dtype=np.float32)
+
+
+def values(operand: Operand) -> np.ndarray:
+    shape, dtype, rng = operand.shape, np.dtype(TYPES[operand.dtype]), np.random.default_rng(1)
+    if operand.values == "indices":
+        return rng.integers(operand.bound, size=shape, dtype=dtype)
+    if operand.values == "permutation":
+        return rng.permutation(operand.bound).astype(dtype)
+    pool = POOL + 1j * POOL[::-1] if dtype.kind == "c" else 20 * POOL if dtype.kind == "i" else POOL
+    if operand.values == "positive":
+        pool = np.maximum(abs(pool), 1) if dtype.kind == "i" else pool * np.sign(pool.real) + 0.01
+    x = np.resize(pool.astype(dtype), shape)
+    if operand.values == "definite":
+        return (x + x.mT.conj()) * (0.1 * shape[-1] ** -0.5) + np.eye(shape[-1], dtype=dtype)
+    return x
+
+
+@functools.lru_cache(16)
+def on_devices(operand: Operand) -> list[jax.Array]:
+    host = values(operand)
+    return jax.block_until_ready([jax.device_put(host, jax.devices(name)[0]) for name in (options.device, "xlac")])
+
+
+def seconds(program: Any, arguments: Any, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        results = program(*arguments)
+    jax.block_until_ready(results)
+    return (time.perf_counter() - start) / calls
+
+
+def error(got: jax.Array, want: jax.Array) -> float:
+    """Over a sample of the elements, spread evenly."""
+    step = want.size >> 16 | 1
+    x, y = (np.asarray(array).ravel()[::step].astype(np.complex128) for array in (got, want))
+    differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
+    return float(np.linalg.norm(x[differs] - y[differs]) / max(np.linalg.norm(y[np.isfinite(y)]), 1e-30))
+
+
+def measure(index: int) -> float | None:
+    """Prints the case's line, and gives its speed-up if it is right."""
+    case = CASES[index]
+    try:
+        sides = []
+        for arguments in zip(*map(on_devices, case.operands), strict=True):
+            sides.append((jax.jit(case.fn).lower(*arguments).compile(), arguments))
+        with open(options.lock, "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            want, got = (jax.block_until_ready(jax.tree.leaves(program(*arguments))) for program, arguments in sides)
+            first = [seconds(*side, 1) for side in sides]
+            best = list(first)
+            for turn in range(options.rounds):
+                for number, side in enumerate(sides):
+                    if turn * first[number] < 0.02:
+                        best[number] = min(best[number], seconds(*side, max(1, min(30, int(5e-3 / best[number])))))
+        worst = float(np.max([error(*pair) for pair in zip(got, want, strict=True)]))
+    except Exception as failure:
+        print(f"{case.name:40}FAILED: {str(failure)[:200]}", flush=True)
+        return None
+    is_right = worst <= (3e-2 if case.name.endswith("bf16") else 3e-3)
+    figures = f"{1e6 * best[0]:11.1f}{1e6 * best[1]:11.1f}{worst:9.0e}{best[0] / best[1]:9.2f}"
+    print(f"{case.name:40}{figures}{'' if is_right else ' WRONG'}", flush=True)
+    return best[0] / best[1] if is_right else None
+
+
+def main() -> int:
+    if not CASES:
+        parser.error("--only matches no case")
+    print(f"{'case':40}{'XLA µs':>11}{'xlac µs':>11}{'error':>9}{'speed-up':>9}", flush=True)
+    # Cases that share their operands follow each other, so that those are made once.
+    order = sorted(range(len(CASES)), key=lambda index: repr(CASES[index].operands[0]))
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        outcomes = zip(order, pool.map(measure, order, chunksize=8), strict=True)
+        ratios = {CASES[index].name: ratio for index, ratio in outcomes if ratio}
+    slow = sorted((ratio, name) for name, ratio in ratios.items() if ratio < 0.9)
+    print(f"\n{len(ratios)} of {len(CASES)} right; {len(slow)} below 0.9")
+    if ratios:
+        mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
+        print(f"speed-up geomean {mean:.2f}, median {median:.2f}", *(f"{n:40}{r:6.2f}" for r, n in slow), sep="\n")
+    return int(len(ratios) < len(CASES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
