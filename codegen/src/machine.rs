@@ -11,6 +11,9 @@ pub enum Cpu {
     Sse4,
     Avx2,
     Avx512,
+    Avx512Vnni,
+    Avx512Bf16,
+    Amx,
     Neon,
 }
 
@@ -67,6 +70,9 @@ const NAMES: &[(&str, Machine)] = &[
     ("x86-64-v2", Machine::Cpu(Cpu::Sse4)),
     ("x86-64-v3", Machine::Cpu(Cpu::Avx2)),
     ("x86-64-v4", Machine::Cpu(Cpu::Avx512)),
+    ("x86-64-v4-vnni", Machine::Cpu(Cpu::Avx512Vnni)),
+    ("x86-64-v4-bf16", Machine::Cpu(Cpu::Avx512Bf16)),
+    ("x86-64-v4-amx", Machine::Cpu(Cpu::Amx)),
     ("aarch64", Machine::Cpu(Cpu::Neon)),
     ("gfx90a", Machine::Amd(Amd::Gfx90a)),
     ("gfx942", Machine::Amd(Amd::Gfx942)),
@@ -81,19 +87,33 @@ const X86_FEATURES: &[&str] = &[
     "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt",
     "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt",
     "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl",
+    "avx512vnni",
+    "avx512bf16",
+    "amx-tile", "amx-bf16", "amx-int8",
 ];
 
 impl Cpu {
+    pub(crate) fn has_avx512(self) -> bool {
+        matches!(self, Self::Avx512 | Self::Avx512Vnni | Self::Avx512Bf16 | Self::Amx)
+    }
+
     #[cfg(target_arch = "x86_64")]
     fn host() -> Self {
         macro_rules! has {
             ($($feature:tt)*) => { $(is_x86_feature_detected!($feature))&&* };
         }
-        match (has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt"), has!("avx512bw" "avx512cd" "avx512dq" "avx512vl")) {
-            (true, true) => Self::Avx512,
-            (true, false) => Self::Avx2,
-            _ => Self::Sse4,
-        }
+        const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+        const XFEATURE_XTILEDATA: libc::c_long = 18;
+        // SAFETY: the call takes no pointer. It succeeds if Linux lets this process use AMX.
+        let has_amx = unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) } == 0;
+        let levels = [
+            (has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt"), Self::Avx2),
+            (has!("avx512bw" "avx512cd" "avx512dq" "avx512vl"), Self::Avx512),
+            (has!("avx512vnni"), Self::Avx512Vnni),
+            (has!("avx512bf16"), Self::Avx512Bf16),
+            (has_amx, Self::Amx),
+        ];
+        levels.into_iter().take_while(|level| level.0).last().map_or(Self::Sse4, |level| level.1)
     }
 
     #[cfg(not(target_arch = "x86_64"))]
@@ -111,7 +131,9 @@ impl Machine {
         match self {
             Self::Cpu(Cpu::Sse4) => Target::X86_64_V2,
             Self::Cpu(Cpu::Avx2) => Target::X86_64_V3,
-            Self::Cpu(Cpu::Avx512) => Target::X86_64_V4,
+            Self::Cpu(Cpu::Avx512 | Cpu::Avx512Vnni) => Target::X86_64_V4,
+            Self::Cpu(Cpu::Avx512Bf16) => Target::X86_64_V4_BF16,
+            Self::Cpu(Cpu::Amx) => Target::X86_64_V4_AMX,
             Self::Cpu(Cpu::Neon) => Target::AARCH64,
             Self::Nvidia { sm } | Self::Nvrtc { sm } => nvidia_row(*sm).expect("it has a row").2.clone(),
             Self::Amd(Amd::Gfx90a) => Target::GFX90A,
@@ -156,7 +178,10 @@ impl Machine {
         match self {
             Self::Cpu(Cpu::Sse4) => &X86_FEATURES[..5],
             Self::Cpu(Cpu::Avx2) => &X86_FEATURES[..12],
-            Self::Cpu(Cpu::Avx512) => X86_FEATURES,
+            Self::Cpu(Cpu::Avx512) => &X86_FEATURES[..17],
+            Self::Cpu(Cpu::Avx512Vnni) => &X86_FEATURES[..18],
+            Self::Cpu(Cpu::Avx512Bf16) => &X86_FEATURES[..19],
+            Self::Cpu(Cpu::Amx) => X86_FEATURES,
             Self::Cpu(Cpu::Neon) => &["neon"],
             _ => &[],
         }

@@ -8,7 +8,7 @@
 //!   them again after changing it.
 //! - *nominal*: a choice, which keeps code independent of the device at hand.
 
-use crate::DType::{BF16, F16, F32};
+use crate::DType::{BF16, F16, F32, I8, I16, U8};
 use crate::target::{Execution, MatrixUnit, Target};
 
 impl Target {
@@ -17,6 +17,8 @@ impl Target {
         execution: Execution::Cpu,
         matrix_unit: None,
         matrix_types: &[],
+        dot_types: &[I16],
+        amx_types: &[],
         matrix_library: false,
         fft_library: true,
         grid_barrier: true,
@@ -49,17 +51,28 @@ impl Target {
         fma_in_flight: 8,            // Specification: two pipelines of four cycles.
     };
 
-    // The other CPUs have not been benchmarked. They differ only in their registers.
+    // The other CPUs differ in their registers and instructions.
     pub const X86_64_V2: Self = Self { vector_bytes: 16, ops_per_ns: 64, ..Self::X86_64_V3 };
     pub const X86_64_V4: Self =
         Self { vector_bytes: 64, registers: 32, core_registers: 32, ops_per_ns: 256, ..Self::X86_64_V3 };
-    pub const AARCH64: Self = Self { registers: 32, core_registers: 32, ..Self::X86_64_V2 };
+    pub const X86_64_V4_BF16: Self = Self { dot_types: &[I16, BF16], ..Self::X86_64_V4 };
+    pub const AARCH64: Self = Self { registers: 32, core_registers: 32, dot_types: &[], ..Self::X86_64_V2 };
+
+    /// Intel's Xeons from Sapphire Rapids on. Their vector units multiply pairs of `BF16` no faster than `F32`s.
+    pub const X86_64_V4_AMX: Self = Self {
+        amx_types: &[BF16, I8, U8],
+        scratch_bytes: 1 << 20, // Specification: half of an L2 that two threads share.
+        l1_bytes: 48 << 10,     // Specification.
+        ..Self::X86_64_V4
+    };
 
     /// NVIDIA's H100 and H200. The GPU benchmarks ran on an H200.
     pub const SM_90: Self = Self {
         execution: Execution::Gpu { warp: 32 },
         matrix_unit: Some(MatrixUnit::Mma),
         matrix_types: &[F16, BF16, F32],
+        dot_types: &[],
+        amx_types: &[],
         matrix_library: true,
         fft_library: true,
         grid_barrier: true,

@@ -7,6 +7,8 @@ use xlac_ir::interpret;
 use crate::support::{CPU, arguments, assert_close, compile, execute, import, listing, no_externals};
 
 const LEVELS: [Cpu; 4] = [Cpu::Sse4, Cpu::Avx2, Cpu::Avx512, Cpu::Neon];
+/// These differ from AVX-512 only in their matmuls.
+const MATMUL_LEVELS: [Cpu; 3] = [Cpu::Avx512Vnni, Cpu::Avx512Bf16, Cpu::Amx];
 
 fn runs_here(level: Cpu) -> bool {
     let (machine, here) = (Machine::Cpu(level), &CPU.description().target);
@@ -14,11 +16,11 @@ fn runs_here(level: Cpu) -> bool {
     machine.architecture() == here.architecture && machine.features().iter().all(has)
 }
 
-fn agrees_at_every_level(text: &str) {
+fn agrees_at(levels: &[Cpu], text: &str) {
     let program = import(text);
     let arguments = arguments(&program);
     let expected = interpret::run(&program.graph, &arguments, &mut no_externals).unwrap();
-    for level in LEVELS {
+    for &level in levels {
         let executable = compile(text, &Options::new(Machine::Cpu(level)));
         if runs_here(level) {
             assert_close(&format!("{level:?}"), &execute(&executable, &CPU, &program, &arguments), &expected);
@@ -33,7 +35,7 @@ macro_rules! programs {
     ($($folder:ident: $($name:ident)*;)*) => {$($(
         #[test]
         fn $name() {
-            agrees_at_every_level(include_str!(concat!("../programs/", stringify!($folder), "/", stringify!($name), ".mlir")));
+            agrees_at(&LEVELS, include_str!(concat!("../programs/", stringify!($folder), "/", stringify!($name), ".mlir")));
         }
     )*)*};
 }
@@ -45,6 +47,24 @@ programs! {
 
 fn assembly(text: &str, level: Cpu) -> String {
     listing(text, Machine::Cpu(level), Listing::Code(Language::Assembly))
+}
+
+#[test]
+fn narrow_products_take_the_instructions_of_their_level() {
+    let text = include_str!("../programs/processors/narrow_products.mlir");
+    agrees_at(&[&LEVELS[..], &MATMUL_LEVELS].concat(), text);
+    let wanted: [(Cpu, &[&str]); 4] = [
+        (Cpu::Avx2, &["vpmaddwd"]),
+        (Cpu::Avx512Vnni, &["vpdpwssd"]),
+        (Cpu::Avx512Bf16, &["vdpbf16ps"]),
+        (Cpu::Amx, &["ldtilecfg", "tdpbf16ps", "tdpbssd", "tilerelease"]),
+    ];
+    for (level, instructions) in wanted {
+        let code = assembly(text, level);
+        instructions
+            .iter()
+            .for_each(|instruction| assert!(code.contains(instruction), "{level:?} lacks {instruction}"));
+    }
 }
 
 #[test]

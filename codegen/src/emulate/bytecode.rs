@@ -1,6 +1,7 @@
 //! An LIR program as a flat list of steps, so that a thread can stop anywhere with only a counter to remember.
 
 use xlac_ir::DType;
+use xlac_ir::lir::amx::TileProduct;
 use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Address, Block, Inst, Program, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Comparison, ScalarOp};
@@ -38,6 +39,7 @@ pub enum Step<'a> {
     Barrier,
     WarpBarrier,
     Matrix(&'a Matrix),
+    Amx(&'a TileProduct),
 }
 
 pub struct Code<'a> {
@@ -111,6 +113,7 @@ impl<'a> Code<'a> {
                 Stmt::Barrier => self.steps.push(Step::Barrier),
                 Stmt::WarpBarrier => self.steps.push(Step::WarpBarrier),
                 Stmt::Matrix(step) => self.steps.push(Step::Matrix(step)),
+                Stmt::Amx(product) => self.steps.push(Step::Amx(product)),
                 Stmt::Fence | Stmt::Prefetch(_) | Stmt::Strip(_) => {}
             }
         }

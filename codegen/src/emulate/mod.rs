@@ -6,6 +6,7 @@
 
 mod block;
 mod bytecode;
+mod dot;
 mod matrix;
 mod memory;
 #[cfg(test)]

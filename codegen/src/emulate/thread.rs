@@ -6,6 +6,7 @@ use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp, eval};
 
 use super::bytecode::{Code, Step};
+use super::dot::dot;
 use super::memory::{Access, Cell, Memories, Moment, Shared};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,6 +89,7 @@ impl Thread {
                 }
                 Step::Matrix(Matrix::Rendezvous) => return self.stop(State::AtRendezvous),
                 Step::Matrix(step) => self.copy_step(around, step)?,
+                Step::Amx(product) => self.tile_product(around, product)?,
                 Step::Yield => return Ok(()),
                 Step::Barrier => return self.stop(State::AtBarrier),
             }
@@ -118,6 +120,9 @@ impl Thread {
             let at = |reg: &Reg, lane: usize| self.cells[code.slot(*reg) + lane];
             self.cells[to + lane] = match inst {
                 Inst::Map(op, operands) => self.map(code, *op, operands, lane, ty.dtype),
+                Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
+                    dot(*dtype, [0, 1, 2].map(|n| at(&operands[n], lane)))
+                }
                 Inst::Intrinsic(which, operands) => {
                     let [a, b] = [0, operands.len() - 1].map(|index| at(&operands[index], lane));
                     let [x, y] = [a, b].map(|cell| Scalar::from_bits(code.program.ty(operands[0]).dtype, cell.bits));
@@ -182,7 +187,7 @@ impl Thread {
 
     /// Gives one lane's element, which a writing access replaces with `update` of it. No `access` is a read that
     /// may race.
-    fn access(
+    pub fn access(
         &self,
         around: &mut Surroundings,
         address: &Address,
@@ -235,6 +240,7 @@ fn intrinsic(which: Intrinsic, first: Scalar, second: Scalar) -> u64 {
     let flush = |value: f64| if value.abs() < f32::MIN_POSITIVE.into() { value * 0.0 } else { value };
     let value = match which {
         Intrinsic::Pair(half) => return second.convert(half).bits() << 16 | first.convert(half).bits(),
+        Intrinsic::Dot(_) => unreachable!("it has three operands"),
         Intrinsic::Exp2 => flush(x.exp2()),
         Intrinsic::Reciprocal => flush(flush(x).recip()),
         Intrinsic::Rsqrt => x.sqrt().recip(),

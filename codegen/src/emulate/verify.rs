@@ -75,6 +75,9 @@ impl Verifier<'_> {
                     let fits = sums.iter().all(|sum| program.vars[sum.index()] == Type::scalar(DType::F32));
                     self.check(&regs, fits && regs.iter().all(|reg| ty(reg).lanes == 1), || "a matrix step".into())?;
                 }
+                Stmt::Amx(product) => {
+                    self.check(&product.operands(), ty(&product.accumulate) == FLAG, || product.to_string())?;
+                }
                 Stmt::Strip(_) => return Err("the emulator has no units for strips".into()),
                 Stmt::Barrier | Stmt::WarpBarrier | Stmt::Fence => {}
             }
@@ -126,6 +129,9 @@ impl Verifier<'_> {
             }
             Inst::Intrinsic(Intrinsic::Pair(_), halves) => {
                 result == Type::scalar(DType::U32) && halves.iter().all(|a| ty(a) == Type::scalar(DType::F32))
+            }
+            Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
+                result.dtype.is_float() == dtype.is_float() && operands.iter().all(|a| ty(a) == result)
             }
             Inst::Intrinsic(_, operands) => result.dtype.is_float() && operands.iter().all(|a| ty(a) == result),
             Inst::BlockId | Inst::Blocks | Inst::ThreadId => result == ID,

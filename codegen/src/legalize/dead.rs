@@ -19,6 +19,7 @@ pub fn remove(program: &mut Program) {
                 pending.extend(regs);
                 sums.extend(vars);
             }
+            Stmt::Amx(product) => pending.extend(product.operands()),
             Stmt::Strip(call) => pending.extend(call.clone().registers_mut().into_iter().map(|reg| *reg)),
             Stmt::For { start, end, .. } => pending.extend([*start, *end]),
             _ => {}

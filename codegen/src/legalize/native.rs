@@ -52,7 +52,9 @@ impl Native {
         let own = match machine {
             Machine::Cpu(Cpu::Sse4) => Self { fma: &[], convert: &[], ..PLAIN },
             Machine::Cpu(Cpu::Avx2) => PLAIN,
-            Machine::Cpu(Cpu::Avx512) => Self { rough_rsqrt: &[F32], scale: &[F32, F64], ..PLAIN },
+            Machine::Cpu(Cpu::Avx512 | Cpu::Avx512Vnni | Cpu::Avx512Bf16 | Cpu::Amx) => {
+                Self { rough_rsqrt: &[F32], scale: &[F32, F64], ..PLAIN }
+            }
             Machine::Cpu(Cpu::Neon) => Self { min_max: &[F32, F64], ..PLAIN },
             Machine::Ascend => Self { convert: &[], simd: false, ..PLAIN },
             Machine::Amd(_) | Machine::Intel { .. } => Self { simd: false, ..PLAIN },

@@ -52,6 +52,10 @@ pub trait Rewrite {
                     let step = step.renamed(|reg| *self.scalar(reg), |var| var);
                     self.builder().stmt(Stmt::Matrix(step));
                 }
+                Stmt::Amx(product) => {
+                    let product = product.renamed(|reg| *self.scalar(reg));
+                    self.builder().stmt(Stmt::Amx(product));
+                }
                 Stmt::Strip(call) => {
                     let mut call = call.clone();
                     call.registers_mut().into_iter().for_each(|reg| *reg = *self.scalar(*reg));

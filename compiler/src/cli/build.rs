@@ -58,7 +58,8 @@ pub struct Flags {
     /// [default: XLAC_TARGET, else this machine's GPU, else its CPU]
     #[arg(long)]
     target: Option<Machine>,
-    /// Compile for another CPU than this one: x86-64-v2, x86-64-v3, x86-64-v4 or aarch64
+    /// Compile for another CPU than this one: x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni, x86-64-v4-bf16,
+    /// x86-64-v4-amx or aarch64
     #[arg(long, value_name = "LEVEL", value_parser = parse_cpu)]
     cpu: Option<Machine>,
     /// How code for NVIDIA's cards is made [default: XLAC_VIA, else llvm]
@@ -107,7 +108,9 @@ fn parse_shapes(list: &str) -> std::result::Result<Shapes, String> {
 }
 
 fn parse_cpu(level: &str) -> std::result::Result<Machine, &'static str> {
-    level.parse().ok().filter(is_cpu).ok_or("the levels are x86-64-v2, x86-64-v3, x86-64-v4 and aarch64")
+    level.parse().ok().filter(is_cpu).ok_or(
+        "the levels are x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni, x86-64-v4-bf16, x86-64-v4-amx and aarch64",
+    )
 }
 
 fn is_cpu(machine: &Machine) -> bool {

@@ -3,6 +3,7 @@
 //! Every decision has been taken by now. On a CPU a block has one thread and the vectors are SIMD registers; on a GPU
 //! they are the few elements that one wide load brings.
 
+pub mod amx;
 pub mod matrix;
 pub mod strip;
 
@@ -105,7 +106,7 @@ pub enum Shuffle {
     From,
 }
 
-/// Float instructions that only some machines have. Back ends bring them in, as do schedules for matrix units.
+/// Instructions that only some machines have. Back ends bring them in, as do schedules for matrix units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Intrinsic {
     /// An estimate of 2 to a power, which flushes subnormals.
@@ -118,6 +119,9 @@ pub enum Intrinsic {
     Scale,
     /// Two `F32`s rounded to this 16-bit type, as a `U32` with the first in its low half.
     Pair(DType),
+    /// The bits of the first two operands are each two elements of this 16-bit type. Both their products are added to
+    /// the third, an `F32` or a 32-bit integer. Subnormal floats count as zero.
+    Dot(DType),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -203,6 +207,7 @@ pub enum Stmt {
     /// Orders this thread's memory accesses as other blocks see them.
     Fence,
     Matrix(matrix::Matrix),
+    Amx(amx::TileProduct),
     Strip(strip::Call),
 }
 

@@ -78,6 +78,7 @@ impl Program {
             Stmt::WarpBarrier => writeln!(f, "warp_barrier"),
             Stmt::Fence => writeln!(f, "fence"),
             Stmt::Matrix(statement) => writeln!(f, "{statement}"),
+            Stmt::Amx(product) => writeln!(f, "{product}"),
             Stmt::Strip(call) => writeln!(f, "{call}"),
         }
     }
@@ -121,6 +122,7 @@ impl Display for Inst {
             Self::Intrinsic(Intrinsic::Pair(dtype), operands) => {
                 write!(f, "intrinsic.pair.{dtype} {}", commas(operands))
             }
+            Self::Intrinsic(Intrinsic::Dot(dtype), operands) => write!(f, "intrinsic.dot.{dtype} {}", commas(operands)),
             Self::Intrinsic(intrinsic, operands) => write!(f, "intrinsic.{} {}", mnemonic(intrinsic), commas(operands)),
             Self::BlockId => f.write_str("block_id"),
             Self::Blocks => f.write_str("block_count"),

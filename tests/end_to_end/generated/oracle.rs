@@ -143,7 +143,7 @@ fn varied(main: Function, mut options: Options) -> Options {
     options.tune = has("test.tuned");
     if has("test.portable") {
         let older = match &options.machine.to_string()[..] {
-            "x86-64-v4" => "x86-64-v3",
+            name if name.starts_with("x86-64-v4") => "x86-64-v3",
             "x86-64-v3" => "x86-64-v2",
             "sm_90" => "sm_80",
             _ => return options,

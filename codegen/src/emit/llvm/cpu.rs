@@ -34,11 +34,16 @@ pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, l
         e.arguments.push(e.builder.build_load(pointer, entry, "")?.into_pointer_value());
     }
     e.place_shared(scratch.into_pointer_value());
-    if level != crate::Cpu::Avx512 {
+    if !level.has_avx512() {
         e.masks = vec![None; program.regs.len()];
     }
     let unknown_truth = e.builder.build_is_not_null(table.into_pointer_value(), "")?.into();
-    let unknown_truth = (level == crate::Cpu::Avx512).then_some(unknown_truth);
+    let unknown_truth = level.has_avx512().then_some(unknown_truth);
+    let mut uses_amx = false;
+    program.body.iter().for_each(|stmt| stmt.walk(&mut |stmt| uses_amx |= matches!(stmt, Stmt::Amx(_))));
+    if uses_amx {
+        e.configure_tiles()?;
+    }
     let blocks =
         Counting { start: begin.into_int_value(), end: end.into_int_value(), step: 1, trips: Some(OUTER_TRIPS) };
     e.count(blocks, &[], |e, block| {
@@ -52,6 +57,9 @@ pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, l
     if streamed {
         // Nothing else orders such stores before the signal that the blocks are done.
         e.invoke("llvm.x86.sse.sfence", &[], &[])?;
+    }
+    if uses_amx {
+        e.release_tiles()?;
     }
     e.builder.build_return(None)?;
     Ok(())
@@ -76,6 +84,9 @@ impl<'c> Platform<'c> for Cpu<'c> {
         match inst {
             Inst::BlockId => Ok(self.block),
             Inst::ThreadId => Ok(e.int(DType::I32, 0)),
+            Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
+                dot(e, *dtype, [0, 1, 2].map(|at| e.get(operands[at])), ty, self.level)
+            }
             Inst::Intrinsic(which, operands) => avx512(e, *which, operands.iter().map(|&reg| e.get(reg)).collect(), ty),
             Inst::Load(address) => load(e, address, ty, self.level),
             Inst::LoadFresh(address) => {
@@ -100,7 +111,7 @@ impl<'c> Platform<'c> for Cpu<'c> {
                 // LLVM would make a masked store of a select that keeps some old elements.
                 let selects =
                     value.as_instruction_value().is_some_and(|found| found.get_opcode() == InstructionOpcode::Select);
-                let stays_plain = selects && ty.lanes > 1 && self.level != crate::Cpu::Avx512;
+                let stays_plain = selects && ty.lanes > 1 && !self.level.has_avx512();
                 return e.store(pointer, value, ty.dtype.bytes())?.set_volatile(stays_plain).map_err(failure);
             }
             let store = e.store(pointer, value, ty.dtype.bytes() * i64::from(address.aligned))?;
@@ -116,7 +127,7 @@ impl<'c> Platform<'c> for Cpu<'c> {
         }
         let name = if pointer.is_vector_value() { "llvm.masked.scatter" } else { "llvm.masked.store" };
         let masked = || e.invoke(name, &[value.get_type(), pointer.get_type()], &[value, pointer, mask]).map(drop);
-        if pointer.is_vector_value() || self.level == crate::Cpu::Avx512 {
+        if pointer.is_vector_value() || self.level.has_avx512() {
             return masked();
         }
         if mask.into_vector_value().is_const() {
@@ -161,7 +172,7 @@ fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type, level: crate::Cpu)
     if let Some(mask) = lane_mask(e, address, ty)? {
         let name = if pointer.is_vector_value() { "llvm.masked.gather" } else { "llvm.masked.load" };
         let masked = || e.call(name, &[e.ty(ty), pointer.get_type()], &[pointer, mask, zero]);
-        let is_native = level == crate::Cpu::Avx512 || level == crate::Cpu::Avx2 && ty.dtype.bytes() >= 4;
+        let is_native = level.has_avx512() || level == crate::Cpu::Avx2 && ty.dtype.bytes() >= 4;
         if is_native || pointer.is_vector_value() || mask.into_vector_value().is_const() {
             return masked();
         }
@@ -204,6 +215,30 @@ fn atomic<'c>(
         Some(op) => return Err(failure(format!("there is no atomic {op}"))),
     };
     Ok(e.builder.build_atomicrmw(op, place, value.into_int_value(), ORDER)?.into())
+}
+
+/// On whole registers of any width.
+fn dot<'c>(
+    e: &Emitter<'_, 'c>,
+    dtype: DType,
+    [x, y, sum]: [Value<'c>; 3],
+    ty: Type,
+    level: crate::Cpu,
+) -> Built<Value<'c>> {
+    let (bits, pairs) = (32 * ty.lanes, Type { dtype, lanes: 2 * ty.lanes });
+    let (x, y) = (e.bitcast(x, pairs)?, e.bitcast(y, pairs)?);
+    if dtype == DType::BF16 {
+        return e.call(&format!("llvm.x86.avx512bf16.dpbf16ps.{bits}"), &[], &[sum, x, y]);
+    }
+    if matches!(level, crate::Cpu::Avx512Vnni | crate::Cpu::Avx512Bf16 | crate::Cpu::Amx) {
+        return e.call(&format!("llvm.x86.avx512.vpdpwssd.{bits}"), &[], &[sum, x, y]);
+    }
+    let name = match bits {
+        128 => "llvm.x86.sse2.pmadd.wd",
+        256 => "llvm.x86.avx2.pmadd.wd",
+        _ => "llvm.x86.avx512.pmaddw.d.512",
+    };
+    Ok(e.builder.build_binop(InstructionOpcode::Add, sum, e.call(name, &[], &[x, y])?, "")?)
 }
 
 /// These exist for whole registers only, so a short vector is padded and a long one is halved.

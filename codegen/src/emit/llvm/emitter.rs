@@ -214,6 +214,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
                 Stmt::Matrix(step) => {
                     platform.matrix(self, step)?.into_iter().for_each(|(var, value)| self.vars[var.index()] = value);
                 }
+                Stmt::Amx(product) => self.tile_product(product)?,
                 Stmt::Strip(_) => return Err(failure("the machine has no units for strips")),
                 Stmt::Barrier | Stmt::WarpBarrier | Stmt::Fence => platform.synchronize(self, stmt)?,
             }

@@ -2,6 +2,7 @@
 //!
 //! None of LLVM's optimisers run: the LIR builder has folded, shared and hoisted, and the IR is built in SSA form.
 
+mod amx;
 mod cpu;
 mod emitter;
 mod link;
@@ -88,10 +89,13 @@ fn generator(machine: &Machine, multiplies: bool) -> Result<TargetMachine, Error
         Target::initialize_aarch64(&parts);
         Target::initialize_nvptx(&parts);
     });
+    let x86_features =
+        machine.features().iter().fold("-prefer-256-bit,+fast-gather".to_owned(), |all, name| all + ",+" + name);
     let (triple, processor, features, level) = match machine {
         Machine::Cpu(Cpu::Neon) => ("aarch64-unknown-linux-gnu", "generic".into(), "+neon", OptimizationLevel::Less),
-        Machine::Cpu(_) => {
-            ("x86_64-unknown-linux-gnu", machine.to_string(), "-prefer-256-bit,+fast-gather", OptimizationLevel::Less)
+        Machine::Cpu(level) => {
+            let processor = if level.has_avx512() { Machine::Cpu(Cpu::Avx512) } else { *machine }.to_string();
+            ("x86_64-unknown-linux-gnu", processor, &x86_features[..], OptimizationLevel::Less)
         }
         // NVIDIA's assembler optimises PTX anyway, so LLVM need not. But it keeps needless copies of the tensor cores'
         // accumulators, which LLVM removes at this level.

@@ -64,7 +64,7 @@ impl<'c> Platform<'c> for Nvptx {
                     Intrinsic::Exp2 => "ex2.approx.ftz",
                     Intrinsic::Reciprocal => "rcp.approx.ftz",
                     Intrinsic::Rsqrt => "rsqrt.approx",
-                    Intrinsic::Scale => return Err(failure("PTX cannot scale")),
+                    Intrinsic::Scale | Intrinsic::Dot(_) => return Err(failure(format!("PTX has no {which:?}"))),
                 };
                 Ok(inline(e, &format!("{name}.f32 $0, $1;"), &[ty.dtype], &[e.get(operands[0])], Effect::None)?[0])
             }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use xlac_ir::DType::{F32, I32};
+use xlac_ir::DType::{self, BF16, F32, I8, I32, U8};
 use xlac_ir::Target;
 use xlac_ir::index::{Expr, Guard, linearize};
-use xlac_ir::kernel::{Form, NodeId, Span, Write};
-use xlac_ir::lir::Module;
+use xlac_ir::kernel::{Form, NodeId, Op, Span, Write};
+use xlac_ir::lir::{Inst, Intrinsic, Module, Stmt};
 use xlac_ir::scalar::ScalarFn;
 use xlac_ir::scalar::ScalarOp::{Add, And, Mul, Rem, Xor};
 
@@ -135,5 +135,64 @@ fn convolutions() {
             [window(&mut s, &[channel, row, column], &[4, wide, wide]), s.input(I32, &[0, 3, 4, 5])]
         };
         check_product(s, factors);
+    }
+}
+
+/// The product of two arrays of these types and axes, over a batch, rows, columns and K.
+fn narrow_product(extents: &[i64], operands: [(DType, &[usize]); 2], target: Target) -> Module {
+    let (mut s, wide) = (Sketch::over(extents), if operands[0].0.is_float() { F32 } else { I32 });
+    let factors = operands.map(|(dtype, axes)| {
+        let offset = s.offset(axes);
+        let buffer = s.buffer(dtype, offset.bounds().1 + 1);
+        let value = s.nodes.push(Op::Load { buffer, offset, guard: Guard::default() }, dtype);
+        s.nodes.convert(value, wide)
+    });
+    let product = s.nodes.map(Mul, &factors, wide);
+    let sum = s.reduce(Span::Row, Add, product);
+    s.output(wide, &[0, 1, 2], sum);
+    let step = s.step(Form::Contraction { exact: true }, 3, &[]);
+    let [scheduled] = s.check_on(vec![step], [target]);
+    scheduled
+}
+
+fn has(module: &Module, wanted: fn(&Stmt) -> bool) -> bool {
+    let mut found = false;
+    module
+        .launches
+        .iter()
+        .flat_map(|launch| &launch.body)
+        .for_each(|stmt| stmt.walk(&mut |stmt| found |= wanted(stmt)));
+    found
+}
+
+#[test]
+fn narrow_products_take_dot_instructions_and_amx() {
+    let is_dot: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Let(_, Inst::Intrinsic(Intrinsic::Dot(_), _)));
+    let is_amx: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Amx(_));
+    let cases: [(&[i64], [(DType, &[usize]); 2]); 4] = [
+        (&[1, 37, 41, 75], [(I8, &[1, 3]), (I8, &[3, 2])]),
+        (&[1, 45, 20, 67], [(BF16, &[1, 3]), (I8, &[2, 3])]),
+        (&[2, 26, 19, 64], [(U8, &[0, 1, 3]), (U8, &[0, 2, 3])]),
+        (&[1, 33, 48, 3, 21], [(BF16, &[1, 3, 4]), (BF16, &[4, 3, 2])]),
+    ];
+    for (extents, operands) in cases {
+        assert!(has(&narrow_product(extents, operands, Target::X86_64_V4_BF16), is_dot), "{extents:?}");
+        // A small L1 cache makes these take several slices.
+        for l1_bytes in [48 << 10, 4 << 10] {
+            let module = narrow_product(extents, operands, Target { l1_bytes, ..Target::X86_64_V4_AMX });
+            assert!(l1_bytes < 48 << 10 || has(&module, is_amx), "{extents:?}");
+        }
+    }
+}
+
+#[test]
+fn a_deep_product_with_a_small_result_is_split_along_k() {
+    for (dtype, target) in [(F32, Target::X86_64_V3), (I8, Target::X86_64_V3)] {
+        let module = narrow_product(
+            &[1, 5, 7, 9003],
+            [(dtype, &[1, 3]), (dtype, &[3, 2])],
+            Target { scratch_bytes: 16 << 10, ..target },
+        );
+        assert!(module.launches.iter().any(|launch| launch.blocks > 1) && module.launches.len() > 1);
     }
 }

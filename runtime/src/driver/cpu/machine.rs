@@ -16,12 +16,14 @@ fn instruction_sets() -> Vec<(&'static str, bool)> {
     }
     #[cfg(target_arch = "x86_64")]
     #[rustfmt::skip]
-    return detect![
+    let vectors = detect![
         "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "sse4a", "popcnt", "lzcnt", "movbe", "bmi" = "bmi1", "bmi2", "adx",
         "f16c", "fma", "gfni", "avx", "avx2", "avxvnni", "avxifma", "avxneconvert", "avxvnniint8", "avxvnniint16",
         "avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl", "avx512ifma", "avx512vbmi", "avx512vbmi2",
         "avx512vnni", "avx512bitalg", "avx512vpopcntdq", "avx512bf16", "avx512fp16"
     ];
+    #[cfg(target_arch = "x86_64")]
+    return [vectors, ["amx-tile", "amx-bf16", "amx-int8"].map(|name| (name, enable_amx())).into()].concat();
     #[cfg(target_arch = "aarch64")]
     {
         use std::arch::is_aarch64_feature_detected as has;
@@ -29,6 +31,15 @@ fn instruction_sets() -> Vec<(&'static str, bool)> {
         let fixed = [("neon", has!("neon")), ("fullfp16", has!("fp16")), ("bf16", has!("bf16"))];
         [&fixed[..], &[("dotprod", has!("dotprod")), ("i8mm", has!("i8mm"))], &scalable].concat()
     }
+}
+
+/// Linux lets a process use the tile registers only once it has asked. That fails if there are none.
+#[cfg(target_arch = "x86_64")]
+fn enable_amx() -> bool {
+    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_long = 18;
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
 }
 
 pub fn threads() -> usize {

@@ -139,9 +139,11 @@ impl Runs {
     }
 }
 
-/// A box of the summed axes: for each, where it starts and how long it is.
+/// A box of the summed axes: for each, where it starts and how long it is, in steps.
 pub struct Slice<'a> {
     pub axes: &'a Axes,
+    /// The elements of the last axis that make one step.
+    pub group: i64,
     pub starts: Vec<Expr>,
     pub sizes: &'a [i64],
 }
@@ -156,7 +158,8 @@ impl Slice<'_> {
         body: &mut dyn FnMut(&mut Builder, Vec<Expr>, Expr),
     ) {
         self.nested(b, levels, vec![0.into(); self.sizes.len()], &mut |b, at| {
-            let own = self.starts.iter().zip(&at).map(|(start, at)| start.clone() + at.clone());
+            let mut own = Vec::from_iter(self.starts.iter().zip(&at).map(|(start, at)| start.clone() + at.clone()));
+            own[at.len() - 1] = own[at.len() - 1].clone() * self.group;
             body(b, self.axes.with(coords, own), linearize(&at, self.sizes));
         });
     }

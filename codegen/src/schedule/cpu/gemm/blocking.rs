@@ -3,6 +3,7 @@
 //! Costs are in instructions.
 
 use xlac_ir::Target;
+use xlac_ir::lir::amx::TILE;
 
 use crate::schedule::common::arithmetic::ceil_div;
 use crate::schedule::common::cost::{Candidate, WorkEstimate};
@@ -16,6 +17,12 @@ const MAX_ROWS: i64 = 1024;
 /// Entering and leaving the innermost loop, apart from moving the accumulators.
 const LOOP_COST: f64 = 24.0;
 const BLOCK_COST: f64 = 200.0;
+/// What one more launch, and compiling it, count as.
+pub const LAUNCH_COST: f64 = 50_000.0;
+/// One step of K in one of AMX's tiles: a cycle at best, in which a vector unit would finish two instructions.
+const AMX_STEP_COST: f64 = 3.0;
+/// The fewest steps of K that repay a split of their own.
+const MIN_SPLIT_STEPS: i64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tile {
@@ -41,6 +48,13 @@ impl Tile {
         });
         let smallest = (Self { rows: 1, vectors: 1, last_vectors: 1 }, f64::MAX);
         rated.fold(smallest, |best, next| if next.1 < best.1 { next } else { best })
+    }
+
+    /// The same for AMX, which has registers for two tiles by two.
+    pub fn of_amx(rows: i64, vectors: i64) -> (Self, f64) {
+        let count = ceil_div(rows, 2 * TILE);
+        let tile = Self { rows: ceil_div(rows, count), vectors: vectors.min(2), last_vectors: 2 - vectors % 2 };
+        (tile, (count * ceil_div(tile.rows, TILE) * vectors) as f64 * AMX_STEP_COST)
     }
 }
 
@@ -89,6 +103,8 @@ pub struct Tiled {
     pub tiles: i64,
     pub panels: i64,
     pub steps: i64,
+    /// The sums start from zero, so that blocks can share K.
+    pub can_split: bool,
     pub vector_bytes: i64,
     /// The multiplications and the rest of the nest, which cost the same however they are cut.
     pub arithmetic: f64,
@@ -105,6 +121,8 @@ pub struct Blocking {
     pub tiles: i64,
     pub panels: i64,
     pub slices: i64,
+    /// Split-K: so many blocks share the slices.
+    pub splits: i64,
     pub serial_ns: i64,
 }
 
@@ -123,18 +141,24 @@ impl Tiled {
         let (tiles, panels) = (halves(self.tiles, MAX_ROWS / self.tile.rows), halves(self.panels, MAX_PANELS));
         let sizes = tiles.flat_map(|tiles| panels.clone().map(move |panels| (tiles, panels)));
         let routes = || rows.iter().flat_map(|rows| columns.iter().map(move |columns| (rows, columns)));
-        sizes.flat_map(|size| routes().map(move |route| self.rate(size, route, target))).collect()
+        let with_splits = |(tiles, panels): (i64, i64)| {
+            let blocks = self.batch * ceil_div(self.tiles, tiles) * ceil_div(self.panels, panels);
+            let most = (i64::from(target.cores) / blocks).min(self.steps / MIN_SPLIT_STEPS);
+            (0..=if self.can_split { most.max(1).ilog2() } else { 0 }).map(move |log| (tiles, panels, 1 << log))
+        };
+        sizes.flat_map(with_splits).flat_map(|size| routes().map(move |route| self.rate(size, route, target))).collect()
     }
 
     fn rate(
         &self,
-        (mut tiles, panels): (i64, i64),
+        (mut tiles, panels, splits): (i64, i64, i64),
         (rows, columns): (&RowRoute, &ColumnRoute),
         target: &Target,
     ) -> Candidate<Blocking> {
         let (tile, cache) = (self.tile, i64::from(target.scratch_bytes));
         let panel_set_bytes = panels * tile.vectors * self.vector_bytes;
         let slices = ceil_div(self.steps, columns.most_steps.min(cache * 3 / 8 / panel_set_bytes).max(1));
+        let slices = ceil_div(slices, splits) * splits;
         if slices > 1 {
             // The accumulators of all the block's tiles wait for the next slice.
             tiles =
@@ -147,17 +171,19 @@ impl Tiled {
             parts * steps * ((self.panels * tile.vectors) as f64 * columns.per_vector + panel_sets * self.column_jump);
         let fetching = panel_sets * height * (steps * rows.per_panel_set + self.result_jump);
         let resuming = (self.tiles * self.panels * slices) as f64 * (LOOP_COST + (2 * tile.rows * tile.vectors) as f64);
-        let one = self.arithmetic + packing + fetching + resuming + parts * panel_sets * BLOCK_COST;
+        let one = self.arithmetic + packing + fetching + resuming + parts * panel_sets * splits as f64 * BLOCK_COST;
+        let partials = (self.batch * splits * self.panels * tile.vectors) as f64 * height;
+        let merging = if splits > 1 { LAUNCH_COST + 8.0 * partials } else { 0.0 };
         let work = WorkEstimate {
-            blocks: self.batch * (parts * panel_sets) as i64,
-            largest_share: Some((tiles * panels) as f64 / (self.batch * self.tiles * self.panels) as f64),
+            blocks: self.batch * splits * (parts * panel_sets) as i64,
+            largest_share: Some((tiles * panels) as f64 / (self.batch * splits * self.tiles * self.panels) as f64),
             instructions: self.batch as f64 * one / DENSITY,
-            shared_instructions: rows.once / DENSITY,
+            shared_instructions: (rows.once + merging) / DENSITY,
             ..WorkEstimate::default()
         };
         let serial_ns = work.serial_ns(target).max(1);
         Candidate::new(
-            Blocking { rows: rows.how, columns: columns.how, tiles, panels, slices, serial_ns },
+            Blocking { rows: rows.how, columns: columns.how, tiles, panels, slices, splits, serial_ns },
             &work,
             target,
         )

@@ -10,6 +10,7 @@ mod blocking;
 mod pack;
 mod shape;
 mod tile;
+mod unit;
 
 use xlac_ir::index::{Expr, Guard, linearize};
 use xlac_ir::kernel::{BufferId, Form, Nest, NestBuilder, Op, Store};
@@ -18,22 +19,34 @@ use self::blocking::Rows;
 pub use self::shape::Gemm;
 use super::block::{timed, with_place};
 use super::map;
+use crate::schedule::common::evaluate::Place;
 use crate::schedule::common::phase::{Context, Phase};
 
 pub fn phases<'a>(gemm: &'a Gemm, nest: &Nest, context: &mut Context<'a>) -> Vec<Phase<'a>> {
     let mut nest = nest.clone();
     if gemm.blocking.rows != Rows::Stored {
-        return vec![multiply(nest, gemm)];
+        return multiply(nest, gemm, context);
     }
     let copy = store_lhs(&mut nest, gemm, BufferId::new(context.places.len()));
-    let place = context.reserve(gemm.dtype, copy.points(!0));
-    [map::helper(copy, context.target), multiply(nest, gemm)].map(|phase| with_place(phase, place)).into()
+    let place = context.reserve(nest.node(gemm.lhs).dtype, copy.points(!0));
+    let phases = [map::helper(copy, context.target)].into_iter().chain(multiply(nest, gemm, context));
+    phases.map(|phase| with_place(phase, place)).collect()
 }
 
-fn multiply(nest: Nest, gemm: &Gemm) -> Phase<'_> {
-    timed(gemm.blocks().iter().product(), gemm.blocking.serial_ns, move |b, places, block| {
-        tile::block(b, &nest, gemm, places, &block);
-    })
+/// With split-K, the blocks leave their accumulators in the workspace, and a second phase adds those up.
+fn multiply<'a>(nest: Nest, gemm: &'a Gemm, context: &mut Context<'a>) -> Vec<Phase<'a>> {
+    let (results, splits) = (gemm.blocks().iter().product::<i64>(), gemm.splits());
+    let reserve = |_| context.reserve(gemm.dtype, results * splits * gemm.accumulators());
+    let partials: Vec<Place> = (0..gemm.cascade().levels()).filter(|_| splits > 1).map(reserve).collect();
+    let merge = (splits > 1).then(|| {
+        let (nest, partials) = (nest.clone(), partials.clone());
+        let serial_ns = results * splits * gemm.accumulators() / i64::from(gemm.lanes);
+        timed(results, serial_ns, move |b, places, block| tile::merge(b, &nest, gemm, (places, &partials), &block))
+    });
+    let main = timed(results * splits, gemm.blocking.serial_ns, move |b, places, block| {
+        tile::multiply(b, &nest, gemm, (places, &partials), &block);
+    });
+    [main].into_iter().chain(merge).collect()
 }
 
 /// Gives a map that writes the left operand to `buffer`, and makes `nest` read it from there.

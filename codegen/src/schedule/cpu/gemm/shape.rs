@@ -3,11 +3,13 @@
 use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::index::{Access, Expr};
 use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op};
+use xlac_ir::lir::amx::TILE;
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
 use super::axes::{Axes, Runs};
-use super::blocking::{Blocking, ColumnRoute, Columns, RowRoute, Rows, Tile, Tiled};
+use super::blocking::{Blocking, ColumnRoute, Columns, LAUNCH_COST, RowRoute, Rows, Tile, Tiled};
+use super::unit::Unit;
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
 use crate::schedule::common::cost::{Candidate, Search};
 use crate::schedule::common::evaluate::{self, Cascade, Reduction, loads_under, members, reductions};
@@ -22,12 +24,11 @@ const TUNED_BLOCKINGS: usize = 6;
 const STREAMED_STEPS: i64 = 16;
 /// With more tiles to a panel, the first one's wait for memory is a small part of the time.
 const MAX_PREFETCHING_TILES: i64 = 24;
-/// What one more launch, and compiling it, count as in instructions.
-const LAUNCH_COST: f64 = 50_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gemm {
     pub dtype: DType,
+    pub unit: Unit,
     pub sum: NodeId,
     pub init: NodeId,
     pub lhs: NodeId,
@@ -38,7 +39,7 @@ pub struct Gemm {
     pub rows: Axes,
     /// Those of the right operand alone. Vectors run along the last.
     pub columns: Axes,
-    /// The summed axes, numbered as one K.
+    /// The summed axes, numbered as one K. The last counts steps of the unit.
     pub k: Axes,
     /// The runs of columns that are evenly spaced in memory: in the right operand, and in the epilogue.
     pub rhs_runs: Runs,
@@ -62,6 +63,7 @@ pub struct Gemm {
 /// One operand, and the loads that it is computed from.
 struct GemmOperand<'a> {
     estimator: &'a Estimator<'a>,
+    unit: Unit,
     node: NodeId,
     loads: Vec<NodeId>,
 }
@@ -75,13 +77,14 @@ impl Gemm {
             return Vec::new();
         }
         let estimator = Estimator::new(nest, target);
-        let sides = [[operands[0], operands[1]], [operands[1], operands[0]]];
-        let options = sides.into_iter().flat_map(|operands| {
+        let units = Unit::all(nest, [operands[0], operands[1]], target).into_iter();
+        let options = units.flat_map(|(unit, [x, y])| [(unit, [x, y]), (unit, [y, x])]).flat_map(|(unit, operands)| {
             let own = estimator.dependence[operands[1].index()] & !estimator.dependence[operands[0].index()];
-            members(own & nest.outer_axes()).map(move |axis| (operands, axis))
+            members(own & nest.outer_axes()).map(move |axis| (unit, operands, axis))
         });
         let most = if search == Search::Wide { TUNED_BLOCKINGS } else { 1 };
-        let along = |(operands, axis)| Self::along(&estimator, &sum, operands, axis, most).unwrap_or_default();
+        let along =
+            |(unit, operands, axis)| Self::along(&estimator, &sum, (unit, operands), axis, most).unwrap_or_default();
         best(options.flat_map(along).collect(), most)
     }
 
@@ -90,13 +93,13 @@ impl Gemm {
     fn along(
         estimator: &Estimator,
         sum: &Reduction,
-        operands: [NodeId; 2],
+        (unit, operands): (Unit, [NodeId; 2]),
         vector: usize,
         most: usize,
     ) -> Option<Vec<Candidate<Self>>> {
         let Estimator { nest, target, .. } = *estimator;
         let [of_rows, of_columns] = operands.map(|node| estimator.dependence[node.index()]);
-        let [lhs, rhs] = operands.map(|node| GemmOperand { estimator, node, loads: loads_under(nest, &[node]) });
+        let [lhs, rhs] = operands.map(|node| GemmOperand { estimator, unit, node, loads: loads_under(nest, &[node]) });
         let outer = |axes: AxisSet| {
             let mut list: Vec<usize> = members(axes & nest.outer_axes()).collect();
             list.sort_by_key(|&axis| axis == vector);
@@ -107,16 +110,30 @@ impl Gemm {
         let across = rhs.loads.iter().find_map(|&load| estimator.transposed_axis(load, vector));
         let across = across.filter(|&axis| axis >= nest.outer);
         let mut k: Vec<usize> = members(nest.inner_axes()).collect();
-        k.sort_by_key(|&axis| (Some(axis) == across, -lhs.stride_bytes(axis)));
-        let k = Axes::new(nest, k);
+        let is_hardly_padded = |axis: usize| nest.extents[axis] % unit.group() == 0 || nest.extents[axis] >= 32;
+        k.sort_by_key(|&axis| (Some(axis) == across, is_hardly_padded(axis), -lhs.stride_bytes(axis)));
+        let mut k = Axes::new(nest, k);
+        *k.extents.last_mut()? = ceil_div(*k.extents.last()?, unit.group());
+        let starts_from_zero = matches!(nest.node(sum.inits[0]).op, Op::Constant(init) if init.to_f64() == 0.0);
+        if unit.is_amx() && !starts_from_zero {
+            return None;
+        }
 
         let dtype = nest.node(sum.node).dtype;
         let (height, width) = (rows.points(), columns.points());
         let lanes = (target.vector_bytes / dtype.bytes().max(4) as u32).min(power_above(width.min(64)) as u32);
+        let lanes = match unit {
+            Unit::Fma => lanes,
+            Unit::Dot(_) => lanes.max(4),
+            Unit::Amx(_) => TILE as u32,
+        };
         let vectors = ceil_div(width, lanes.into());
         // Rows that lie a multiple of 4 KiB apart fall into one set of the L1 cache, which has only eight ways.
         let most_rows = if lhs.stride_bytes(last_row) % 4096 == 0 { 8 } else { 12 };
-        let (tile, step_cost) = Tile::choose(height, vectors, most_rows, target);
+        let ((tile, step_cost), steps) = match unit {
+            Unit::Amx(_) => (Tile::of_amx(height, vectors), ceil_div(k.points(), TILE) * TILE),
+            _ => (Tile::choose(height, vectors, most_rows, target), k.points()),
+        };
         let (tiles, panels) = (ceil_div(height, tile.rows), ceil_div(vectors, tile.vectors));
 
         let result_loads = loads_under(nest, &evaluate::operands(&nest.stores));
@@ -135,8 +152,9 @@ impl Gemm {
             tiles,
             panels,
             steps: k.points(),
+            can_split: starts_from_zero,
             vector_bytes: i64::from(lanes) * dtype.bytes(),
-            arithmetic: step_cost * k.points() as f64 + finish,
+            arithmetic: step_cost * steps as f64 + finish,
             column_jump: if across.is_none() && rhs.is_far() && !rhs.lies_in_panels(&k) { 16.0 } else { 1.0 },
             result_jump: 6.0 + 24.0 * result_streams.len() as f64,
         };
@@ -157,6 +175,7 @@ impl Gemm {
             let wider = (1..=registers.ilog2()).map(|doublings| lanes << doublings);
             Self {
                 dtype,
+                unit,
                 sum: sum.node,
                 init: sum.inits[0],
                 lhs: lhs.node,
@@ -168,7 +187,7 @@ impl Gemm {
                 rhs_runs: rhs_runs.clone(),
                 result_runs: result_runs.clone(),
                 result_streams: result_streams.clone(),
-                row_streams: row_streams.clone(),
+                row_streams: if blocking.rows == Rows::Copied { row_streams.clone() } else { Vec::new() },
                 panel_streams: if prefetches { streams(estimator, vector, &rhs.loads, &[]) } else { Vec::new() },
                 lanes,
                 result_lanes: wider.filter(divides).max().unwrap_or(lanes),
@@ -195,15 +214,48 @@ impl Gemm {
         self.slices.steps()
     }
 
-    /// Into how many runs a slice is cut, each of which is summed from zero. Nothing if the whole sum is one run.
-    pub fn runs_in_slice(&self) -> Option<i64> {
-        let is_long = self.dtype.is_float() && self.k.points() > SERIAL_TERMS;
-        is_long.then(|| ceil_div(self.slice_steps(), SERIAL_TERMS))
+    /// Rounds a number of rows or steps up to what the unit takes at once.
+    pub fn padded(&self, count: i64) -> i64 {
+        if self.unit.is_amx() { ceil_div(count, TILE) * TILE } else { count }
     }
 
-    /// The cascade that adds up the runs, in scratch memory.
+    /// The most slices that a block takes.
+    pub fn block_slices(&self) -> i64 {
+        ceil_div(self.slices.blocks(), self.blocking.splits)
+    }
+
+    pub fn splits(&self) -> i64 {
+        ceil_div(self.slices.blocks(), self.block_slices())
+    }
+
+    /// Into how many runs a slice is cut, each of which is summed from zero. Nothing if the whole sum is one run.
+    pub fn runs_in_slice(&self) -> Option<i64> {
+        let run = SERIAL_TERMS / self.unit.group();
+        (self.dtype.is_float() && self.k.points() > run).then(|| ceil_div(self.slice_steps(), run))
+    }
+
+    /// The cascade that adds up the runs, in memory. AMX rounds once for each tile of steps, and needs no runs.
     pub fn cascade(&self) -> Cascade {
-        Cascade::of_subtotals(self.runs_in_slice().map_or(1, |runs| runs * self.slices.blocks()))
+        match self.runs_in_slice() {
+            Some(_) if self.unit.is_amx() => Cascade::new(self.block_slices(), ceil_div(self.slice_steps(), TILE)),
+            runs => Cascade::of_subtotals(runs.map_or(1, |runs| runs * self.block_slices())),
+        }
+    }
+
+    /// From one row of accumulators to the next. AMX moves 16 rows at once, which must not share a set of the cache.
+    pub fn accumulator_pitch(&self) -> i64 {
+        if self.unit.is_amx() { self.panel_set_width() | TILE } else { self.panel_set_width() }
+    }
+
+    /// From the accumulators of one tile of rows to those of the next. Tiles that wait for no further slice share them.
+    pub fn tile_pitch(&self) -> i64 {
+        if self.slices.blocks() > 1 { self.padded(self.tile.rows) * self.accumulator_pitch() } else { 0 }
+    }
+
+    /// How many a block has, in each level of the cascade.
+    pub fn accumulators(&self) -> i64 {
+        let last = self.padded(self.tile.rows) * self.accumulator_pitch();
+        (self.blocking.tiles - 1) * self.tile_pitch() + last + i64::from(self.lanes)
     }
 
     /// How many blocks there are along the batch, the rows and the columns.
@@ -224,9 +276,14 @@ impl fmt::Display for Gemm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Blocking { rows, columns, tiles, .. }, [m, n, k]) =
             (self.blocking, [&self.rows, &self.columns, &self.k].map(Axes::points));
-        write!(f, "gemm m={m} n={n} k={k} blocks={}", self.blocks().iter().product::<i64>())?;
+        let (group, splits) = (self.unit.group(), self.splits());
+        write!(f, "gemm m={m} n={n} k={}{}", k * group, self.unit)?;
+        write!(f, " blocks={}", self.blocks().iter().product::<i64>() * splits)?;
+        if splits > 1 {
+            write!(f, " split_k={splits}")?;
+        }
         write!(f, " register_tile={}x{}", self.tile.rows, self.panel_width())?;
-        write!(f, " cache_block={}x{}x{}", tiles * self.tile.rows, self.panel_set_width(), self.slice_steps())?;
+        write!(f, " cache_block={}x{}x{}", tiles * self.tile.rows, self.panel_set_width(), self.slice_steps() * group)?;
         write!(f, " lhs={rows:?} rhs={columns:?}")
     }
 }
@@ -274,6 +331,10 @@ impl<'a> GemmOperand<'a> {
         self.stride_bytes(k.list[k.list.len() - 1]) <= 2 * i64::from(self.estimator.target.vector_bytes)
     }
 
+    fn can_stay_in_place(&self, k: &Axes) -> bool {
+        self.unit == Unit::Fma && self.offsets().all(|offset| k.steps_evenly(self.estimator, offset))
+    }
+
     fn column_routes(
         &self,
         tiled: &Tiled,
@@ -285,10 +346,13 @@ impl<'a> GemmOperand<'a> {
         let (read, fetch) = (self.vector_cost(vector, lanes), if self.is_far() { 3.0 } else { 1.0 });
         let (how, per_vector) = match transposed {
             true => (Columns::Transposed, 2.0 * TRANSPOSE + 8.0 * (fetch - 1.0)),
-            false => (Columns::Copied, (read + 2.0) * runs.waste(lanes) + fetch),
+            false => (Columns::Copied, (read + 2.0) * self.unit.group() as f64 * runs.waste(lanes) + fetch),
         };
-        let mut routes = vec![ColumnRoute { how, per_vector, most_steps: i64::MAX }];
-        if runs.are_seamless(lanes) && self.offsets().all(|offset| k.steps_evenly(self.estimator, offset)) {
+        // AMX needs more than the L2 cache delivers, so a tile of rows has to stay in the L1.
+        let in_l1 = i64::from(self.estimator.target.l1_bytes) * 2 / 3 / (2 * TILE * 4);
+        let mut routes =
+            vec![ColumnRoute { how, per_vector, most_steps: if self.unit.is_amx() { in_l1 } else { i64::MAX } }];
+        if runs.are_seamless(lanes) && self.can_stay_in_place(k) {
             let stays_near = !self.is_far() && self.footprint(k) <= self.estimator.target.l1_bytes.into();
             let (most_steps, fetch) = match stays_near {
                 // The first tile fetches a panel, and the others find it in the cache.
@@ -305,13 +369,15 @@ impl<'a> GemmOperand<'a> {
     fn row_routes(&self, tiled: &Tiled, k: &Axes, lanes: u32) -> Vec<RowRoute> {
         let (&last, &length) = (&k.list[k.list.len() - 1], &k.extents[k.list.len() - 1]);
         let fetch = if self.is_far() { 0.3 } else { 0.1 };
-        let copy = (self.vector_cost(last, lanes) + 2.0) * ceil_div(length, lanes.into()) as f64 + 4.0;
+        let copy = |read: f64| ((read + 2.0) * ceil_div(length, lanes.into()) as f64 + 4.0) / length as f64;
+        let read = self.vector_cost(last, lanes * self.unit.group() as u32);
+        let reread = if self.unit == Unit::Fma { 0.0 } else { copy(1.0) };
         let elements = (tiled.batch * tiled.tiles * tiled.tile.rows * tiled.steps) as f64;
         let mut routes = vec![
-            RowRoute { how: Rows::Copied, per_panel_set: fetch + copy / length as f64, once: 0.0 },
-            RowRoute { how: Rows::Stored, per_panel_set: fetch, once: 2.5 * elements + LAUNCH_COST },
+            RowRoute { how: Rows::Copied, per_panel_set: fetch + copy(read), once: 0.0 },
+            RowRoute { how: Rows::Stored, per_panel_set: fetch + reread, once: 2.5 * elements + LAUNCH_COST },
         ];
-        if self.is_plain() && self.offsets().all(|offset| k.steps_evenly(self.estimator, offset)) {
+        if self.is_plain() && self.can_stay_in_place(k) {
             // Rows that run across memory miss a cache at every step of every panel, unless their lines all fit.
             let miss = match self.footprint(k) {
                 _ if self.offsets().all(|offset| self.estimator.access(offset, last) == Access::Contiguous) => 0.0,
