@@ -150,12 +150,16 @@ impl Machine<'_, '_> {
 /// and those that they lie on.
 fn reused_memory(routine: &Routine) -> FxHashMap<*const Command, Vec<usize>> {
     let (Arena { offsets, sizes, lifetimes, .. }, commands) = (allocate(routine, |_| 0), walk(&routine.commands));
-    let temporary: Vec<_> = (0..sizes.len()).filter(|&slot| routine.slots[slot].home == Home::Temp).collect();
+    let home = |slot: usize| &routine.slots[slot].home;
+    let temporary: Vec<_> =
+        (0..sizes.len()).filter(|&slot| matches!(home(slot), Home::Temp | Home::HostTemp)).collect();
     let mut reused = FxHashMap::<_, Vec<_>>::default();
     for &slot in &temporary {
         let Some((first, _)) = lifetimes[slot] else { continue };
         let overlaps = |&&other: &&usize| {
-            offsets[other] < offsets[slot] + sizes[slot] && offsets[slot] < offsets[other] + sizes[other]
+            home(other) == home(slot)
+                && offsets[other] < offsets[slot] + sizes[slot]
+                && offsets[slot] < offsets[other] + sizes[other]
         };
         reused.entry(std::ptr::from_ref(commands[first])).or_default().extend(temporary.iter().filter(overlaps));
     }

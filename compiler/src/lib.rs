@@ -8,6 +8,7 @@ pub mod emulate;
 #[doc(hidden)]
 pub mod verify;
 
+mod attribution;
 mod explain;
 mod log;
 mod options;

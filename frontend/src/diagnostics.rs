@@ -31,8 +31,26 @@ impl fmt::Debug for Source {
 pub struct DebugInfo {
     /// The framework's name for the op, such as `jit(f)/add`.
     pub name: Option<Arc<str>>,
-    /// File, line and column of the innermost frame.
+    /// File, line and column of the innermost frame, passing over installed libraries if there are other frames.
     pub line: Option<(Arc<str>, u32, u32)>,
+}
+
+impl DebugInfo {
+    /// Whether it has a line outside Python's installed packages.
+    pub fn is_users(&self) -> bool {
+        self.line
+            .as_ref()
+            .is_some_and(|(file, ..)| !file.contains("/site-packages/") && !file.contains("/dist-packages/"))
+    }
+
+    /// Of a call site, given that of the callee and a way to read the caller's.
+    pub(crate) fn of_call(callee: Option<Arc<Self>>, caller: impl FnOnce() -> Option<Arc<Self>>) -> Option<Arc<Self>> {
+        if callee.as_deref().is_some_and(Self::is_users) {
+            return callee;
+        }
+        let Some(caller) = caller().filter(|caller| caller.is_users()) else { return callee };
+        Some(Arc::new(Self { name: callee.and_then(|callee| callee.name.clone()), line: caller.line.clone() }))
+    }
 }
 
 /// Where an op is: bytes of the input file, when that is text, and the framework's source line.

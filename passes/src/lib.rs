@@ -5,6 +5,7 @@
 //!
 //! Lowering recurses over the nodes of one kernel, so run the passes on a thread with a large stack.
 
+pub mod call_sites;
 pub mod pipeline;
 pub mod plan;
 pub mod remarks;

@@ -5,7 +5,9 @@ use std::fmt;
 use xlac_ir::graph::Graph;
 use xlac_ir::{Execution, Target};
 
+use crate::call_sites::CallSites;
 use crate::graph::library::{epilogue, gemm, transpose_weights};
+use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
     attention, expand, fma, hide_constants, hoist_matmuls, if_conversion, inline, layout, pack_weights, scatter,
@@ -20,10 +22,12 @@ use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, norma
 #[rustfmt::skip]
 pub const PASSES: &[Pass] = &[
     // Graph to graph.
-    optional("inline", Run::Program(|graph, _| inline::inline(graph))),
+    optional("inline", Run::Program(|graph, context| inline::inline(graph, &mut context.call_sites))),
     required("hide-constants", Run::Function(|graph, _| hide_constants::hide_constants(graph)))
         .only_if(|options| !options.fold_constants),
     required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
+    required("offload", Run::Function(|graph, options| options.tidy(offload(graph, &options.target), graph))),
+    optional("prefetch", Run::Function(|graph, options| options.tidy(prefetch(graph), graph))),
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
     })),
@@ -108,6 +112,7 @@ pub struct Context<'a> {
     /// Pairs of a result and the parameter whose buffer it takes.
     pub donated: &'a [(usize, usize)],
     pub remarks: Vec<Remark>,
+    pub call_sites: CallSites,
 }
 
 /// A program between two passes.
@@ -131,7 +136,7 @@ pub struct Pass {
 #[derive(Clone, Copy)]
 pub enum Run {
     /// The entry function, with all that it calls.
-    Program(fn(&Graph, &Options) -> Graph),
+    Program(fn(&Graph, &mut Context) -> Graph),
     /// Each function that was not inlined. The pass enters loops and branches itself.
     Function(fn(&Graph, &Options) -> Graph),
     ToTasks(fn(Graph, &mut Context) -> Tasks),
@@ -158,7 +163,7 @@ impl Pass {
     pub fn apply(&self, ir: Ir, context: &mut Context) -> Ir {
         let _span = tracing::debug_span!("pass", name = self.name).entered();
         let ir = match (self.run, ir) {
-            (Run::Program(run), Ir::Graph(graph)) => Ir::Graph(run(&graph, context.options)),
+            (Run::Program(run), Ir::Graph(graph)) => Ir::Graph(run(&graph, context)),
             (Run::Function(run), Ir::Graph(graph)) => {
                 Ir::Graph(map_functions(&graph, &|function| run(function, context.options)))
             }
@@ -185,24 +190,29 @@ impl Pass {
 
 /// Compiles `graph` with all passes. Each of `donated` is a result and the parameter whose buffer it takes.
 pub fn plan(graph: &Graph, donated: &[(usize, usize)], options: &Options) -> Plan {
-    run(PASSES, graph, donated, options, &mut |_, _| {})
+    run(PASSES, graph, Context::new(options, donated), &mut |_, _| {})
 }
 
 /// The same with some of the passes, which must include the required ones. `observe` sees the result of each.
 pub fn run<'p>(
     passes: impl IntoIterator<Item = &'p Pass>,
     graph: &Graph,
-    donated: &[(usize, usize)],
-    options: &Options,
+    mut context: Context,
     observe: &mut dyn FnMut(&Pass, &Ir),
 ) -> Plan {
-    let (mut ir, mut context) = (Ir::Graph(graph.clone()), Context { options, donated, remarks: Vec::new() });
+    let (mut ir, options) = (Ir::Graph(graph.clone()), context.options);
     for pass in passes.into_iter().filter(|pass| (pass.applies)(options)) {
         ir = pass.apply(ir, &mut context);
         observe(pass, &ir);
     }
     let Ir::Plan(plan) = ir else { panic!("a required pass was left out") };
-    Plan { remarks: context.remarks, ..plan }
+    Plan { remarks: context.remarks, call_sites: context.call_sites, ..plan }
+}
+
+impl<'a> Context<'a> {
+    pub fn new(options: &'a Options, donated: &'a [(usize, usize)]) -> Self {
+        Self { options, donated, remarks: Vec::new(), call_sites: CallSites::default() }
+    }
 }
 
 impl Options {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prost::Message;
-use xlac_runtime::format::{self, Grid, Shape, Signature, Tiling};
+use xlac_runtime::format::{self, Grid, Shape, Signature, Specialisation, Tiling};
 use xlac_runtime::{self as runtime, MemoryKind, Result};
 
 use crate::abi::named_value::NamedValue;
@@ -63,7 +63,7 @@ impl Executable {
     ) -> Arc<Self> {
         let main = runtime.main();
         let Signature { parameters, outputs, host_outputs, parameter_tilings, output_tilings, .. } = &main.signature;
-        let parameters = Values::new(parameters, parameter_tilings, &[]);
+        let parameters = Values::new(parameters, parameter_tilings, &main.signature.host_parameters);
         let outputs = Values::new(output_shapes.as_ref().unwrap_or(outputs), output_tilings, host_outputs);
         let cost = [
             NamedValue::float("flops", main.cost.flops as f32),
@@ -107,11 +107,25 @@ impl Executable {
 
     /// Five figures for the device, the same five for the host, and five of the peak and the totals.
     pub fn memory_statistics(&self) -> [[u64; 5]; 3] {
-        let memory = self.runtime.main().memory;
+        let Specialisation { signature, memory, .. } = self.runtime.main();
+        let bytes =
+            |shapes: &[Shape], chosen: &[u32]| chosen.iter().map(|&at| shapes[at as usize].bytes()).sum::<u64>();
+        let aliased = signature.aliases.iter().map(|alias| alias.output);
+        let aliased = Vec::from_iter(aliased.filter(|output| signature.host_outputs.contains(output)));
+        let argument = bytes(&signature.parameters, &signature.host_parameters);
+        let (output, alias) = (bytes(&signature.outputs, &signature.host_outputs), bytes(&signature.outputs, &aliased));
+        let less = u64::saturating_sub;
+        let peak = less(memory.peak + alias, argument + output);
         [
-            [memory.code, memory.argument, memory.output, memory.alias, memory.temp],
-            [0; 5],
-            [memory.peak, memory.peak + memory.code, memory.peak, memory.peak - memory.temp, memory.temp],
+            [
+                memory.code,
+                less(memory.argument, argument),
+                less(memory.output, output),
+                less(memory.alias, alias),
+                memory.temp,
+            ],
+            [0, argument, output, alias, memory.host_temp],
+            [peak, peak + memory.code, peak, less(peak, memory.temp), memory.temp],
         ]
     }
 

@@ -16,6 +16,7 @@ _WHEN_USED = {
     "the branch cuts of complex functions": "lowerings.complex_math:register",
     "jax.ffi": "lowerings.ffi:register",
     "inspect_array_sharding": "lowerings.inspect_sharding:register",
+    "offloading to the host's memory": "lowerings.memories:register",
     "linear algebra": "lowerings.linalg:register",
     "lax.platform_dependent": "lowerings.borrowed:register_platform_dependent",
     "calling exports for other platforms": "lowerings.borrowed:register_exports",

@@ -27,7 +27,7 @@ fn options(text: &str) -> Options {
 fn before_and_after(pass: &Pass, earlier: &[Pass], text: &str) -> [String; 2] {
     let options = options(text);
     assert!((pass.applies)(&options), "`{}` does not apply with these options", pass.name);
-    let mut context = Context { options: &options, donated: &[], remarks: Vec::new() };
+    let mut context = Context::new(&options, &[]);
     let required = earlier.iter().filter(|earlier| !earlier.is_optional && (earlier.applies)(&options));
     let before = required.fold(Ir::Graph(import(text).graph), |ir, earlier| earlier.apply(ir, &mut context));
     [before.to_string(), pass.apply(before, &mut context).to_string()]

@@ -63,3 +63,9 @@ fn a_large_stencil_takes_several_steps_in_a_pass_and_keeps_its_bits() {
     let run = |options| emulate::run(&program, options, &arguments(&program), &mut no_externals).unwrap();
     assert_eq!(run(&miniature), run(&usual));
 }
+
+#[test]
+fn loops_stack_in_and_prefetch_from_the_hosts_memory() {
+    crate::support::agrees(include_str!("../filetests/offload.mlir"));
+    crate::support::agrees(include_str!("../filetests/prefetch.mlir"));
+}

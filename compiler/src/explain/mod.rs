@@ -6,7 +6,6 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use xlac_frontend::import::SourceOp;
 use xlac_ir::graph::{Op, Origin};
 use xlac_ir::kernel::{Form, Kernel, Step as KernelStep};
 use xlac_ir::{Target, commas};
@@ -44,9 +43,9 @@ struct Step {
 }
 
 impl Report {
-    pub fn new(Planned { program, plan, .. }: &Planned, source: &[u8], target: &Target) -> Self {
-        let sources =
-            Sources { ops: &program.origins, line_ends: (0..source.len()).filter(|&at| source[at] == b'\n').collect() };
+    pub fn new(planned: &Planned, source: &[u8], target: &Target) -> Self {
+        let Planned { program, plan, .. } = planned;
+        let sources = Sources { planned, line_ends: (0..source.len()).filter(|&at| source[at] == b'\n').collect() };
         let (mut costs, mut arenas) = (Vec::new(), Vec::<xlac_passes::plan::Arena>::new());
         for routine in &plan.routines {
             let of_kernel = |kernel: &_| {
@@ -182,7 +181,7 @@ fn shape(kernel: &Kernel) -> String {
 }
 
 struct Sources<'a> {
-    ops: &'a [SourceOp],
+    planned: &'a Planned,
     line_ends: Vec<usize>,
 }
 
@@ -191,7 +190,11 @@ impl Sources<'_> {
     fn describe(&self, origins: &[Origin]) -> String {
         const MAX_LINES: usize = 6;
         let mut lines = BTreeMap::<&str, BTreeSet<(Option<&str>, usize)>>::new();
-        for op in origins.iter().map(|origin| &self.ops[origin.index()]).filter(|op| !op.name.ends_with(".constant")) {
+        for op in origins
+            .iter()
+            .map(|&origin| crate::attribution::Site::of(self.planned, origin).op())
+            .filter(|op| !op.name.ends_with(".constant"))
+        {
             let line = match op.location.debug_info.as_ref().and_then(|info| info.line.as_ref()) {
                 Some((path, line, _)) => Some((path.rsplit('/').next(), *line as usize)),
                 None => (op.location.span.as_ref())

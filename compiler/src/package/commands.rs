@@ -6,19 +6,20 @@ use xlac_ir::kernel::Kernel;
 use xlac_passes::plan::{Action, Arena, Command, Home, Operand, Repeat, Routine, SlotId, allocate};
 use xlac_runtime::format::{self, Allocation, Argument, Branch, Slice, Subplan, Swap};
 
-use super::{Packager, collective, library};
+use super::{Packager, collective, library, transfer};
 
-/// The commands, and the size of their arena. `callees` are the routines before this one.
+/// The commands, and the sizes of their arenas on the device and on the host. `callees` are the routines before this one.
 pub(super) fn encode<'a>(
     packager: &mut Packager<'a>,
     routine: &'a Routine,
     callees: &[Subplan],
-) -> (Vec<format::Command>, u64) {
+    first_source: Option<u32>,
+) -> (Vec<format::Command>, [u64; 2]) {
     let (mut of_kernel, of_callee) =
         (|kernel| packager.code[kernel].workspace_bytes, |callee: usize| callees[callee].temp_size as i64);
     let arena = allocate(routine, |command| workspace_bytes(command, &mut of_kernel, &of_callee));
-    let bytes = arena.bytes as u64;
-    (Encoder { packager, routine, arena }.commands(&routine.commands), bytes)
+    let bytes = [arena.bytes as u64, arena.host_bytes as u64];
+    (Encoder { packager, routine, arena, next_source: first_source }.commands(&routine.commands), bytes)
 }
 
 pub fn workspace_bytes<'a>(
@@ -38,6 +39,8 @@ struct Encoder<'a, 'p> {
     packager: &'p mut Packager<'a>,
     routine: &'a Routine,
     arena: Arena,
+    /// Counts the commands in the order of `walk`, if the module says where they come from.
+    next_source: Option<u32>,
 }
 
 impl<'a> Encoder<'a, '_> {
@@ -49,6 +52,7 @@ impl<'a> Encoder<'a, '_> {
             Home::Output(number) => Slice::new(Allocation::Output(*number), 0, size),
             Home::Constant(literal) => Slice::new(Allocation::Constant(self.packager.constant(literal)), 0, size),
             Home::Temp => Slice::new(Allocation::Temp, self.arena.offsets[slot.index()] as u64, size),
+            Home::HostTemp => Slice::new(Allocation::HostTemp, self.arena.offsets[slot.index()] as u64, size),
         }
     }
 
@@ -66,7 +70,13 @@ impl<'a> Encoder<'a, '_> {
     }
 
     fn commands(&mut self, commands: &'a [Command]) -> Vec<format::Command> {
-        commands.iter().flat_map(|command| self.command(command)).collect()
+        let mut encoded = Vec::new();
+        for command in commands {
+            let source = self.next_source;
+            self.next_source = source.map(|source| source + 1);
+            encoded.extend(self.command(command).into_iter().map(|command| format::Command { source, ..command }));
+        }
+        encoded
     }
 
     fn command(&mut self, command: &'a Command) -> Vec<format::Command> {
@@ -87,6 +97,7 @@ impl<'a> Encoder<'a, '_> {
                 let (inputs, outputs) = (self.operands(operands), self.operands(results));
                 match op {
                     Op::External(call) => import::command(call, &inputs, &outputs, workspace),
+                    Op::Transfer(transfer) => return Vec::from_iter(transfer::command(*transfer, &inputs, outputs[0])),
                     Op::Collective(call) => collective::command(call, [(operands, &inputs), (results, &outputs)]),
                     _ => {
                         let tensors: Vec<_> = operands.iter().chain(results).zip([inputs, outputs].concat()).collect();

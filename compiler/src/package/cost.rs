@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xlac_ir::graph::{ConvOperand, Op as GraphOp};
+use xlac_ir::graph::{ConvOperand, Op as GraphOp, Transfer};
 use xlac_ir::kernel::{self, Kernel, Nest, Op, Step, Trip};
 use xlac_passes::plan::{Action, Command, Plan, Repeat, Routine};
 use xlac_runtime::format::Cost;
@@ -44,6 +44,14 @@ pub fn of_command(command: &Command, routine: &Routine, callees: &[Cost]) -> Cos
     match &command.action {
         Action::Launch { kernel, .. } => of_kernel(kernel),
         Action::Copy { to, .. } => Cost { bytes: 2.0 * routine.slots[to.index()].bytes() as f64, ..Cost::default() },
+        Action::Library { op: GraphOp::Transfer(transfer), operands, results } => {
+            let moved = match transfer {
+                Transfer::InHost => 0,
+                Transfer::WriteSlice => operands[2].ty.bytes(),
+                _ => results[0].ty.bytes(),
+            };
+            Cost { bytes: moved as f64, ..Cost::default() }
+        }
         Action::Library { op, operands, results } => {
             let of_convolution = |gradient| {
                 let [_, kernel, output] =

@@ -15,7 +15,7 @@ pub fn workspace_bytes(op: &Op, operands: &[Operand], results: &[Operand]) -> i6
     let bytes = operands.iter().chain(results).map(|operand| operand.ty.bytes()).sum::<i64>();
     match op {
         Op::External(call) => call.workspace_bytes,
-        Op::Collective(_) => 0,
+        Op::Collective(_) | Op::Transfer(_) => 0,
         _ => bytes.clamp(MIN_WORKSPACE, MAX_WORKSPACE),
     }
 }

@@ -4,6 +4,7 @@ mod collective;
 mod commands;
 pub(crate) mod cost;
 mod library;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -11,13 +12,13 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use xlac_ir::Literal;
 use xlac_ir::kernel::Kernel;
-use xlac_passes::plan::{Home, Routine};
+use xlac_passes::plan::{Home, Routine, walk};
 use xlac_runtime::format::{self, Alias, BlobId, CpuKernel, GpuKernel, MemoryStatistics, Pjx, Specialisation, Subplan};
 
 pub(crate) use self::commands::workspace_bytes;
-use crate::Options;
 use crate::cache::Key;
 use crate::stages::{KernelCode, LaunchCode, Planned};
+use crate::{Options, attribution};
 
 type Code = FxHashMap<Arc<Kernel>, Arc<KernelCode>>;
 
@@ -55,10 +56,13 @@ struct Packager<'a> {
 }
 
 impl<'a> Packager<'a> {
-    fn specialisation(&mut self, Planned { program, plan, donated }: &'a Planned) -> Specialisation {
-        let mut subplans: Vec<Subplan> = Vec::new();
+    fn specialisation(&mut self, planned: &'a Planned) -> Specialisation {
+        let (Planned { program, plan, donated }, sources) = (planned, attribution::of_commands(planned));
+        let (mut subplans, mut host_temp, mut count) = (Vec::<Subplan>::new(), 0, 0);
         for routine in &plan.routines {
-            let (commands, temp_size) = commands::encode(self, routine, &subplans);
+            let first_source = (!sources.is_empty()).then_some(count);
+            let (commands, [temp_size, host_size]) = commands::encode(self, routine, &subplans, first_source);
+            (host_temp, count) = (host_size, count + walk(&routine.commands).len() as u32);
             let (parameter_sizes, output_sizes) = boundary_sizes(routine);
             subplans.push(Subplan {
                 name: format!("routine {}", subplans.len()),
@@ -69,14 +73,15 @@ impl<'a> Packager<'a> {
             });
         }
         let Subplan { commands, temp_size, .. } = subplans.pop().unwrap_or_default();
-        let outputs = &program.signature.outputs;
+        let (parameters, outputs) = (&program.signature.parameters, &program.signature.outputs);
         let mut signature = format::Signature {
-            parameters: program.signature.parameters.iter().map(|parameter| parameter.shape.clone()).collect(),
+            parameters: parameters.iter().map(|parameter| parameter.shape.clone()).collect(),
             outputs: outputs.iter().map(|output| output.shape.clone()).collect(),
             aliases: donated
                 .iter()
                 .map(|&(output, parameter)| Alias { output: output as u32, parameter: parameter as u32 })
                 .collect(),
+            host_parameters: (0..).zip(parameters).filter(|(_, it)| it.on_host).map(|(number, _)| number).collect(),
             host_outputs: (0..).zip(outputs).filter(|(_, output)| output.on_host).map(|(number, _)| number).collect(),
             parameter_tilings: program.distribution.iter().flat_map(|all| all.parameters.clone()).collect(),
             output_tilings: program.distribution.iter().flat_map(|all| all.outputs.clone()).flatten().collect(),
@@ -90,7 +95,18 @@ impl<'a> Packager<'a> {
             let _ = (parameters.pop(), outputs.pop(), parameter_names.pop(), output_names.pop());
         }
         let (memory, cost) = (MemoryStatistics::new(&signature, temp_size, self.code_bytes), cost::of_plan(plan));
-        Specialisation { signature, memory, cost, commands, subplans, optimized_program: None, dynamic, is_bucket }
+        let memory = MemoryStatistics { host_temp, ..memory };
+        Specialisation {
+            signature,
+            memory,
+            cost,
+            commands,
+            subplans,
+            optimized_program: None,
+            dynamic,
+            is_bucket,
+            sources,
+        }
     }
 
     fn constant(&mut self, literal: &'a Literal) -> BlobId {

@@ -148,7 +148,7 @@ fn trial(kernel: &Arc<Kernel>) -> (Planned, Vec<BufferId>) {
                 signature.outputs.push(Output { shape: shape(kernel, id), on_host: false });
                 return Home::Output(signature.outputs.len() as u32 - 1);
             }
-            signature.parameters.push(Parameter { shape: shape(kernel, id), donation: Donation::Kept });
+            signature.parameters.push(Parameter { shape: shape(kernel, id), donation: Donation::Kept, on_host: false });
             inputs.push(id);
             Home::Parameter(inputs.len() as u32 - 1)
         };
@@ -163,5 +163,5 @@ fn trial(kernel: &Arc<Kernel>) -> (Planned, Vec<BufferId>) {
     routine.commands = (0..LAUNCHES).map(launch).collect();
     let program =
         Program { name: kernel.label(), graph: Graph::default(), signature, distribution: None, origins: Vec::new() };
-    (Planned { program, plan: Plan { routines: vec![routine], remarks: Vec::new() }, donated: Vec::new() }, inputs)
+    (Planned { program, plan: Plan { routines: vec![routine], ..Plan::default() }, donated: Vec::new() }, inputs)
 }

@@ -1,6 +1,7 @@
 //! Turns a program of several devices into the one that each of them runs.
 
 use xlac_ir::graph::Sharding;
+use xlac_passes::call_sites::CallSites;
 use xlac_passes::partition::{Partitioned, partition};
 use xlac_passes::remarks::Remark;
 
@@ -11,10 +12,10 @@ use xlac_frontend::import::{Donation, Signature};
 pub const PARTITION: &str = "partition";
 
 /// Afterwards the signature is that of one device, and every output has a tiling. Says what had to be gathered.
-pub fn for_each_device(program: &mut Program) -> Vec<Remark> {
+pub fn for_each_device(program: &mut Program, sites: &mut CallSites) -> Vec<Remark> {
     let Some(distribution) = &mut program.distribution else { return Vec::new() };
     let _span = tracing::debug_span!("pass", name = PARTITION).entered();
-    let Partitioned { graph, results, remarks } = partition(&program.graph, &distribution.mesh);
+    let Partitioned { graph, results, remarks } = partition(&program.graph, &distribution.mesh, sites);
     program.graph = graph;
 
     let Signature { parameters, outputs, .. } = &mut program.signature;

@@ -6,7 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_frontend::Program;
 use xlac_frontend::import::{Donation, Parameter, Signature};
 use xlac_ir::kernel::Kernel;
-use xlac_passes::pipeline::{self, Ir, Pass};
+use xlac_passes::call_sites::CallSites;
+use xlac_passes::pipeline::{self, Context, Ir, Pass};
 use xlac_passes::plan::Plan;
 
 use super::PARTITION;
@@ -33,12 +34,15 @@ impl Planned {
         passes: impl IntoIterator<Item = &'p Pass>,
         observe: &mut dyn FnMut(&'static str, &Ir),
     ) -> Self {
-        let gathered = super::partition::for_each_device(&mut program);
+        let mut call_sites = CallSites::default();
+        let gathered = super::partition::for_each_device(&mut program, &mut call_sites);
         if program.distribution.is_some() {
             observe(PARTITION, &Ir::Graph(program.graph.clone()));
         }
         let (donated, mut by_name) = (donations(&program), |pass: &Pass, ir: &Ir| observe(pass.name, ir));
-        let mut plan = pipeline::run(passes, &program.graph, &donated, &options.passes(), &mut by_name);
+        let options = options.passes();
+        let context = Context { call_sites, ..Context::new(&options, &donated) };
+        let mut plan = pipeline::run(passes, &program.graph, context, &mut by_name);
         plan.remarks.extend(gathered);
         Self { plan, program, donated }
     }
@@ -58,8 +62,10 @@ fn donations(program: &Program) -> Vec<(usize, usize)> {
     for output in (0..outputs.len()).rev().filter(|output| !taken.contains(output) && !outputs[*output].on_host) {
         free.entry(&outputs[output].shape).or_default().push(output);
     }
-    for (number, parameter) in
-        parameters.iter().enumerate().filter(|(_, parameter)| parameter.donation == Donation::AnyOutput)
+    for (number, parameter) in parameters
+        .iter()
+        .enumerate()
+        .filter(|(_, parameter)| parameter.donation == Donation::AnyOutput && !parameter.on_host)
     {
         donated.extend(free.get_mut(&parameter.shape).and_then(Vec::pop).map(|output| (output, number)));
     }

@@ -21,6 +21,7 @@ use xlac_runtime::{Buffer, Device, Executable, ExecuteOptions, HostHandler};
 
 use self::compare::Reference;
 use self::probe::Probes;
+use crate::attribution::Site;
 use crate::stages::{self, Planned};
 use crate::workers::on_workers;
 use crate::{Compiler, Options};
@@ -100,7 +101,7 @@ impl Verifier<'_> {
             Ok(launches) => return run.map(|_| Verdict::Agrees { launches }),
             Err(finding) => finding,
         };
-        let sources = Vec::from_iter(finding.origins.iter().map(|origin| &planned.program.origins[origin.index()]));
+        let sources = Vec::from_iter(finding.origins.iter().map(|&origin| Site::of(planned, origin).op()));
         let mut names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
         names.sort_unstable();
         names.dedup();
@@ -137,7 +138,8 @@ impl Verifier<'_> {
         let mut graph = Graph::default();
         let parameters: Vec<_> = operands.iter().map(|operand| graph.parameter(operand.ty.clone())).collect();
         graph.results = graph.add(Op::External(Arc::new(call.clone())), &parameters, types.to_vec()).to_vec();
-        let parameter = |operand: &Literal| Parameter { shape: as_bytes(&operand.ty), donation: Donation::Kept };
+        let parameter =
+            |operand: &Literal| Parameter { shape: as_bytes(&operand.ty), donation: Donation::Kept, on_host: false };
         let signature = Signature {
             parameters: operands.iter().map(parameter).collect(),
             outputs: types.iter().map(|ty| Output { shape: as_bytes(ty), on_host: false }).collect(),

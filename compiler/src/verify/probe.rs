@@ -123,7 +123,7 @@ impl Inserter<'_> {
             Action::Launch { kernel, .. } => {
                 return Some(format!("the kernel k{} ({})", self.numbers[kernel], kernel.label()));
             }
-            Action::Library { op, .. } if !matches!(op, Op::External(_)) => {
+            Action::Library { op, .. } if !matches!(op, Op::External(_) | Op::Transfer(_)) => {
                 return Some(format!("the library's {}", op.name()));
             }
             Action::Loop { repeat, body, .. } => {

@@ -144,10 +144,12 @@ impl<'b> Decoder<'b> {
         self.debug_infos[index].insert(debug_info).clone()
     }
 
-    /// Reads as far as the first file and line, which for a call site is the innermost frame's.
     fn debug_info(&mut self, mut data: Stream<'b>) -> Result<Option<Arc<DebugInfo>>> {
         let debug_info = match data.unsigned()? {
-            CALL_SITE => return Ok(self.debug_info_at(data.index()?)),
+            CALL_SITE => {
+                let (callee, caller) = (data.index()?, data.index()?);
+                return Ok(DebugInfo::of_call(self.debug_info_at(callee), || self.debug_info_at(caller)));
+            }
             FUSED | FUSED_WITH_METADATA => {
                 return Ok(data.list(Stream::index)?.first().and_then(|&first| self.debug_info_at(first)));
             }

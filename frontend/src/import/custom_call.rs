@@ -1,23 +1,21 @@
 //! Which custom calls mean what.
 
 use xlac_ir::TensorType;
-use xlac_ir::graph::Value;
+use xlac_ir::graph::{Transfer, Value};
 
 use super::Result;
 use super::builder::{Builder, flatten};
 use super::sharding::NOT_SHARDY;
+use super::signature::is_host_memory;
 use super::types::Parts;
 use crate::module::{Attributes, Fields, Op};
 
-/// They say where a value should lie, and give their operands back.
+/// They say how a value should be sharded or laid out, and give their operands back.
 const ANNOTATIONS: &[&str] = &[
     "Sharding",
     "SPMDFullToShardShape",
     "SPMDShardToFullShape",
     "LayoutConstraint",
-    "annotate_device_placement",
-    "MoveToHost",
-    "MoveToDevice",
     "xla.sdy.FuncResultSharding",
     "xla.sdy.PropagationBarrier",
 ];
@@ -42,6 +40,12 @@ impl Builder<'_> {
             });
         match target {
             "SPMDFullToShardShape" | "SPMDShardToFullShape" if self.is_partitioned() => Err(op.error(NOT_SHARDY)),
+            "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => {
+                let kind = op.fields("mhlo.frontend_attributes").and_then(|all| all.string("_xla_buffer_placement"));
+                let to_host = target == "MoveToHost" || kind.is_ok_and(is_host_memory);
+                let transfer = if to_host { Transfer::ToHost } else { Transfer::ToDevice };
+                Ok(self.each(&flatten(x), |graph, part| graph.transfer(transfer, part)))
+            }
             _ if ANNOTATIONS.contains(&target) => Ok(flatten(x)),
             _ if target.starts_with("check.") => self.check_call(op, &target["check.".len()..], x),
             "xla.sdy.ShardingGroup" | "InspectSharding" | "AllocateBuffer" | "dce_sink" => Ok(self.zeros(types)),

@@ -102,7 +102,7 @@ impl Flattener {
                 GraphOp::Map(op) => ids.push(self.map(*op, &operands, graph.dtype(node.results[0]))),
                 GraphOp::View(map) if map.guard.is_always() => ids.push(operands[0]),
                 // Each operation of a scalar function rounds anyway.
-                GraphOp::Barrier => ids.extend(operands),
+                GraphOp::Barrier | GraphOp::Transfer(_) => ids.extend(operands),
                 GraphOp::Call(callee) => ids.extend(self.inline(callee, &operands)?),
                 GraphOp::Case(branches) => ids.extend(self.choose(branches, operands[0], &operands[1..])?),
                 other => return Err(format!("holds a {}, where only element-wise ops are supported", other.name())),

@@ -1,7 +1,7 @@
 //! The entry function's boundary, where every array is one buffer.
 
 use xlac_ir::DType;
-use xlac_ir::graph::Value;
+use xlac_ir::graph::{Transfer, Value};
 use xlac_ir::index::axes_of;
 use xlac_ir::scalar::Scalar;
 use xlac_runtime::format::{DynamicSizes, ElementType, Shape};
@@ -27,6 +27,8 @@ pub struct Signature {
 pub struct Parameter {
     pub shape: Shape,
     pub donation: Donation,
+    /// It is expected in the host's memory.
+    pub on_host: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +47,11 @@ pub struct Output {
     pub on_host: bool,
 }
 
+/// Whether a memory kind is `pinned_host` or `unpinned_host`.
+pub fn is_host_memory(kind: &str) -> bool {
+    kind.ends_with("_host")
+}
+
 impl Builder<'_> {
     pub fn entry(&mut self, function: Function) -> Result<Signature> {
         let (op, body) = (function.op, function.body());
@@ -54,7 +61,7 @@ impl Builder<'_> {
         for (index, result) in body.results().enumerate() {
             first_outputs.push(signature.outputs.len());
             let memory = function.result_attr(index, "mhlo.memory_kind").and_then(Attr::as_str);
-            let on_host = memory.is_some_and(|kind| kind.ends_with("_host"));
+            let on_host = memory.is_some_and(is_host_memory);
             for leaf in leaves(result.ty()) {
                 signature.outputs.push(Output { shape: shape_of(op, leaf)?, on_host });
             }
@@ -64,7 +71,8 @@ impl Builder<'_> {
             let attr = |name| function.argument_attr(index, name).and_then(Attr::as_int);
             let mut output = attr("tf.aliasing_output").and_then(|result| first_outputs.get_mut(result as usize));
             let layout = self.entry_layout(op, argument, |name| function.argument_attr(index, name))?;
-            let mut parts = Parts::new();
+            let memory = function.argument_attr(index, "mhlo.memory_kind").and_then(Attr::as_str);
+            let (on_host, mut parts) = (memory.is_some_and(is_host_memory), Parts::new());
             for leaf in leaves(argument.ty()) {
                 let mut shape = shape_of(op, leaf)?;
                 let bytes = shape.bytes();
@@ -78,9 +86,12 @@ impl Builder<'_> {
                 };
                 let packed = self.graph.parameter(packed_type(&shape));
                 parts.extend(self.unpack(packed, &shape));
-                signature.parameters.push(Parameter { shape, donation });
+                signature.parameters.push(Parameter { shape, donation, on_host });
             }
-            let whole = self.join_argument(op, &parts, layout)?;
+            let mut whole = self.join_argument(op, &parts, layout)?;
+            if on_host {
+                whole.iter_mut().for_each(|part| *part = self.graph.transfer(Transfer::InHost, *part));
+            }
             self.bind(argument, whole);
         }
 

@@ -46,17 +46,24 @@ impl Parser<'_> {
         debug_info
     }
 
-    /// Reads as far as the first file and line, which for a call site is the innermost frame's.
+    /// Reads only as far as it needs, so a call site's caller is seen only after a callee that is an alias.
     fn debug_info(&mut self) -> Result<Option<Arc<DebugInfo>>> {
         if self.sees("#") {
             let name = self.name(b'#', "a location")?;
-            return Ok(self.location_aliases.get(name).copied().and_then(|offset| self.debug_info_at(offset)));
+            let (after, offset) = (self.at, self.location_aliases.get(name).copied());
+            let aliased = offset.and_then(|offset| self.debug_info_at(offset));
+            self.at = after;
+            return Ok(aliased);
         }
         if self.eat("fused") && self.sees("<") {
             self.skip_brackets()?;
         }
-        if self.eat("[") || self.eat_all(&["callsite", "("]) {
+        if self.eat("[") {
             return self.nested(Self::debug_info);
+        }
+        if self.eat_all(&["callsite", "("]) {
+            let callee = self.nested(Self::debug_info)?;
+            return Ok(DebugInfo::of_call(callee, || self.eat("at").then(|| self.nested(Self::debug_info).ok())??));
         }
         if !self.sees("\"") {
             return Ok(None);

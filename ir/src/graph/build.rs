@@ -130,6 +130,11 @@ impl Graph {
         self.push(Op::Concatenate(dim), parts, ty)
     }
 
+    /// A transfer of the whole of `value`.
+    pub fn transfer(&mut self, transfer: super::Transfer, value: Value) -> Value {
+        self.push(Op::Transfer(transfer), &[value], self.ty(value).clone())
+    }
+
     pub fn barrier(&mut self, operands: &[Value]) -> super::Values {
         self.add(Op::Barrier, operands, self.types(operands))
     }

@@ -5,6 +5,7 @@ mod distributed;
 mod epilogue;
 mod op;
 mod print;
+mod transfer;
 mod verify;
 
 use std::hash::{Hash, Hasher};
@@ -15,6 +16,7 @@ pub use epilogue::{Activation, Epilogue};
 pub use op::{Attempt, ConvOperand, Convolution, Dot, External, Loop, Op, Scatter, SortOrder, Window};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
+pub use transfer::Transfer;
 pub use verify::verify;
 
 use crate::{DType, TensorType, id_type};

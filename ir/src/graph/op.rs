@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Annotation, Collective, Epilogue, Graph};
+use super::{Annotation, Collective, Epilogue, Graph, Transfer};
 use crate::attention::Attention;
 use crate::index::IndexMap;
 use crate::scalar::{Scalar, ScalarFn, ScalarOp};
@@ -72,6 +72,7 @@ pub enum Op {
     /// It has no effects: all devices follow one plan, so they drop, merge and order it alike.
     Collective(Arc<Collective>),
     Shard(Arc<Annotation>),
+    Transfer(Transfer),
 }
 
 /// One dimension of a sliding window.
@@ -218,6 +219,15 @@ impl Op {
         if let Self::WithEpilogue(matmul, epilogue) = self { (matmul, *epilogue) } else { (self, Epilogue::default()) }
     }
 
+    /// Pairs of a result and the operand whose buffer the runtime computes it in.
+    pub fn in_place(&self) -> &[(usize, usize)] {
+        match self {
+            Self::External(call) => &call.in_place,
+            Self::Transfer(Transfer::InHost | Transfer::WriteSlice) => &[(0, 0)],
+            _ => &[],
+        }
+    }
+
     pub fn has_effects(&self) -> bool {
         match self {
             Self::External(call) => call.has_effects,
@@ -253,6 +263,7 @@ impl Op {
             Self::External(_) => "external",
             Self::Collective(collective) => collective.name(),
             Self::Shard(_) => "shard",
+            Self::Transfer(transfer) => transfer.name(),
         }
     }
 }

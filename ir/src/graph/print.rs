@@ -72,6 +72,7 @@ fn attributes(op: &Op) -> String {
         Op::Attention(inner) => format!("{:?}", inner.extents),
         Op::Collective(collective) => collective.to_string(),
         Op::Shard(annotation) => annotation.to_string(),
+        Op::Transfer(_) => String::new(),
         Op::External(call) => format!("{:?}", call.name),
         Op::Constant(_) | Op::Barrier | Op::While(_) | Op::Attempt(_) | Op::Case(_) | Op::Call(_) => String::new(),
     }

@@ -132,6 +132,7 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             let fit = vectors.all(|(ty, at)| ty.is_some_and(|ty| fits(ty, at.start.offset.bounds().1 + at.width)));
             require(fit, "its vectors do not lie in its operands")
         }
+        (Op::Transfer(transfer), _, [result]) => require(transfer.suits(&x, result), "its operands are wrong"),
         (Op::Barrier, ..) => require(x == results, "the results are not like the operands"),
         (Op::While(inner), ..) => check_loop(inner, &x, &results),
         (Op::Attempt(attempt), _, [state @ .., gave_up]) => {

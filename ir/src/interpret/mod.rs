@@ -76,6 +76,7 @@ pub fn evaluate(
         }
         Op::Attention(inner) => attention::attention(inner, &x, types),
         Op::Barrier => x,
+        Op::Transfer(transfer) => vec![movement::transfer(*transfer, &x, &types[0])],
         Op::While(inner) => {
             while run(&inner.condition, &x, externals)?[0].get(0).is_true() {
                 let next = run(&inner.body, &x, externals)?;

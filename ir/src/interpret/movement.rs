@@ -1,7 +1,7 @@
 //! Operations that move elements.
 
 use super::{Buffer, Buffers, elements, for_each_point, offsets, offsets_across, tabulate};
-use crate::graph::{Scatter, SortOrder};
+use crate::graph::{Scatter, SortOrder, Transfer};
 use crate::index::{IndexMap, Variable};
 use crate::scalar::ScalarFn;
 use crate::{DType, Literal, TensorType};
@@ -28,6 +28,26 @@ pub fn view(map: &IndexMap, x: &[Literal], ty: &TensorType) -> Literal {
         Some(source) => x[0].get(source),
         None => x[x.len() - 1].get(position),
     })
+}
+
+pub fn transfer(transfer: Transfer, x: &[Literal], ty: &TensorType) -> Literal {
+    let slice = |bytes: usize| {
+        let number = x[1].get(0).to_int().clamp(0, (x[0].data.len() / bytes - 1) as i128) as usize;
+        number * bytes..(number + 1) * bytes
+    };
+    let data = match transfer {
+        Transfer::ToHost | Transfer::ToDevice | Transfer::InHost => x[0].data.clone(),
+        Transfer::ReadSlice if x.get(2).is_some_and(|wanted| !wanted.get(0).is_true()) => {
+            vec![0; ty.bytes() as usize].into()
+        }
+        Transfer::ReadSlice => x[0].data.slice(slice(ty.bytes() as usize)),
+        Transfer::WriteSlice => {
+            let mut whole = x[0].data.to_vec();
+            whole[slice(x[2].data.len())].copy_from_slice(&x[2].data);
+            whole.into()
+        }
+    };
+    Literal { ty: ty.clone(), data }
 }
 
 pub fn concatenate(dim: usize, parts: &[Literal], ty: &TensorType) -> Literal {

@@ -1,7 +1,7 @@
 //! The outputs that a loop stacks slice by slice, as `scan` does.
 
 use rustc_hash::FxHashSet;
-use xlac_ir::graph::{Graph, Loop, Node, Op, Value};
+use xlac_ir::graph::{Graph, Loop, Node, Op, Transfer, Value};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::scalar::ScalarOp;
 
@@ -14,7 +14,7 @@ fn stacked_outputs(inner: &Loop) -> Vec<bool> {
     let (tested, uses) = (condition.use_counts(), body.use_counts());
     let is_stacked = |(slot, &result): (usize, &Value)| {
         let (node, old) = (body.definition(result), body.parameters()[slot]);
-        matches!(&node.op, Op::Scatter(scatter) if scatter.unique)
+        (matches!(&node.op, Op::Scatter(scatter) if scatter.unique) || node.op == Op::Transfer(Transfer::WriteSlice))
             && node.results.len() == 1
             && node.operands[0] == old
             && [uses[old.index()], uses[result.index()], tested[condition.parameters()[slot].index()]] == [1, 1, 0]
@@ -54,7 +54,10 @@ impl Counted<'_> {
     fn covers(&self, slot: usize) -> bool {
         let body = &self.inner.body;
         let write = body.definition(body.results[slot]);
-        let Op::Scatter(scatter) = &write.op else { return false };
+        let Op::Scatter(scatter) = &write.op else {
+            let &[whole, number, slice] = &write.operands[..] else { return false };
+            return body.ty(whole).elements() == self.trips * body.ty(slice).elements() && self.visits_all(number);
+        };
         let ScatterOperands { destinations, updates, mask, symbols: &[index] } =
             ScatterOperands::of(1, &write.operands)
         else {
@@ -68,9 +71,14 @@ impl Counted<'_> {
         let replaces = scatter.combiner.is_none() && as_splat(body, mask).is_some_and(|mask| mask.is_true());
         let is_whole_slice =
             scatter.map.guard.is_always() && scatter.map.coords == coords && body.ty(updates[0]).dims == slice;
-        let visits_all = [Some((0, 1)), Some((last.into(), -1))].contains(&self.progression(index, MAX_STEPS));
-        let fits = i128::from(last) <= body.dtype(index).integer_range().1;
-        replaces && is_whole_slice && slices == self.trips && visits_all && fits
+        replaces && is_whole_slice && slices == self.trips && self.visits_all(index)
+    }
+
+    /// Whether `index` counts the iterations, up or down.
+    fn visits_all(&self, index: Value) -> bool {
+        let last = i128::from(self.trips - 1);
+        [Some((0, 1)), Some((last, -1))].contains(&self.progression(index, MAX_STEPS))
+            && last <= self.inner.body.dtype(index).integer_range().1
     }
 
     /// The first value of a uniform integer, and what each iteration adds to it.

@@ -3,26 +3,30 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use xlac_ir::graph::{Graph, Op};
+use xlac_ir::graph::{Graph, Node, Op, Origin, Value, Values};
 
-use crate::rewrite::{copy_node, map_regions, rebuild, replay};
+use super::offload::has_transfers;
+use crate::call_sites::CallSites;
+use crate::rewrite::{map_regions, rebuild, replay};
 
 /// Nested calls are linear as text and exponential when inlined; this many nodes is the most that is duplicated.
 const MAX_DUPLICATED: usize = 2000;
+/// The same for a function that offloads, whose values stay in the host's memory only if it is inlined.
+const MAX_DUPLICATED_TO_OFFLOAD: usize = 50_000;
 
-pub fn inline(graph: &Graph) -> Graph {
-    let mut inliner = Inliner::default();
+pub fn inline(graph: &Graph, sites: &mut CallSites) -> Graph {
+    let mut inliner = Inliner { calls: FxHashMap::default(), flattened: FxHashMap::default(), sites };
     inliner.count_calls(graph);
     inliner.graph(graph)
 }
 
-#[derive(Default)]
-struct Inliner {
+struct Inliner<'a> {
+    sites: &'a mut CallSites,
     calls: FxHashMap<*const Graph, u32>,
     flattened: FxHashMap<*const Graph, Arc<Graph>>,
 }
 
-impl Inliner {
+impl Inliner<'_> {
     fn count_calls(&mut self, entry: &Graph) {
         let mut pending = vec![entry];
         while let Some(graph) = pending.pop() {
@@ -44,10 +48,10 @@ impl Inliner {
             let op = match &node.op {
                 Op::Call(original) => {
                     let callee = self.flatten(original);
-                    if self.calls[&Arc::as_ptr(original)] == 1 || size(&callee) <= MAX_DUPLICATED {
-                        return Some(replay(&callee, operands, |node, operands| {
-                            copy_node(out, &callee, node, operands)
-                        }));
+                    let most = if has_transfers(&callee) { MAX_DUPLICATED_TO_OFFLOAD } else { MAX_DUPLICATED };
+                    if self.calls[&Arc::as_ptr(original)] == 1 || size(&callee) <= most {
+                        let mut site = Site { call: node.origin, sites: self.sites, known: FxHashMap::default() };
+                        return Some(replay(&callee, operands, |node, x| site.copy(out, &callee, node, x)));
                     }
                     Op::Call(callee)
                 }
@@ -64,6 +68,22 @@ impl Inliner {
         let flat = Arc::new(self.graph(callee));
         self.flattened.insert(Arc::as_ptr(callee), flat.clone());
         flat
+    }
+}
+
+/// Copies a callee's nodes with origins that remember one call.
+struct Site<'a> {
+    call: Origin,
+    sites: &'a mut CallSites,
+    known: FxHashMap<Origin, Origin>,
+}
+
+impl Site<'_> {
+    fn copy(&mut self, out: &mut Graph, from: &Graph, node: &Node, operands: &[Value]) -> Values {
+        let nested = |region: &Graph| rebuild(region, |out, node, x| Some(self.copy(out, region, node, x)));
+        let op = map_regions(&node.op, nested).unwrap_or_else(|| node.op.clone());
+        out.origin = Some(*self.known.entry(node.origin).or_insert_with(|| self.sites.add(self.call, node.origin)));
+        out.add(op, operands, from.types(&node.results))
     }
 }
 

@@ -9,6 +9,7 @@ pub mod if_conversion;
 pub mod inline;
 pub mod layout;
 pub mod library;
+pub mod offload;
 pub mod pack_weights;
 pub mod partition;
 pub mod scatter;

@@ -1,4 +1,4 @@
-//! Places a routine's temporary slots in one arena, reusing the memory of dead ones.
+//! Places a routine's temporary slots in one arena for each memory, reusing the memory of dead ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +10,7 @@ const ALIGNMENT: i64 = 256;
 #[derive(Clone, Debug, Default)]
 pub struct Arena {
     pub bytes: i64,
+    pub host_bytes: i64,
     /// For each slot; the offsets of those that are not temporary mean nothing.
     pub offsets: Vec<i64>,
     pub sizes: Vec<i64>,
@@ -28,17 +29,20 @@ pub fn allocate<'a>(routine: &'a Routine, mut workspace_bytes: impl FnMut(&'a Co
     // At each command the large slots are placed first, and nothing is freed until all are.
     let mut events = Vec::new();
     for (slot, lifetime) in lifetimes.iter().enumerate() {
-        if let (Some((first, last)), Home::Temp, 1..) = (lifetime, &routine.slots[slot].home, sizes[slot]) {
+        if let (Some((first, last)), Home::Temp | Home::HostTemp, 1..) =
+            (lifetime, &routine.slots[slot].home, sizes[slot])
+        {
             events.extend([(*first, false, -sizes[slot], slot), (*last, true, 0, slot)]);
         }
     }
     events.sort_unstable();
-    let (mut heap, mut offsets) = (Heap::default(), vec![0; sizes.len()]);
+    let (mut device, mut host, mut offsets) = (Heap::default(), Heap::default(), vec![0; sizes.len()]);
     for (_, ends, _, slot) in events {
         let size = (sizes[slot] + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        let heap = if routine.slots[slot].home == Home::Temp { &mut device } else { &mut host };
         if ends { heap.free(offsets[slot], size) } else { offsets[slot] = heap.take(size) }
     }
-    Arena { bytes: heap.end, offsets, sizes, lifetimes }
+    Arena { bytes: device.end, host_bytes: host.end, offsets, sizes, lifetimes }
 }
 
 /// Extends lifetimes over `commands`, and gives the slots that they touch.

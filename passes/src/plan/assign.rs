@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use xlac_ir::graph::{Graph, Node, Op, Value};
+use xlac_ir::graph::{Graph, Node, Op, Transfer, Value};
 use xlac_ir::kernel::{BufferId, Kernel, Nest, Step};
 use xlac_ir::{Target, TensorType};
 
 use super::outline::{Outliner, may_overwrite};
 use super::reference::{ReferenceGraph, excerpt};
 use super::{Action, Command, Home, Operand, Plan, Repeat, Routine, Slot, SlotId};
+use super::{host_slots, overlap};
 use crate::analysis::library;
 use crate::analysis::operands::as_splat;
 use crate::analysis::storage::{Strided, owner};
@@ -19,7 +20,9 @@ use crate::tasks::{Footprint, Region, Task, Tasks, Trips, Work, value_in};
 /// With `references`, each command keeps its [`ReferenceGraph`].
 pub fn assign_buffers(tasks: Tasks, target: &Target, references: bool, remarks: &mut Vec<Remark>) -> Plan {
     let routine = |function| Planner { target, references, remarks, slots: Vec::new() }.routine(function);
-    Plan { routines: tasks.functions.into_iter().map(routine).collect(), remarks: Vec::new() }
+    let mut routines: Vec<_> = tasks.functions.into_iter().map(routine).collect();
+    routines.last_mut().into_iter().for_each(host_slots::mark);
+    Plan { routines, ..Plan::default() }
 }
 
 /// What the regions of one function share.
@@ -61,6 +64,7 @@ impl Planner<'_> {
         for (time, task) in tasks.iter().enumerate() {
             last_use.extend(task.footprint.inputs().map(|value| (value, time)));
         }
+        overlap::outlast_transfers(&graph, &tasks, &mut last_use);
         last_use.extend(results.iter().map(|&result| (result, usize::MAX)));
         let mut hints: FxHashMap<_, _> = results.iter().copied().zip(destinations.iter().copied()).rev().collect();
         for (new, old) in tasks.iter().rev().flat_map(|task| &task.footprint.updates) {
@@ -73,6 +77,7 @@ impl Planner<'_> {
             graph: &graph,
             first_own: self.slots.len(),
             destinations: destinations.iter().copied().collect(),
+            superseded: Vec::new(),
             slot_of: graph.parameters().iter().copied().zip(inputs.iter().copied()).collect(),
             held: inputs.iter().copied().zip(graph.parameters().iter().copied()).collect(),
             planner: self,
@@ -139,6 +144,8 @@ struct Emitter<'a, 'p> {
     graph: &'a Graph,
     first_own: usize,
     destinations: FxHashSet<SlotId>,
+    /// Destinations whose next value was prefetched to another slot. Until the end they are as good as the region's own.
+    superseded: Vec<SlotId>,
     slot_of: FxHashMap<Value, SlotId>,
     /// The value that each slot was last given to.
     held: FxHashMap<SlotId, Value>,
@@ -174,6 +181,7 @@ impl Emitter<'_, '_> {
 
     fn is_own(&self, slot: SlotId) -> bool {
         slot.index() >= self.first_own && self.planner.slots[slot.index()].home == Home::Temp
+            || self.superseded.contains(&slot)
     }
 
     /// Whether the slot's value is dead, or dies now and may be overwritten as it is read.
@@ -213,6 +221,9 @@ impl Emitter<'_, '_> {
         for &value in &footprint.writes {
             if !self.slot_of.contains_key(&value) {
                 let slot = self.reusable(value, nests, &footprint.reads);
+                if slot.is_none() && self.graph.definition(value).op == Op::Transfer(Transfer::ReadSlice) {
+                    self.superseded.extend(self.hints.get(&value));
+                }
                 self.assign(value, slot);
             }
         }
@@ -295,9 +306,7 @@ impl Emitter<'_, '_> {
         let dense = |values: &[Value]| values.iter().map(|&value| Strided::dense(graph, value)).collect();
         let mut places: Vec<_> =
             library::operands(graph, node, self.planner.target).unwrap_or_else(|| dense(&node.operands));
-        if let Op::External(call) = &node.op {
-            call.in_place.iter().for_each(|&(result, operand)| places[operand].source = node.results[result]);
-        }
+        node.op.in_place().iter().for_each(|&(result, operand)| places[operand].source = node.results[result]);
         let operands = self.operands(&node.operands, places);
         Action::Library { op: node.op.clone(), operands, results: self.operands(&node.results, dense(&node.results)) }
     }

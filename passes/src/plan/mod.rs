@@ -8,6 +8,7 @@ pub(crate) mod persistent_loops;
 pub(crate) mod temporal_blocking;
 
 mod allocate;
+mod host_slots;
 mod outline;
 mod overlap;
 mod print;
@@ -23,15 +24,17 @@ use xlac_ir::graph::{Op, Origin};
 use xlac_ir::kernel::Kernel;
 use xlac_ir::{DType, Dims, Literal, TensorType, id_type};
 
+use crate::call_sites::CallSites;
 use crate::remarks::Remark;
 
 id_type!(SlotId, "@");
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// A routine calls only earlier ones, and the last is the program.
     pub routines: Vec<Routine>,
     pub remarks: Vec<Remark>,
+    pub call_sites: CallSites,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +58,8 @@ pub enum Home {
     Output(u32),
     Constant(Literal),
     Temp,
+    /// In the host's pinned memory. Only the program's own routine has such slots.
+    HostTemp,
 }
 
 #[derive(Clone, Debug)]
@@ -76,7 +81,7 @@ pub enum Action {
         from: SlotId,
         to: SlotId,
     },
-    /// A dot or convolution for a library, or an external call.
+    /// A dot or convolution for a library, an external call, a collective or a transfer.
     Library {
         op: Op,
         operands: Vec<Operand>,

@@ -1,9 +1,24 @@
-//! Keeps the memory of a collective for as long as the runtime may let it run beside later commands.
+//! Keeps the memory of a collective or a transfer for as long as the runtime may let it run beside later commands.
+
+use rustc_hash::FxHashMap;
+use xlac_ir::graph::{Graph, Op, Value};
 
 use super::{Action, Command, SlotId};
 use crate::tasks::order::{BESIDE_A_COLLECTIVE, moves_data};
+use crate::tasks::{Task, Work};
 
-/// The operands of the collectives among `earlier` that may still be running. Reusing their memory would end that.
+/// Delays the last use of what is copied to the host. A task that overwrote it in place would wait for the copy.
+pub fn outlast_transfers(graph: &Graph, tasks: &[Task], last_use: &mut FxHashMap<Value, usize>) {
+    for (time, task) in tasks.iter().enumerate() {
+        if matches!(task.work, Work::Node(id) if matches!(graph.node(id).op, Op::Transfer(it) if it.ends_in_host())) {
+            for sent in task.footprint.reads.iter().filter(|&&value| graph.ty(value).elements() > 1) {
+                last_use.entry(*sent).and_modify(|last| *last = (*last).max(time + BESIDE_A_COLLECTIVE));
+            }
+        }
+    }
+}
+
+/// The operands of the collectives and transfers among `earlier` that may still be running. Reusing their memory would end that.
 pub fn still_read(earlier: &[Command]) -> Vec<SlotId> {
     let recent = &earlier[earlier.len().saturating_sub(BESIDE_A_COLLECTIVE)..];
     let mut slots = Vec::new();

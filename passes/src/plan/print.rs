@@ -39,6 +39,7 @@ impl Printer<'_> {
             Home::Output(number) => format!("out{number}"),
             Home::Constant(_) => format!("const{}", slot.0),
             Home::Temp => format!("tmp{}", slot.0),
+            Home::HostTemp => format!("host{}", slot.0),
         }
     }
 

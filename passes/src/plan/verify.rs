@@ -18,7 +18,7 @@ fn check(action: &Action, slots: &[Slot], routine: usize) -> Result<(), &'static
     let require = |holds: bool, rule| if holds { Ok(()) } else { Err(rule) };
     require(action.slots().iter().all(|slot| slot.index() < slots.len()), "a slot does not exist")?;
     let ty = |slot: SlotId| (slots[slot.index()].dtype, slots[slot.index()].elements);
-    let is_writable = |slot: &SlotId| matches!(slots[slot.index()].home, Home::Temp | Home::Output(_));
+    let is_writable = |slot: &SlotId| matches!(slots[slot.index()].home, Home::Temp | Home::HostTemp | Home::Output(_));
     require(action.written().iter().all(is_writable), "it writes an argument or a constant")?;
     match action {
         Action::Launch { kernel, arguments } => {

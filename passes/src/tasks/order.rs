@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use xlac_ir::Target;
-use xlac_ir::graph::{Collective, Graph, Op, Value};
+use xlac_ir::graph::{Collective, Graph, Op, Transfer, Value};
 use xlac_ir::kernel::Form;
 
 use super::dag::Dag;
 use super::{Region, Task, Work};
 use crate::analysis::storage::owner;
 
-/// How many commands may run beside a collective. More would hold its buffers for longer.
+/// How many commands may run beside a collective or a transfer. More would hold its buffers for longer.
 pub const BESIDE_A_COLLECTIVE: usize = 8;
 
 const MAX_SIDE_BY_SIDE: usize = 8;
@@ -27,6 +27,9 @@ pub fn order(region: &mut Region, target: &Target) {
     let (graph, mut overwrites) = (&region.graph, region.overwrites());
     // On a GPU, swapping a loop's counter is better than making it wait for its readers.
     overwrites.retain(|&(new, _)| !(region.is_loop_body && target.has_threads() && graph.ty(new).elements() == 1));
+    // So is swapping a prefetched slice.
+    overwrites
+        .retain(|&(new, _)| !(region.is_loop_body && graph.definition(new).op == Op::Transfer(Transfer::ReadSlice)));
     let tasks = std::mem::take(&mut region.tasks);
     let dag = dependences(graph, &tasks, &overwrites);
     let rank = ranks(graph, &tasks, &dag);
@@ -66,15 +69,35 @@ fn ranks(graph: &Graph, tasks: &[Task], dag: &Dag) -> Vec<usize> {
     for number in (0..tasks.len()).filter(|&number| dag.successors[number].is_empty()) {
         rank[number] = dag.predecessors[number].iter().map(|&before| rank[before]).max().unwrap_or(0);
     }
+    start_transfers_early(graph, tasks, dag, &mut rank);
     overlap_collectives(graph, tasks, dag, &mut rank);
     rank
 }
 
 pub fn moves_data(op: &Op) -> bool {
     matches!(op, Op::Collective(collective) if **collective != Collective::DeviceNumber)
+        || matches!(op, Op::Transfer(transfer) if *transfer != Transfer::InHost)
 }
 
-/// Puts distance between each collective and the tasks that need it.
+/// A copy to the host frees memory, and nothing here waits for a prefetch. Both start as soon as they can.
+fn start_transfers_early(graph: &Graph, tasks: &[Task], dag: &Dag, rank: &mut [usize]) {
+    let is_scalar = |&task: &usize| tasks[task].footprint.writes.iter().all(|&value| graph.ty(value).elements() == 1);
+    for (number, task) in tasks.iter().enumerate() {
+        if let Work::Node(id) = task.work
+            && let Op::Transfer(transfer) = graph.node(id).op
+            && (transfer.ends_in_host() || dag.successors[number].is_empty())
+        {
+            dag.predecessors[number]
+                .iter()
+                .copied()
+                .filter(is_scalar)
+                .chain([number])
+                .for_each(|early| rank[early] = 0);
+        }
+    }
+}
+
+/// Puts distance between each collective or transfer and the tasks that need it.
 fn overlap_collectives(graph: &Graph, tasks: &[Task], dag: &Dag, rank: &mut [usize]) {
     for (number, task) in tasks.iter().enumerate() {
         if matches!(task.work, Work::Node(id) if moves_data(&graph.node(id).op)) {

@@ -2,6 +2,7 @@
 
 pub mod ffi;
 pub mod layouts;
+mod memories;
 pub mod profiler;
 pub mod shardings;
 mod stream;
@@ -66,9 +67,12 @@ static LAYOUTS: Extension<7> = Extension::new(
 
 static FFI: Extension<3> = Extension::new(
     5,
-    SHARDINGS.link(),
+    MEMORIES.link(),
     [entry!(ffi::register_type), entry!(ffi::Context::add_user_data), entry!(bare ffi::register_handler)],
 );
+
+static MEMORIES: Extension<2> =
+    Extension::new(6, SHARDINGS.link(), [entry!(memories::descriptions), entry!(memories::kind)]);
 
 static SHARDINGS: Extension<2> = Extension::new(
     19,

@@ -110,7 +110,7 @@ fn plane(id: usize, runs: &[Run]) -> Plane {
     let (mut event_names, mut stat_names, mut events) = (Names::default(), Names::default(), Vec::new());
     for run in runs {
         let offset = run.start() - origin;
-        for Span { label, cost, start, duration } in &run.spans {
+        for Span { label, cost, start, duration, .. } in &run.spans {
             let texts = [("hlo_module", run.program), ("hlo_op", label)].map(|(name, text)| (name, None, Some(text)));
             let numbers = [("flops", cost.flops), ("bytes_accessed", cost.bytes)];
             let stats = texts.into_iter().chain(numbers.map(|(name, number)| (name, Some(number as u64), None)));

@@ -51,6 +51,8 @@ impl Profile {
 pub struct Span {
     pub label: Arc<str>,
     pub cost: Cost,
+    /// An index into the sources of the specialisation that ran.
+    pub source: Option<u32>,
     /// Since the execution began.
     pub start: Duration,
     pub duration: Duration,
@@ -228,6 +230,11 @@ impl Loaded {
         let temp_bytes = specialisation.memory.temp;
         let temp = allocate(MemoryKind::Device, temp_bytes, Contents::Other("a running program's temporaries"))?;
         *bindings.temp() = temp.address;
+        if let bytes @ 1.. = specialisation.memory.host_temp {
+            let offloaded = allocate(MemoryKind::PinnedHost, bytes, Contents::Other("a running program's offloads"))?;
+            *bindings.host_temp() = offloaded.address;
+            copies.push(offloaded);
+        }
         // SAFETY: every allocation is bound to memory of its size, which is not reused before the plan's work is done.
         unsafe { variant.runner.run(bindings, context) }
     }

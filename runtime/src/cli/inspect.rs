@@ -9,9 +9,11 @@ use super::printable;
 use crate::allocator::readable_bytes;
 use crate::format::{Kernel, KernelCode, MemoryStatistics, Operation, Pjx, Specialisation};
 
-fn statistics(memory: &MemoryStatistics) -> [(&'static str, u64); 6] {
-    let &MemoryStatistics { argument, output, alias, temp, peak, code } = memory;
+fn statistics(memory: &MemoryStatistics) -> impl Iterator<Item = (&'static str, u64)> {
+    let &MemoryStatistics { argument, output, alias, temp, peak, code, host_temp } = memory;
     [("argument", argument), ("output", output), ("alias", alias), ("temp", temp), ("peak", peak), ("code", code)]
+        .into_iter()
+        .chain((host_temp > 0).then_some(("host_temp", host_temp)))
 }
 
 /// How many commands there are of each kind.
@@ -59,7 +61,8 @@ pub fn inspect_text(pjx: &Pjx) -> String {
                 &(named(signature.output_name(index), &specialisation.output_type(index)) + &alias),
             );
         }
-        row("memory", &statistics(memory).map(|(name, bytes)| format!("{name} {}", readable_bytes(bytes))).join(", "));
+        let sizes = statistics(memory).map(|(name, bytes)| format!("{name} {}", readable_bytes(bytes)));
+        row("memory", &Vec::from_iter(sizes).join(", "));
         row("cost", &format_args!("{:.3e} flops, {} moved", cost.flops, readable_bytes(cost.bytes as u64)));
         let counts: Vec<_> =
             command_counts(specialisation).iter().map(|(name, count)| format!("{count} {name}")).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{RunContext, cpu, try_zeroed};
 use crate::error::error;
-use crate::format::{Collective, CustomCall, Host, LinAlg, Operation, Tensor};
+use crate::format::{Collective, CustomCall, Host, LinAlg, Operation, Tensor, Transfer};
 use crate::{CustomCallFrame, Result};
 
 #[derive(Clone)]
@@ -14,6 +14,8 @@ pub enum HostWork {
     LinAlg(Arc<LinAlg>),
     Custom(Arc<CustomCall>),
     Collective(Arc<Collective>),
+    /// On the compute stream, so that it overlaps nothing.
+    Transfer(Arc<Transfer>),
 }
 
 impl HostWork {
@@ -23,6 +25,7 @@ impl HostWork {
             Operation::LinAlg(call) => Some(Self::LinAlg(call.clone().into())),
             Operation::CustomCall(call) => Some(Self::Custom(call.clone().into())),
             Operation::Collective(call) => Some(Self::Collective(call.clone().into())),
+            Operation::Transfer(copy) => Some(Self::Transfer((*copy).into())),
             _ => None,
         }
     }
@@ -35,6 +38,8 @@ impl HostWork {
             Self::Host(host) => unsafe { context.call_host(host, addresses) },
             // SAFETY: as above.
             Self::LinAlg(call) => unsafe { context.call_linalg(call, addresses) },
+            // SAFETY: as above.
+            Self::Transfer(copy) => unsafe { context.transfer(copy, addresses) },
             Self::Custom(call) => context.call_custom(call, addresses),
             Self::Collective(call) => {
                 let alone = || error!(FailedPrecondition, "a program with collectives is loaded by `Client::load`");
@@ -95,6 +100,23 @@ impl RunContext<'_> {
         // SAFETY: each result is as large as its bytes.
         let upload = |(bytes, &to): (&Vec<u8>, &usize)| unsafe { self.driver.enqueue_upload(to, bytes) };
         results.iter().zip(&addresses[operands.len()..]).try_for_each(upload)
+    }
+
+    /// # Safety
+    /// `addresses` are those of the command's accesses.
+    unsafe fn transfer(&self, command: &Transfer, addresses: &[usize]) -> Result<()> {
+        let read = |scalars: &[(usize, u64)]| {
+            let mut values = [0u64; 2];
+            self.driver.synchronize()?;
+            for (value, &(from, size)) in values.iter_mut().zip(scalars) {
+                // SAFETY: a valid command's scalars have at most 8 bytes, and the stream is idle.
+                unsafe { self.driver.download(std::ptr::from_mut(value) as usize, from, size) }?;
+            }
+            Ok(values)
+        };
+        let Some(bytes) = command.resolve(addresses, read)? else { return Ok(()) };
+        // SAFETY: the ranges lie within the command's slices, which are disjoint.
+        unsafe { self.driver.enqueue_copy(bytes.to, bytes.from, bytes.size) }
     }
 
     fn call_custom(&self, call: &CustomCall, addresses: &[usize]) -> Result<()> {

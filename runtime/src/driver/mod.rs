@@ -7,6 +7,7 @@ mod host_calls;
 mod plan;
 mod remote;
 mod streams;
+mod transfer;
 mod walk;
 
 use std::any::Any;

@@ -5,16 +5,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::Result;
 use crate::format::{self, Allocation, Command, Cost, Operation, Pjx, Slice, Specialisation};
+use crate::{Result, Span};
 
 /// Holds 0: constants have absolute addresses.
 const ZERO: usize = 0;
-const TEMP: usize = 1;
-const FIRST_PARAMETER: usize = 2;
+const HOST_TEMP: usize = 1;
+const TEMP: usize = 2;
+const FIRST_PARAMETER: usize = 3;
 
 /// The table of base addresses for one run.
 #[derive(Clone)]
@@ -30,6 +32,10 @@ impl Bindings {
 
     pub fn temp(&mut self) -> &mut usize {
         &mut self.bases[TEMP]
+    }
+
+    pub fn host_temp(&mut self) -> &mut usize {
+        &mut self.bases[HOST_TEMP]
     }
 
     pub fn parameter(&mut self, index: usize) -> &mut usize {
@@ -114,6 +120,13 @@ pub struct Action<A> {
     pub places: Box<[Place]>,
     pub label: Arc<str>,
     pub cost: Cost,
+    pub source: Option<u32>,
+}
+
+impl<A> Action<A> {
+    pub fn span(&self, start: Duration, duration: Duration) -> Span {
+        Span { label: self.label.clone(), cost: self.cost, source: self.source, start, duration }
+    }
 }
 
 /// Sets consecutive bases.
@@ -226,6 +239,7 @@ impl<A> Resolver<'_, A> {
         let (Frame { temp, parameters }, offset) = (self.frame, slice.offset as usize);
         let (base, offset) = swapped.unwrap_or(match slice.allocation() {
             Allocation::Temp => (temp, offset),
+            Allocation::HostTemp => (HOST_TEMP, offset),
             Allocation::Parameter(index) => (temp + 1 + index as usize, offset),
             Allocation::Output(index) => (temp + 1 + parameters + index as usize, offset),
             Allocation::Constant(blob) => (ZERO, self.constants[blob as usize] + offset),
@@ -245,11 +259,14 @@ impl<A> Resolver<'_, A> {
     }
 
     fn steps(&mut self, commands: &[Command]) -> Result<Vec<Step<A>>> {
-        let (pjx, operations) = (self.pjx, commands.iter().flat_map(|command| &command.operation));
-        operations.filter(|operation| !pjx.does_nothing(operation)).map(|operation| self.step(operation)).collect()
+        let pjx = self.pjx;
+        let step = |Command { operation, source }: &Command| {
+            Some(self.step(operation.as_ref().filter(|operation| !pjx.does_nothing(operation))?, *source))
+        };
+        commands.iter().filter_map(step).collect()
     }
 
-    fn step(&mut self, operation: &Operation) -> Result<Step<A>> {
+    fn step(&mut self, operation: &Operation, source: Option<u32>) -> Result<Step<A>> {
         Ok(match operation {
             Operation::Repeat(repeat) => {
                 let swaps = self.push_swaps(&repeat.swaps);
@@ -283,7 +300,7 @@ impl<A> Resolver<'_, A> {
                 let work = (self.prepare)(operation).map_err(|error| error.context(&label))?;
                 let places =
                     operation.accesses().iter().map(|access| self.place(access.slice, access.written)).collect();
-                Step::Action(Action { work, places, label, cost: self.pjx.cost(operation) })
+                Step::Action(Action { work, places, label, cost: self.pjx.cost(operation), source })
             }
         })
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 
-use super::{ALIGNMENT, Program};
+use super::{ALIGNMENT, Operation, Program, Specialisation};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::files::{self, write_atomically};
@@ -56,7 +56,12 @@ impl Pjx {
     }
 
     pub fn format_version(&self) -> u32 {
-        if self.program.specialisations.iter().any(|specialisation| specialisation.dynamic.is_some()) { 2 } else { 1 }
+        let needs_second = |specialisation: &Specialisation| {
+            specialisation.dynamic.is_some()
+                || specialisation.memory.host_temp > 0
+                || specialisation.operations().any(|operation| matches!(operation, Operation::Transfer(_)))
+        };
+        if self.program.specialisations.iter().any(needs_second) { 2 } else { 1 }
     }
 
     /// Whether these bytes begin as a `.pjx` does.

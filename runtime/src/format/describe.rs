@@ -8,6 +8,7 @@ impl Pjx {
             Operation::Launch(launch) => self.program.kernels[launch.kernel as usize].label.clone(),
             Operation::Copy(_) => "copy".into(),
             Operation::Fill(_) => "fill".into(),
+            Operation::Transfer(copy) => if copy.to_host { "copy to host" } else { "copy from host" }.into(),
             Operation::Repeat(repeat) => format!("repeat {}", repeat.count),
             Operation::While(_) => "while".into(),
             Operation::Case(_) => "case".into(),
@@ -47,6 +48,7 @@ impl Pjx {
                 let a = &call.operands[0].shape;
                 (a.elements() as f64 * a.dims[a.dims.len() - 1] as f64, call.workspace.size)
             }
+            Operation::Transfer(copy) => return Cost { bytes: copy.size() as f64, ..Cost::default() },
             _ => (0.0, 0),
         };
         let touched: f64 = operation.accesses().iter().map(|access| access.slice.size as f64).sum();

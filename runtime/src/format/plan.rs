@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use bytes::{Buf, BufMut};
-use prost::encoding::{DecodeContext, WireType};
+use prost::encoding::{DecodeContext, WireType, uint32};
 use prost::{DecodeError, Message};
 
 use super::{BlobId, Collective, Convolution, CustomCall, Fft, Host, LinAlg, Matmul};
@@ -22,6 +22,8 @@ pub enum Allocation {
     Parameter(u32),
     Output(u32),
     Constant(BlobId),
+    /// The arena in pinned host memory, which subplans cannot name.
+    HostTemp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -31,6 +33,7 @@ pub(super) enum Space {
     Parameter = 1,
     Output = 2,
     Constant = 3,
+    HostTemp = 4,
 }
 
 /// A range of bytes. The default is empty.
@@ -53,6 +56,7 @@ impl Slice {
             Allocation::Parameter(index) => (Space::Parameter, index),
             Allocation::Output(index) => (Space::Output, index),
             Allocation::Constant(blob) => (Space::Constant, blob),
+            Allocation::HostTemp => (Space::HostTemp, 0),
         };
         Self { space: space.into(), index, offset, size }
     }
@@ -63,6 +67,7 @@ impl Slice {
             Space::Parameter => Allocation::Parameter(self.index),
             Space::Output => Allocation::Output(self.index),
             Space::Constant => Allocation::Constant(self.index),
+            Space::HostTemp => Allocation::HostTemp,
         }
     }
 
@@ -91,15 +96,20 @@ impl Slice {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Command {
     pub operation: Option<Operation>,
+    /// An index into the specialisation's sources.
+    pub source: Option<u32>,
 }
+
+const SOURCE_TAG: u32 = 100;
 
 /// Of loops, branches and calls together. Drivers recurse over them.
 pub(super) const MAX_NESTING: usize = 128;
 
-/// A message with one `oneof`. It counts its own nesting, as prost's limit would stop at a quarter of [`MAX_NESTING`].
+/// A message with a `oneof`. It counts its own nesting, as prost's limit would stop at a quarter of [`MAX_NESTING`].
 impl Message for Command {
     fn encode_raw(&self, buffer: &mut impl BufMut) {
         self.operation.iter().for_each(|operation| operation.encode(buffer));
+        self.source.iter().for_each(|source| uint32::encode(SOURCE_TAG, source, buffer));
     }
 
     fn merge_field(
@@ -110,6 +120,9 @@ impl Message for Command {
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
         thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+        if tag == SOURCE_TAG {
+            return uint32::merge(wire_type, self.source.insert(0), buffer, context);
+        }
         // What is skipped leaves no operation, which validation refuses.
         if !Operation::TAGS.iter().any(|known| known.parse() == Ok(tag)) || DEPTH.get() > MAX_NESTING {
             return prost::encoding::skip_field(wire_type, tag, buffer, context);
@@ -122,10 +135,11 @@ impl Message for Command {
 
     fn encoded_len(&self) -> usize {
         self.operation.as_ref().map_or(0, Operation::encoded_len)
+            + self.source.map_or(0, |source| uint32::encoded_len(SOURCE_TAG, &source))
     }
 
     fn clear(&mut self) {
-        self.operation = None;
+        *self = Self::default();
     }
 }
 
@@ -147,7 +161,7 @@ macro_rules! operations {
 
         $(impl From<$payload> for Command {
             fn from(payload: $payload) -> Self {
-                Self { operation: Some(Operation::$variant(payload)) }
+                Self { operation: Some(Operation::$variant(payload)), source: None }
             }
         })*
     };
@@ -168,6 +182,7 @@ operations! {
     Host(Host) = "12",
     CustomCall(CustomCall) = "13",
     Collective(Collective) = "14",
+    Transfer(Transfer) = "20",
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -206,6 +221,31 @@ pub struct CopySlice {
     pub from: Slice,
     #[prost(message, required, tag = "2")]
     pub to: Slice,
+}
+
+/// A copy to or from pinned host memory, which may run beside later commands. The slices are disjoint.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Transfer {
+    #[prost(message, required, tag = "1")]
+    pub from: Slice,
+    #[prost(message, required, tag = "2")]
+    pub to: Slice,
+    /// An i32 or an i64. With one, the host's slice is a row of parts of the other's size, and only this part is copied.
+    /// It is clamped to the parts that there are.
+    #[prost(message, optional, tag = "3")]
+    pub index: Option<Slice>,
+    /// A byte. If it is zero, nothing is copied.
+    #[prost(message, optional, tag = "4")]
+    pub condition: Option<Slice>,
+    #[prost(bool, tag = "5")]
+    pub to_host: bool,
+}
+
+impl Transfer {
+    /// How many bytes it copies.
+    pub fn size(&self) -> u64 {
+        self.from.size.min(self.to.size)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -302,6 +342,7 @@ impl Operation {
             Self::Launch(launch) => launch.arguments.clone(),
             Self::Copy(copy) => join([copy.from], [copy.to]),
             Self::Fill(fill) => join([], [fill.to]),
+            Self::Transfer(copy) => join([copy.from].into_iter().chain(copy.index).chain(copy.condition), [copy.to]),
             Self::Repeat(repeat) => join([], swapped(&repeat.swaps)),
             Self::While(looped) => join([looped.predicate], swapped(&looped.swaps)),
             Self::Case(case) => join([case.index], []),
@@ -333,7 +374,7 @@ impl Operation {
 
     /// The host does something each time, for which it may have to wait.
     pub(crate) fn calls_host(&self) -> bool {
-        matches!(self, Self::Host(_) | Self::CustomCall(_) | Self::Collective(_))
+        matches!(self, Self::Host(_) | Self::CustomCall(_) | Self::Collective(_) | Self::Transfer(_))
     }
 
     /// The command lists nested directly in this operation.

@@ -118,6 +118,20 @@ pub struct Specialisation {
     /// A later specialisation takes all the arguments that this one does. This one is faster for them.
     #[prost(bool, tag = "8")]
     pub is_bucket: bool,
+    /// Where its commands come from, if the module says.
+    #[prost(message, repeated, tag = "9")]
+    pub sources: Vec<Source>,
+}
+
+/// The part of the user's program that a command spends most of its time on. Either field may be empty.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Source {
+    /// The framework's name for an op, such as `jit(f)/encoder/add`.
+    #[prost(string, tag = "1")]
+    pub scope: String,
+    /// Such as `model.py:12`.
+    #[prost(string, tag = "2")]
+    pub line: String,
 }
 
 impl Specialisation {
@@ -206,6 +220,9 @@ pub struct Signature {
     pub parameter_names: Vec<String>,
     #[prost(string, repeated, tag = "8")]
     pub output_names: Vec<String>,
+    /// The parameters that are expected in pinned host memory. An argument in either memory works.
+    #[prost(uint32, repeated, tag = "9")]
+    pub host_parameters: Vec<u32>,
 }
 
 impl Signature {
@@ -252,6 +269,9 @@ pub struct MemoryStatistics {
     pub peak: u64,
     #[prost(uint64, tag = "6")]
     pub code: u64,
+    /// The arena in pinned host memory. From format version 2.
+    #[prost(uint64, tag = "7")]
+    pub host_temp: u64,
 }
 
 impl MemoryStatistics {
@@ -259,7 +279,7 @@ impl MemoryStatistics {
         let argument = signature.parameters.iter().map(Shape::bytes).sum::<u64>();
         let output = signature.outputs.iter().map(Shape::bytes).sum::<u64>();
         let alias = signature.aliases.iter().map(|alias| signature.outputs[alias.output as usize].bytes()).sum::<u64>();
-        Self { argument, output, alias, temp, peak: argument + output - alias + temp, code }
+        Self { argument, output, alias, temp, peak: argument + output - alias + temp, code, host_temp: 0 }
     }
 }
 

@@ -87,6 +87,8 @@ impl Pjx {
         }
         let is_output = |&output: &u32| (output as usize) < signature.outputs.len();
         check!(signature.host_outputs.iter().all(is_output), "no such host output");
+        let is_parameter = |&parameter: &u32| (parameter as usize) < signature.parameters.len();
+        check!(signature.host_parameters.iter().all(is_parameter), "no such host parameter");
         for (shapes, tilings) in
             [(&signature.parameters, &signature.parameter_tilings), (&signature.outputs, &signature.output_tilings)]
         {
@@ -106,13 +108,24 @@ impl Pjx {
                 aliases: &HashMap::new(),
                 outputs,
                 temp,
+                host_temp: None,
             };
             depths.push(scope.commands(commands, &[], 0)?);
         }
         let aliases = &signature.aliases.iter().map(|alias| (alias.output, alias.parameter)).collect();
         let (parameters, outputs, temp) = (&parameters[..], &outputs[..], specialisation.memory.temp);
-        let scope =
-            Scope { pjx: self, subplans, depths: &depths, parameters, donated: &donated, aliases, outputs, temp };
+        let host_temp = Some(specialisation.memory.host_temp);
+        let scope = Scope {
+            pjx: self,
+            subplans,
+            depths: &depths,
+            parameters,
+            donated: &donated,
+            aliases,
+            outputs,
+            temp,
+            host_temp,
+        };
         scope.commands(&specialisation.commands, &[], 0).map(drop)
     }
 }
@@ -132,6 +145,7 @@ struct Scope<'a> {
     aliases: &'a HashMap<u32, u32>,
     outputs: &'a [u64],
     temp: u64,
+    host_temp: Option<u64>,
 }
 
 impl Scope<'_> {
@@ -157,6 +171,14 @@ impl Scope<'_> {
             Operation::Copy(CopySlice { from, to }) => {
                 let (from, to) = (&from.unaliased(self.aliases), &to.unaliased(self.aliases));
                 check!(from.size == to.size && (from == to || !from.overlaps(to)), "a copy's slices do not match");
+            }
+            Operation::Transfer(Transfer { from, to, index, condition, to_host }) => {
+                let (whole, part) = if *to_host { (to.size, from.size) } else { (from.size, to.size) };
+                let fits = whole == part || index.is_some() && whole > 0 && whole.checked_rem(part) == Some(0);
+                let overlap = from.unaliased(self.aliases).overlaps(&to.unaliased(self.aliases));
+                check!(fits && !overlap, "a transfer's slices do not match");
+                check!(index.is_none_or(|index| [4, 8].contains(&index.size)), "a transfer's index is no i32 or i64");
+                check!(condition.is_none_or(|byte| byte.size == 1), "a transfer's condition is not one byte");
             }
             Operation::Fill(Fill { to, pattern }) => {
                 let width = pattern.len() as u64;
@@ -212,6 +234,7 @@ impl Scope<'_> {
         let allocation = slice.allocation();
         let (size, writable) = match allocation {
             Allocation::Temp => (Some(self.temp), true),
+            Allocation::HostTemp => (self.host_temp, true),
             Allocation::Parameter(i) => {
                 (self.parameters.get(i as usize).copied(), self.donated.get(i as usize) == Some(&true))
             }

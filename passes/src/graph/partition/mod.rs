@@ -19,6 +19,7 @@ mod terms;
 
 use xlac_ir::graph::{Graph, MeshAxis, Op, Placement, Sharding};
 
+use crate::call_sites::CallSites;
 use crate::graph::expand::make_reorderable;
 use crate::graph::inline::inline;
 use crate::remarks::Remark;
@@ -40,9 +41,9 @@ pub struct Partitioned {
     pub remarks: Vec<Remark>,
 }
 
-pub fn partition(graph: &Graph, mesh: &Mesh) -> Partitioned {
+pub fn partition(graph: &Graph, mesh: &Mesh, sites: &mut CallSites) -> Partitioned {
     // Simplifying first would share values between regions that are on their own along different axes.
-    let graph = with_reorderable_reductions(&dce(&inline(graph)));
+    let graph = with_reorderable_reductions(&dce(&inline(graph, sites)));
     let shardings = propagate::propagate(&graph);
     let parameters: Vec<_> = graph.parameters().iter().map(|&value| shardings.placement(&graph, value)).collect();
     let results: Vec<_> = graph.results.iter().map(|&value| mesh.nameable(shardings.of(&graph, value))).collect();

@@ -70,7 +70,7 @@ impl Rule {
             return rule;
         }
         match &node.op {
-            Op::Splat(_) | Op::Iota(_) | Op::Map(_) => rule.along(shapes[0], |_| true),
+            Op::Splat(_) | Op::Iota(_) | Op::Map(_) | Op::Transfer(_) => rule.along(shapes[0], |_| true),
             Op::Concatenate(along) | Op::Scan { dim: along, .. } | Op::Sort { dim: along, .. } => {
                 rule.along(shapes[0], |dim| dim != *along)
             }

@@ -56,8 +56,7 @@ fn opaque_tasks(graph: &Graph, control_flow: Vec<Task>, target: &Target) -> FxHa
             Some(operands) => operands.iter().map(|operand| storage(graph, operand.source)).collect(),
             None => node.operands.iter().map(|&operand| storage(graph, operand)).collect(),
         };
-        let in_place = if let Op::External(call) = &node.op { &call.in_place[..] } else { &[] };
-        (id, Task::of_node(graph, id, inputs, in_place, Work::Node(id)))
+        (id, Task::of_node(graph, id, inputs, node.op.in_place(), Work::Node(id)))
     };
     graph.nodes().iter().enumerate().filter(|(_, node)| role(graph, node, target) == Role::Opaque).map(task).collect()
 }

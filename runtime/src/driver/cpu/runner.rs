@@ -12,13 +12,13 @@ use memmap2::{Mmap, MmapMut};
 use super::library::{FftPlan, run_linalg};
 use super::memory::Scratch;
 use super::pool::{self, Split};
+use crate::Result;
 use crate::driver::host_calls::HostWork;
 use crate::driver::plan::{Action, Plan, Step};
 use crate::driver::walk::{self, Machine};
 use crate::driver::{Bindings, RunContext, Runner, host_copy};
 use crate::error::error;
 use crate::format::{BlobId, CpuKernel, KernelCode, LinAlg, Operation, Pjx, Specialisation};
-use crate::{Result, Span};
 
 /// A program that takes less runs on the caller's thread: handing it over and back would cost a good part of that.
 const QUICK_NS: u64 = 200_000;
@@ -238,7 +238,7 @@ impl Machine for CpuMachine<'_> {
         let start = self.start.elapsed();
         self.dispatch(action)?;
         let duration = self.start.elapsed() - start;
-        profile.0.lock().push(Span { label: action.label.clone(), cost: action.cost, start, duration });
+        profile.0.lock().push(action.span(start, duration));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::ops::Deref;
 use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use super::kernel::ControlKernels;
 use super::library::Libraries;
 use super::staging::{DIRECT_BYTES, Staging, StagingQueue};
+use super::transfers::TransferStreams;
 use super::{Handle, check_not_forked};
 use crate::{Error, ErrorCode, MemoryKind, Result};
 
@@ -46,6 +48,7 @@ pub struct Context {
     pub control: ControlKernels,
     staging_queue: Mutex<StagingQueue>,
     spare_events: Mutex<Vec<Event>>,
+    transfer_streams: OnceLock<Result<TransferStreams>>,
     /// Last, so that it outlives what was made in it.
     primary: Primary,
 }
@@ -113,6 +116,7 @@ impl Context {
             control: ControlKernels::default(),
             staging_queue: StagingQueue::new()?.into(),
             spare_events: Mutex::default(),
+            transfer_streams: OnceLock::new(),
             primary,
         })
     }
@@ -129,6 +133,10 @@ impl Context {
             }
             self.compute.copy(to, bytes.as_ptr() as usize, bytes.len() as u64).and(self.compute.synchronize())
         }
+    }
+
+    pub fn transfer_streams(&self) -> Result<&TransferStreams> {
+        self.transfer_streams.get_or_init(TransferStreams::new).as_ref().map_err(Clone::clone)
     }
 
     pub fn raw(&self) -> sys::CUcontext {

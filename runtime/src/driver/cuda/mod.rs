@@ -8,6 +8,7 @@ mod library;
 mod nvtx;
 mod runner;
 mod staging;
+mod transfers;
 mod work;
 
 use std::ffi::CStr;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::context::{Context, Event};
 use super::graph::{self, Cutter};
+use super::transfers::InFlightTransfers;
 use super::work::{Preparer, Work, may_wait};
 use super::{DriverVersion, nvtx};
 use crate::allocator::Allocator;
+use crate::driver::host_calls::HostWork;
 use crate::driver::plan::{Action, Plan};
 use crate::driver::walk::{self, Machine};
 use crate::driver::{Bindings, RunContext, Runner};
@@ -30,8 +32,9 @@ pub fn load(
     let has_conditional_nodes = DriverVersion::get()? >= DriverVersion::CONDITIONAL_NODES;
     let runner = |specialisation: &Specialisation| {
         let mut plan = Plan::new(pjx, specialisation, constants, &mut |operation| preparer.prepare(operation))?;
-        // A collective overlaps each later command until that touches its memory, which a graph would hide.
-        let communicates = specialisation.operations().any(|operation| matches!(operation, Operation::Collective(_)));
+        // A collective or a transfer overlaps each later command until that touches its memory, which a graph would hide.
+        let overlaps = |operation| matches!(operation, &Operation::Collective(_) | &Operation::Transfer(_));
+        let communicates = specialisation.operations().any(overlaps);
         let is_long = !graph::branches(&plan.steps) && graph::size(&plan.steps, MAX_QUEUED) == MAX_QUEUED;
         if graphs != Graphs::Off && !communicates {
             plan.steps = Cutter { mode: graphs, has_conditional_nodes }.cut(plan.steps);
@@ -69,8 +72,9 @@ impl Runner for GpuRunner {
         let (context, _range) = (self.context.enter()?, nvtx::range(&self.name));
         bindings.bases.resize(self.plan.bases, 0);
         let timer = run.profile.map(|profile| Timer::start(profile, &context)).transpose()?;
-        let mut machine = StreamMachine { context: &context, run, timer };
+        let mut machine = StreamMachine { context: &context, run, timer, transfers: InFlightTransfers::new(&context) };
         walk::run(&mut machine, &self.plan.steps, &mut bindings.bases, run)?;
+        machine.transfers.finish()?;
         machine.timer.map_or(Ok(()), |mut timer| timer.collect())
     }
 }
@@ -79,6 +83,7 @@ struct StreamMachine<'a> {
     context: &'a Context,
     run: &'a RunContext<'a>,
     timer: Option<Timer<'a>>,
+    transfers: InFlightTransfers<'a>,
 }
 
 impl Machine for StreamMachine<'_> {
@@ -90,6 +95,14 @@ impl Machine for StreamMachine<'_> {
             let is_launched = self.timer.is_none() && unsafe { segment.launch(self.context, bases, self.run) }?;
             return if is_launched { Ok(()) } else { walk::walk(self, &segment.steps, &mut bases.to_vec()) };
         }
+        if let (Work::Host(HostWork::Transfer(command)), None) = (&action.work, &self.timer) {
+            let addresses = Vec::from_iter(action.places.iter().map(|place| place.address(bases)));
+            // SAFETY: `Runner::run` bound the bases.
+            return unsafe { self.transfers.start(command, &addresses) };
+        }
+        for place in &action.places {
+            self.transfers.before_touching(place.address(bases), place.size, place.written)?;
+        }
         // SAFETY: `Runner::run` bound the bases, and this is the compute stream.
         let enqueue = || unsafe { action.enqueue(bases, &self.context.compute, self.context, self.run) };
         match &mut self.timer {
@@ -99,11 +112,14 @@ impl Machine for StreamMachine<'_> {
     }
 
     fn copy(&mut self, to: usize, from: usize, size: u64) -> Result<()> {
+        self.transfers.before_touching(from, size, false)?;
+        self.transfers.before_touching(to, size, true)?;
         // SAFETY: a valid plan copies between slices that are the same or disjoint.
         unsafe { self.context.compute.copy(to, from, size) }
     }
 
     fn read(&mut self, address: usize, size: u64) -> Result<u32> {
+        self.transfers.before_touching(address, size, false)?;
         let mut value = 0u32;
         // SAFETY: the slice has at most 4 bytes, and the copy is done before `value` is read.
         unsafe { self.context.compute.copy(&raw mut value as usize, address, size) }?;
@@ -130,13 +146,7 @@ impl<'a> Timer<'a> {
         events[0].record(context.compute.raw())?;
         enqueue()?;
         events[1].record(context.compute.raw())?;
-        let span = Span {
-            label: action.label.clone(),
-            cost: action.cost,
-            start: Default::default(),
-            duration: Default::default(),
-        };
-        self.pending.push((span, events));
+        self.pending.push((action.span(Default::default(), Default::default()), events));
         if self.pending.len() < MAX_TIMED_AT_ONCE { Ok(()) } else { self.collect() }
     }
 

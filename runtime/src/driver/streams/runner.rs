@@ -9,13 +9,13 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::{Direction, Handle, Streams};
+use crate::Result;
 use crate::driver::host_calls::HostWork;
 use crate::driver::plan::{Action, Plan};
 use crate::driver::walk::{self, Machine};
 use crate::driver::{Bindings, RunContext, Runner};
 use crate::error::error;
 use crate::format::{BlobId, GpuKernel, KernelCode, Operation, Pjx, Specialisation};
-use crate::{Result, Span};
 
 enum Work {
     Launch(Handle, GpuKernel),
@@ -145,7 +145,7 @@ impl Machine for StreamMachine<'_> {
         let start = now()?;
         self.enqueue(action, bases)?;
         let duration = now()? - start;
-        profile.0.lock().push(Span { label: action.label.clone(), cost: action.cost, start, duration });
+        profile.0.lock().push(action.span(start, duration));
         Ok(())
     }
 

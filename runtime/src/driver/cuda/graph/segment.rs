@@ -86,6 +86,12 @@ impl Cutter {
         let bases = BTreeSet::from_iter(flatten(&steps).into_iter().flat_map(Step::bases)).into_iter().collect();
         let graphs = GraphCache::new(self.mode, branches(&steps)).into();
         let work = Work::Segment(Arc::new(Segment { steps, bases, graphs }));
-        vec![Step::Action(Action { work, places: Box::default(), label: "graph".into(), cost: Cost::default() })]
+        vec![Step::Action(Action {
+            work,
+            places: Box::default(),
+            label: "graph".into(),
+            cost: Cost::default(),
+            source: None,
+        })]
     }
 }
