@@ -19,6 +19,8 @@ pub struct Options {
     pub cores: Option<u32>,
     /// Whether f32 matmuls and convolutions of default precision may round their operands to TF32.
     pub tf32: bool,
+    /// Whether cuBLASLt and cuDNN may take matmuls and convolutions.
+    pub matrix_libraries: bool,
     /// Without this, kernels compute everything, even from constants.
     pub fold_constants: bool,
     /// Whether every run must give the same bits, even where a scatter's updates collide.
@@ -49,6 +51,7 @@ impl Options {
             machine,
             cores: None,
             tf32: true,
+            matrix_libraries: true,
             fold_constants: true,
             deterministic: false,
             tune: false,
@@ -62,12 +65,17 @@ impl Options {
         }
     }
 
-    /// Adds what `XLAC_DETERMINISTIC`, `XLAC_TUNE`, `XLAC_VIA` and `XLAC_DISABLE_PASS` ask for.
+    /// Adds what `XLAC_DETERMINISTIC`, `XLAC_MATRIX_LIBRARIES`, `XLAC_TUNE`, `XLAC_VIA` and `XLAC_DISABLE_PASS` ask for.
     pub fn with_env(mut self) -> Result<Self, String> {
-        for (name, option) in [("XLAC_DETERMINISTIC", &mut self.deterministic), ("XLAC_TUNE", &mut self.tune)] {
+        let switches = [
+            ("XLAC_DETERMINISTIC", &mut self.deterministic, true),
+            ("XLAC_TUNE", &mut self.tune, true),
+            ("XLAC_MATRIX_LIBRARIES", &mut self.matrix_libraries, false),
+        ];
+        for (name, option, unusual) in switches {
             match &*std::env::var_os(name).unwrap_or_default().to_string_lossy() {
-                "" | "0" => {}
-                "1" => *option = true,
+                value @ ("0" | "1") if (value == "1") == unusual => *option = unusual,
+                "" | "0" | "1" => {}
                 other => return Err(format!("{name} is {other:?}, and must be 0 or 1")),
             }
         }
@@ -130,7 +138,8 @@ impl Options {
 
     pub(crate) fn target(&self) -> Target {
         let nominal = self.machine.target();
-        let real = Target { cores: self.cores.unwrap_or(nominal.cores), ..nominal };
+        let matrix_library = nominal.matrix_library && self.matrix_libraries;
+        let real = Target { cores: self.cores.unwrap_or(nominal.cores), matrix_library, ..nominal };
         if self.miniature {
             Target { cores: 1, launch_ns: real.launch_ns / 100, bytes_per_ns: real.bytes_per_ns / 32, ..real }
         } else {

@@ -54,6 +54,8 @@ pub struct Target {
     pub vector_atomics: bool,
     /// Programmatic dependent launch: a kernel can start while the one before it is still finishing.
     pub dependent_launch: bool,
+    /// The statements of [`crate::lir::pipeline`]: a copy engine for tiles, mbarriers and clusters.
+    pub tile_pipelines: bool,
 
     // Sizes.
     /// Cores to keep busy. A nominal figure, unless the code is for a GPU that is at hand.

@@ -8,7 +8,7 @@
 //!   them again after changing it.
 //! - *nominal*: a choice, which keeps code independent of the device at hand.
 
-use crate::DType::{BF16, F16, F32, I8, I16, U8};
+use crate::DType::{BF16, F8E4M3FN, F8E5M2, F16, F32, I8, I16, U8};
 use crate::target::{Execution, MatrixUnit, Target};
 
 impl Target {
@@ -26,6 +26,7 @@ impl Target {
         float_atomics: false,
         vector_atomics: false,
         dependent_launch: false,
+        tile_pipelines: false,
         cores: 16,                   // Nominal.
         vector_bytes: 32,            // Specification.
         registers: 16,               // Specification.
@@ -70,7 +71,7 @@ impl Target {
     pub const SM_90: Self = Self {
         execution: Execution::Gpu { warp: 32 },
         matrix_unit: Some(MatrixUnit::Mma),
-        matrix_types: &[F16, BF16, F32],
+        matrix_types: &[F16, BF16, F32, F8E4M3FN, F8E5M2, I8, U8],
         dot_types: &[],
         amx_types: &[],
         matrix_library: true,
@@ -80,6 +81,7 @@ impl Target {
         float_atomics: true,
         vector_atomics: true,
         dependent_launch: true,
+        tile_pipelines: true,
         cores: 132,                    // Specification: the SXM cards.
         vector_bytes: 16,              // Specification.
         registers: 255,                // Specification.
@@ -126,8 +128,10 @@ impl Target {
 
     /// Ampere: an A100. It has 163 KiB of shared memory, but its code must also fit every later card.
     pub const SM_80: Self = Self {
+        matrix_types: &[F16, BF16, F32],
         vector_atomics: false,
         dependent_launch: false,
+        tile_pipelines: false,
         cores: 108,
         scratch_bytes: 99 << 10,
         l1_bytes: 192 << 10,
@@ -172,6 +176,8 @@ impl Target {
 
     /// Blackwell: a B200. Only the libraries reach its rate of matmuls, since generated kernels use `mma.sync`.
     pub const SM_100: Self = Self {
+        matrix_types: &[F16, BF16, F32],
+        tile_pipelines: false,
         cores: 148,
         cache_bytes: 40 << 20,
         bytes_per_ns: 6900,
@@ -199,10 +205,12 @@ impl Target {
     pub const GFX942: Self = Self {
         execution: Execution::Gpu { warp: 64 },
         matrix_unit: Some(MatrixUnit::Mfma),
+        matrix_types: &[F16, BF16, F32],
         matrix_library: false,
         fft_library: false,
         vector_atomics: false,
         dependent_launch: false,
+        tile_pipelines: false,
         cores: 228,              // Specification: the MI300A.
         scratch_bytes: 64 << 10, // Specification.
         ..Self::SM_90

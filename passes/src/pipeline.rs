@@ -6,12 +6,12 @@ use xlac_ir::graph::Graph;
 use xlac_ir::{Execution, Target};
 
 use crate::call_sites::CallSites;
-use crate::graph::library::{epilogue, gemm, transpose_weights};
+use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, hide_constants, hoist_matmuls, if_conversion, inline, layout, pack_weights, scatter,
-    sparse_updates, speculate, split_reductions, unshare_fills,
+    attention, expand, fma, hide_constants, hoist_matmuls, if_conversion, inline, layout, pack_weights,
+    quantized_matmuls, scatter, sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -41,6 +41,10 @@ pub const PASSES: &[Pass] = &[
     required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))
         .only_if(|options| options.deterministic && options.target.has_threads()),
     required("widen-scatters", Run::Function(|graph, options| scatter::widen::widen_scatters(graph, &options.target))),
+    optional("quantized-matmuls", Run::Function(|graph, options| {
+        simplify(&quantized_matmuls::hoist_scales(graph, &options.target), options.constants())
+    }))
+        .only_if(|options| options.target.tile_pipelines && options.tf32),
     optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(hoist_matmuls::hoist(graph), graph))),
     optional("pack-weights", Run::Function(|graph, options| {
         options.tidy(pack_weights::pack(graph, &options.target), graph)
@@ -53,7 +57,9 @@ pub const PASSES: &[Pass] = &[
     required("canonicalize-gemms", Run::Function(|graph, options| {
         simplify(&gemm::canonicalize(graph, &options.target, options.tf32), options.constants())
     }))
-        .only_if(|options| options.target.matrix_library),
+        .only_if(|options| options.target.matrix_library || options.target.tile_pipelines),
+    required("pipeline-gemms", Run::Function(|graph, options| pipeline::choose(graph, &options.target, options.tf32)))
+        .only_if(|options| options.target.tile_pipelines),
     optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
         .only_if(|options| options.target.matrix_library),
     required("cleanup", Run::Function(|graph, options| simplify(graph, options.constants()))),

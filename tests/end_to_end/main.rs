@@ -9,6 +9,7 @@ mod epilogues;
 mod failures;
 mod filetests;
 mod fixtures;
+mod gemms;
 mod generated;
 mod incremental;
 mod kernels;

@@ -6,6 +6,7 @@ use xlac_ir::lir::{Inst, Shuffle};
 use super::bytecode::{Code, Slot, Step};
 use super::matrix::{accumulate, multiply};
 use super::memory::{Cell, Memories, Moment, Shared};
+use super::pipeline::{Barriers, Message};
 use super::thread::{State, Surroundings, Thread};
 
 pub struct Block {
@@ -14,6 +15,7 @@ pub struct Block {
     threads: Vec<Thread>,
     shared: Vec<Shared>,
     shared_sizes: Vec<i64>,
+    barriers: Barriers,
     first_var: Slot,
 }
 
@@ -30,11 +32,20 @@ impl Block {
         };
         let threads = (0..code.program.threads).map(thread).collect();
         let shared_sizes = code.program.shared.clone();
-        Self { id: 0, warp, threads, shared: Vec::new(), shared_sizes, first_var: code.first_var }
+        Self {
+            id: 0,
+            warp,
+            threads,
+            shared: Vec::new(),
+            shared_sizes,
+            barriers: Barriers::default(),
+            first_var: code.first_var,
+        }
     }
 
     pub fn start(&mut self, id: i64) {
         self.id = id;
+        self.barriers.clear();
         self.shared = self.shared_sizes.iter().map(|&bytes| Shared::new(bytes)).collect();
         for (index, thread) in self.threads.iter_mut().enumerate() {
             thread.cells[self.first_var..].fill(Cell::POISON);
@@ -48,7 +59,8 @@ impl Block {
     /// Runs until every thread has finished, which gives true, or until some wait for others to write.
     pub fn advance(&mut self, code: &Code, memories: &mut Memories) -> Result<bool, String> {
         let id = self.id;
-        let mut around = Surroundings { code, block: id, shared: &mut self.shared, memories };
+        let mut around =
+            Surroundings { code, block: id, shared: &mut self.shared, barriers: &mut self.barriers, memories };
         loop {
             let mut yielded = false;
             for warp in self.threads.chunks_mut(self.warp) {
@@ -61,15 +73,32 @@ impl Block {
             if let Some(other) = straggler(&self.threads).filter(|_| !self.threads.chunks(self.warp).all(in_step)) {
                 return Err(format!("block {id}: threads 0 and {other} do not reach the same barrier"));
             }
-            if self.threads[0].state == State::Finished {
-                return Ok(true);
-            }
-            for thread in &mut self.threads {
-                thread.state = State::Ready;
-                thread.now.barriers += 1;
+            match self.threads[0].state {
+                State::Finished => return Ok(true),
+                State::AtClusterBarrier => return Ok(false),
+                _ => pass_barrier(self.threads.iter_mut().collect()),
             }
         }
     }
+
+    pub fn receive(&mut self, message: Message, clock: u32) -> Result<(), String> {
+        if self.threads.iter().all(|thread| thread.state == State::Finished) {
+            return Err(format!("block {} has ended, but another still reaches its shared memory", self.id));
+        }
+        message.deliver(&mut self.shared, &mut self.barriers, clock).map_err(|why| format!("block {}: {why}", self.id))
+    }
+
+    /// Lets the threads of a `cluster` go on, if all of them are at its barrier.
+    pub fn meet(cluster: &mut [Self]) {
+        if cluster.iter().flat_map(|block| &block.threads).all(|thread| thread.state == State::AtClusterBarrier) {
+            pass_barrier(cluster.iter_mut().flat_map(|block| &mut block.threads).collect());
+        }
+    }
+}
+
+fn pass_barrier(threads: Vec<&mut Thread>) {
+    let latest = threads.iter().map(|thread| thread.now.barriers).max().unwrap_or(0);
+    threads.into_iter().for_each(|thread| (thread.state, thread.now.barriers) = (State::Ready, latest + 1));
 }
 
 /// A thread that has not stopped where the first one has.
@@ -93,6 +122,8 @@ fn advance_warp(threads: &mut [Thread], width: usize, around: &mut Surroundings)
         if let Some(other) = straggler(threads) {
             return Err(format!("threads {} and {other} do not reach the same warp operation", threads[0].now.thread));
         }
+        let latest = threads.iter().map(|thread| thread.now.barriers).max().unwrap_or(0);
+        threads.iter_mut().for_each(|thread| thread.now.barriers = latest);
         warp_step(threads, width, around)?;
         threads.iter_mut().for_each(|thread| thread.state = State::Ready);
     }

@@ -78,6 +78,10 @@ fn decode(dtype: DType, places: &[u32]) -> Vec<f32> {
     match dtype {
         DType::F32 => places.chunks(2).map(|pair| f32::from_bits((pair[1] << 16 | pair[0]) & TF32_DIGITS)).collect(),
         DType::BF16 => places.iter().map(|bits| f32::from_bits(bits << 16)).collect(),
+        _ if dtype.bits() == 8 => {
+            let bytes = places.iter().flat_map(|place| [place & 0xff, place >> 8]);
+            bytes.map(|bits| Scalar::from_bits(dtype, bits.into()).convert(DType::F32).to_f64() as f32).collect()
+        }
         _ => places.iter().map(|&bits| Scalar::from_bits(dtype, bits.into()).to_f64() as f32).collect(),
     }
 }
@@ -140,6 +144,11 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, mma: &Mma) -> Re
         for (number, &var) in mma.accumulators.iter().enumerate() {
             let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);
             let old = if mma.accumulate { *cell } else { Cell::new(0) };
+            if dtype.is_integer() {
+                let sum: i64 = left[row].iter().zip(&right[column]).map(|(&x, &y)| (x * y) as i64).sum();
+                *cell = Cell { bits: (old.bits as i64 + sum) as u32 as u64, ..old };
+                continue;
+            }
             let mut sum = f32::from_bits(old.bits as u32);
             // An instruction takes 32 bytes of K, and rounds once.
             let at_once = 32 / dtype.bytes() as usize;

@@ -2,6 +2,8 @@
 
 use xlac_ir::lir::Program;
 
+use super::pipeline::Message;
+
 /// Atomics update a narrow element through the word that holds it. Buffers are aligned, so no two share a word.
 const WORD: usize = 4;
 const PADDING: u8 = 0xA5;
@@ -87,6 +89,8 @@ pub struct Memories<'a> {
     pub arguments: &'a mut [Region],
     /// Counts the writes that changed something, which is how progress is told from deadlock.
     pub changes: u64,
+    /// What is on its way to other blocks of the cluster: the block, and the sender's clock.
+    pub mail: Vec<(usize, Message, u32)>,
 }
 
 impl<'a> Memories<'a> {
@@ -100,7 +104,7 @@ impl<'a> Memories<'a> {
                 return Err(format!("argument {index} has {} bytes, not {}", region.bytes.len(), region.limit));
             }
         }
-        Ok(Self { arguments, changes: 0 })
+        Ok(Self { arguments, changes: 0, mail: Vec::new() })
     }
 }
 
@@ -116,8 +120,14 @@ pub struct Moment {
 
 /// Stands for several threads or warps.
 const MANY: u16 = u16::MAX;
+const ENGINE: u16 = MANY - 1;
 
 impl Moment {
+    /// That of the copy engine, or of another block.
+    pub fn of_engine(barriers: u32) -> Self {
+        Self { barriers, warp_barriers: 0, warp: ENGINE, thread: ENGINE }
+    }
+
     fn precedes(self, now: Self) -> bool {
         self.barriers < now.barriers
             || self.warp == now.warp && (self.thread == now.thread || self.warp_barriers < now.warp_barriers)
@@ -127,7 +137,10 @@ impl Moment {
     fn joined(self, now: Self) -> Self {
         match self.precedes(now) {
             true => now,
-            false => Self { thread: MANY, warp: if self.warp == now.warp { now.warp } else { MANY }, ..now },
+            false => {
+                let warp = if self.warp == now.warp { now.warp } else { MANY };
+                Self { barriers: self.barriers.max(now.barriers), thread: MANY, warp, ..now }
+            }
         }
     }
 }

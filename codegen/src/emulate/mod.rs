@@ -9,6 +9,7 @@ mod bytecode;
 mod dot;
 mod matrix;
 mod memory;
+mod pipeline;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -44,7 +45,7 @@ fn launch(program: &Program, warp: usize, regions: &mut [Region]) -> Result<(), 
     verify::verify(program)?;
     let mut memories = Memories::new(program, regions)?;
     let code = Code::new(program);
-    let resident = if program.cooperative { program.blocks } else { program.blocks.min(1) };
+    let resident = if program.cooperative { program.blocks } else { program.blocks.min(program.cluster.into()) };
     let mut blocks: Vec<_> = (0..resident).map(|_| Block::new(&code, warp)).collect();
     for first in (0..program.blocks).step_by(resident.max(1) as usize) {
         for (id, block) in (first..).zip(&mut blocks) {
@@ -53,9 +54,11 @@ fn launch(program: &Program, warp: usize, regions: &mut [Region]) -> Result<(), 
         let mut idle_rounds = 0;
         loop {
             let (changes, mut finished) = (memories.changes, true);
-            for block in &mut blocks {
-                finished &= block.advance(&code, &mut memories)?;
+            for number in 0..blocks.len() {
+                finished &= blocks[number].advance(&code, &mut memories)?;
+                memories.mail.drain(..).try_for_each(|(to, message, clock)| blocks[to].receive(message, clock))?;
             }
+            Block::meet(&mut blocks);
             if finished {
                 break;
             }

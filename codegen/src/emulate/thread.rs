@@ -2,18 +2,21 @@
 
 use xlac_ir::DType;
 use xlac_ir::lir::matrix::Matrix;
+use xlac_ir::lir::pipeline::Pipeline;
 use xlac_ir::lir::{Address, Inst, Intrinsic, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp, eval};
 
 use super::bytecode::{Code, Step};
 use super::dot::dot;
 use super::memory::{Access, Cell, Memories, Moment, Shared};
+use super::pipeline::Barriers;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Ready,
     AtBarrier,
     AtRendezvous,
+    AtClusterBarrier,
     /// At a step that the whole warp takes together.
     AtWarpStep,
     Finished,
@@ -37,6 +40,7 @@ pub struct Surroundings<'a, 'b> {
     pub code: &'a Code<'a>,
     pub block: i64,
     pub shared: &'a mut [Shared],
+    pub barriers: &'a mut Barriers,
     pub memories: &'a mut Memories<'b>,
 }
 
@@ -88,6 +92,13 @@ impl Thread {
                     self.cells[code.slot(counter)] = Cell::new(Scalar::from_bits(dtype, next as u64).bits());
                 }
                 Step::Matrix(Matrix::Rendezvous) => return self.stop(State::AtRendezvous),
+                Step::Matrix(Matrix::Pipeline(Pipeline::ClusterBarrier)) => return self.stop(State::AtClusterBarrier),
+                Step::Matrix(Matrix::Pipeline(step)) => {
+                    if !self.pipeline_step(around, step)? {
+                        self.next -= 1;
+                        return Ok(());
+                    }
+                }
                 Step::Matrix(step) => self.copy_step(around, step)?,
                 Step::Amx(product) => self.tile_product(around, product)?,
                 Step::Yield => return Ok(()),

@@ -72,7 +72,8 @@ impl Verifier<'_> {
                 }
                 Stmt::Matrix(step) => {
                     let (regs, sums) = step.operands();
-                    let fits = sums.iter().all(|sum| program.vars[sum.index()] == Type::scalar(DType::F32));
+                    let fits =
+                        sums.iter().all(|sum| [Type::scalar(DType::F32), ID].contains(&program.vars[sum.index()]));
                     self.check(&regs, fits && regs.iter().all(|reg| ty(reg).lanes == 1), || "a matrix step".into())?;
                 }
                 Stmt::Amx(product) => {

@@ -80,6 +80,7 @@ pub fn builder_like(old: &Program) -> Builder {
         name: old.name.clone(),
         arguments: old.arguments.clone(),
         shared: old.shared.clone(),
+        tensor_maps: old.tensor_maps.clone(),
         regs: Vec::new(),
         vars: Vec::new(),
         body: Block::new(),

@@ -68,6 +68,9 @@ pub struct Flags {
     /// Keep f32 matmuls and convolutions in f32
     #[arg(long)]
     no_tf32: bool,
+    /// Generate all matmuls and convolutions, and call neither cuBLASLt nor cuDNN [env: XLAC_MATRIX_LIBRARIES=0]
+    #[arg(long)]
+    no_matrix_libraries: bool,
     /// Give the same bits on every run, even where a scatter's updates collide [env: XLAC_DETERMINISTIC=1]
     #[arg(long)]
     deterministic: bool,
@@ -136,6 +139,7 @@ impl Flags {
             }
         };
         options.tf32 = !self.no_tf32;
+        options.matrix_libraries = !self.no_matrix_libraries;
         options.deterministic = self.deterministic;
         options.tune = self.tune;
         options.shapes.clone_from(&self.shapes);

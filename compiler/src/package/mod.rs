@@ -145,6 +145,7 @@ impl<'a> Packager<'a> {
                 shared_bytes: program.shared_bytes as u32,
                 cooperative: program.cooperative,
                 dependent_launch: program.dependent_launch,
+                tensor_maps: program.tensor_maps.clone(),
             }),
             (None, image) => format::KernelCode::Cpu(CpuKernel {
                 image: image.unwrap_or_default(),

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use xlac_codegen::{Code, Error, Machine, lower, schedule, widen_short_integers};
 use xlac_ir::Target;
 use xlac_ir::kernel::{Form, Kernel};
+use xlac_ir::lir::pipeline::TensorMap;
 use xlac_ir::lir::{Module, Program};
+use xlac_runtime::format;
 use xlac_runtime::toolchain::{Compiled, Toolchain};
 
 /// Sorts hold positions in 32 bits, and round a row up to whole tiles or a power of two.
@@ -50,6 +52,8 @@ pub struct LaunchCode {
     pub entry: u64,
     #[prost(bool, tag = "11")]
     pub dependent_launch: bool,
+    #[prost(message, repeated, tag = "12")]
+    pub tensor_maps: Vec<format::TensorMap>,
 }
 
 /// What compiles the machine's PTX or C++ now. Without one the executable carries source, which its driver compiles.
@@ -78,6 +82,20 @@ fn assemble(source: String, machine: &Machine) -> Result<(String, Option<Vec<u8>
     // NVRTC's own machine code is wrong if its PTX has certain 16-bit instructions.
     let ptx = String::from_utf8_lossy(&ptx).into_owned();
     widen_short_integers(&ptx).map_or(Ok((ptx, Some(binary))), |mended| assemble(mended, &Machine::Nvidia { sm }))
+}
+
+fn tensor_map(map: &TensorMap) -> format::TensorMap {
+    let bytes = |elements: i64| (elements * map.dtype.bytes()) as u64;
+    format::TensorMap {
+        argument: map.argument,
+        offset: bytes(map.start),
+        element_bytes: bytes(1) as u32,
+        tf32: map.tf32,
+        extents: map.extents.map(|extent| extent as u64).into(),
+        strides: map.strides.map(bytes).into(),
+        tile: vec![map.tile[0] as u32, map.tile[1] as u32, 1],
+        swizzled: map.is_swizzled(),
+    }
 }
 
 impl KernelCode {
@@ -138,6 +156,7 @@ impl LaunchCode {
             shared_bytes: program.shared_layout().1,
             cooperative: program.cooperative,
             dependent_launch: program.dependent_launch,
+            tensor_maps: program.tensor_maps.iter().map(tensor_map).collect(),
             serial_ns: program.serial_ns,
             source,
             binary: binary.map(Bytes::from),

@@ -28,7 +28,7 @@ impl Builder<'_> {
 
     pub fn dot(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
         let contracting = vec![(self.graph.ty(x[0][0]).rank() - 1, 0)];
-        let dot = Dot { batch: Vec::new(), contracting, exact: is_exact(op)? };
+        let dot = Dot::new(Vec::new(), contracting, is_exact(op)?);
         Ok(self.contract(dot, &x[0], &x[1], result_type(op)?.dtype))
     }
 
@@ -112,7 +112,7 @@ pub fn read_dot(op: Op, numbers: Fields) -> Result<Dot> {
         let side = |side: &str| numbers.ints_or_empty(&format!("{side}_{kind}_dimensions")).map(dimensions);
         Ok(side("lhs")?.into_iter().zip(side("rhs")?).collect())
     };
-    Ok(Dot { batch: pairs("batching")?, contracting: pairs("contracting")?, exact: is_exact(op)? })
+    Ok(Dot::new(pairs("batching")?, pairs("contracting")?, is_exact(op)?))
 }
 
 /// Whether `op` asks for more precision than TF32 has.

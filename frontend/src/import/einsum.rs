@@ -40,7 +40,7 @@ impl Builder<'_> {
             let (rhs, right) = self.keep_labels(rhs, &inputs[1], &needed(0));
             let shared = labels.iter().enumerate().filter_map(|(dim, &label)| Some((dim, place(&right, label)?)));
             let (batch, contracting) = shared.partition(|&(dim, _)| output.contains(&labels[dim]));
-            let dot = Dot { batch, contracting, exact: false };
+            let dot = Dot::new(batch, contracting, false);
             let left = dot.batch.iter().map(|pair| pair.0).chain(dot.free_dims(0, labels.len())).map(|dim| labels[dim]);
             labels = left.chain(dot.free_dims(1, right.len()).into_iter().map(|dim| right[dim])).collect();
             parts = self.contract(dot, &parts, &rhs, result.dtype);

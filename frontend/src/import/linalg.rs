@@ -257,11 +257,7 @@ impl Builder<'_> {
     fn symmetric_product(&mut self, x: &[Parts]) -> Option<Parts> {
         let &[a, c, alpha, beta] = &flatten(x)[..] else { return None };
         let (ty, rows) = (self.graph.ty(c).clone(), self.graph.ty(a).rank().checked_sub(2)?);
-        let dot = Dot {
-            batch: (0..rows).map(|axis| (axis, axis)).collect(),
-            contracting: vec![(rows + 1, rows + 1)],
-            exact: true,
-        };
+        let dot = Dot::new((0..rows).map(|axis| (axis, axis)).collect(), vec![(rows + 1, rows + 1)], true);
         let is_scalar = |&value: &Value| self.graph.dims(value).is_empty() && self.graph.dtype(value) == ty.dtype;
         if dot.result_dims(self.graph.dims(a), self.graph.dims(a)) != ty.dims || ![alpha, beta].iter().all(is_scalar) {
             return None;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Annotation, Collective, Epilogue, Graph, Transfer};
 use crate::attention::Attention;
-use crate::index::IndexMap;
+use crate::index::{Coords, Expr, IndexMap};
 use crate::scalar::{Scalar, ScalarFn, ScalarOp};
 use crate::{Dims, Literal};
 
@@ -115,8 +115,10 @@ pub struct Dot {
     /// Pairs of a left and a right dimension.
     pub batch: Vec<(usize, usize)>,
     pub contracting: Vec<(usize, usize)>,
-    /// Forbids TF32.
+    /// Forbids TF32, and the short sums of 8-bit floats.
     pub exact: bool,
+    /// A generated kernel computes it, whose copy engine reads the operands as matrices in memory.
+    pub pipelined: bool,
 }
 
 /// Takes an input `[batch, spatial.., channels]` and a kernel `[outputs, spatial.., channels / groups]`, and gives
@@ -164,10 +166,28 @@ pub struct External {
 }
 
 impl Dot {
+    pub fn new(batch: Vec<(usize, usize)>, contracting: Vec<(usize, usize)>, exact: bool) -> Self {
+        Self { batch, contracting, exact, pipelined: false }
+    }
+
     /// The dimensions of the left (`side` 0) or right operand that are neither batched nor contracted.
     pub fn free_dims(&self, side: usize, rank: usize) -> Vec<usize> {
         let paired = |dim| self.batch.iter().chain(&self.contracting).any(|pair| [pair.0, pair.1][side] == dim);
         (0..rank).filter(|&dim| !paired(dim)).collect()
+    }
+
+    /// The element of each operand, of these `ranks`, that is multiplied for the result at `coords`, at `along` in the
+    /// contracted dimensions. Those that `along` leaves out are at zero.
+    pub fn operand_coords(&self, ranks: [usize; 2], coords: &[Expr], along: &[Expr]) -> [Coords; 2] {
+        let (batch, free) = coords.split_at(self.batch.len());
+        let mut free = free.iter().cloned();
+        [0, 1].map(|side| {
+            let mut there = vec![Expr::default(); ranks[side]];
+            let paired = self.batch.iter().zip(batch).chain(self.contracting.iter().zip(along));
+            paired.for_each(|(pair, axis)| there[[pair.0, pair.1][side]] = axis.clone());
+            self.free_dims(side, there.len()).into_iter().zip(&mut free).for_each(|(dim, axis)| there[dim] = axis);
+            there
+        })
     }
 
     pub fn result_dims(&self, lhs: &[i64], rhs: &[i64]) -> Dims {

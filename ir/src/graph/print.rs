@@ -65,7 +65,12 @@ fn attributes(op: &Op) -> String {
         }
         Op::Sort { dim, order: SortOrder::Key, keep } => format!("by key dim={dim} keep={keep}"),
         Op::Sort { dim, order: SortOrder::Comparator(less), keep } => format!("{less} dim={dim} keep={keep}"),
-        Op::Dot(dot) => format!("batch={:?} contracting={:?}", dot.batch, dot.contracting),
+        Op::Dot(dot) => format!(
+            "batch={:?} contracting={:?}{}",
+            dot.batch,
+            dot.contracting,
+            if dot.pipelined { " pipelined" } else { "" }
+        ),
         Op::Convolution(convolution) => format!("{:?} groups={}", convolution.window, convolution.groups),
         Op::ConvolutionGradient(forward, factor) => format!("of {factor:?} {:?}", forward.window),
         Op::WithEpilogue(matmul, epilogue) => format!("{} {epilogue}", attributes(matmul)),

@@ -3,6 +3,7 @@
 //! A warp's matrix of 16 rows is spread over its threads as *pairs* of neighbours in a row: pair `p` of thread `t` is
 //! in row `t / 4 + 8 * (p % 2)`, and starts at column `2 * (t % 4) + 8 * (p / 2)`.
 
+use super::pipeline::Pipeline;
 use super::{Address, Memory, Reg, Var};
 use crate::DType;
 
@@ -41,10 +42,10 @@ pub enum Left {
 /// `accumulators = left * right`, or `accumulators += left * right`, for each warp.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mma {
-    /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. Sizes and offsets still
-    /// count places, and both tiles must have K along their rows.
+    /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. For a type of 8 bits each
+    /// place holds two. Sizes and offsets still count places, and both tiles must then have K along their rows.
     pub dtype: DType,
-    /// An `F32` for each element of each pair: half as many as the result has columns.
+    /// An `F32`, or for integers an `I32`, for each element of each pair: half as many as the result has columns.
     pub accumulators: Vec<Var>,
     pub accumulate: bool,
     pub left: Left,
@@ -59,7 +60,12 @@ pub struct Mma {
 pub enum Matrix {
     /// Starts to copy 4 or 16 aligned bytes from an argument to shared memory. Offsets count elements of `dtype`.
     /// Where the mask of `from` is false, zeros are copied; `to` has none.
-    Copy { from: Address, to: Address, dtype: DType, bytes: i64 },
+    Copy {
+        from: Address,
+        to: Address,
+        dtype: DType,
+        bytes: i64,
+    },
     /// Closes a batch of the copies that this thread has started.
     CommitCopies,
     /// Waits until no more than this many of the thread's latest batches are unfinished.
@@ -76,7 +82,12 @@ pub enum Matrix {
     /// AMD's MFMA, for warps of 64 threads, which needs no other statement: adds a product of 16 by 16 by 16 to the
     /// accumulators. Thread `t` has elements `4 * (t / 16)` and the next three of the left operand's row `t % 16`, and
     /// of that column of the right operand and of the accumulators.
-    Mfma { dtype: DType, operands: [[Reg; 4]; 2], accumulators: [Var; 4] },
+    Mfma {
+        dtype: DType,
+        operands: [[Reg; 4]; 2],
+        accumulators: [Var; 4],
+    },
+    Pipeline(Pipeline),
 }
 
 impl Tile {
@@ -112,6 +123,7 @@ impl Matrix {
                 accumulators.iter_mut().for_each(var);
             }
             Self::AwaitMma(accumulators) => accumulators.iter_mut().for_each(var),
+            Self::Pipeline(statement) => statement.registers_mut().into_iter().for_each(reg),
             Self::CommitCopies | Self::AwaitCopies(_) | Self::Rendezvous | Self::AwaitEarlierMma => {}
         }
         renamed

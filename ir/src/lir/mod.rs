@@ -5,6 +5,7 @@
 
 pub mod amx;
 pub mod matrix;
+pub mod pipeline;
 pub mod strip;
 
 mod build;
@@ -46,6 +47,8 @@ pub struct Program {
     pub threads: u32,
     /// How many blocks a multiprocessor should hold at once, which bounds the registers of a thread.
     pub resident_blocks: u32,
+    /// So many consecutive blocks run at once, and can reach each other's shared memory.
+    pub cluster: u32,
     /// All blocks run at once, so that they can wait for each other. A device with too few cores runs fewer blocks, so
     /// the program shares its work out by [`Inst::Blocks`].
     pub cooperative: bool,
@@ -56,6 +59,8 @@ pub struct Program {
     pub serial_ns: i64,
     /// The size in bytes of each `Memory::Shared` array.
     pub shared: Vec<i64>,
+    /// The launch has a parameter for each, after its arguments.
+    pub tensor_maps: Vec<pipeline::TensorMap>,
     pub regs: Vec<Type>,
     pub vars: Vec<Type>,
     pub body: Block,
@@ -332,12 +337,20 @@ impl Program {
 
     /// Whether the threads of a warp work together, so that its size matters.
     pub fn uses_warps(&self) -> bool {
+        self.has(|stmt| {
+            matches!(stmt, Stmt::Let(_, Inst::Shuffle(..) | Inst::Ballot(_)) | Stmt::WarpBarrier | Stmt::Matrix(_))
+        })
+    }
+
+    /// Whether it is a dependent launch that does not say where it waits.
+    pub fn waits_at_start(&self) -> bool {
+        let wait = Stmt::Matrix(matrix::Matrix::Pipeline(pipeline::Pipeline::AwaitEarlierLaunches));
+        self.dependent_launch && !self.has(|stmt| *stmt == wait)
+    }
+
+    fn has(&self, is_wanted: impl Fn(&Stmt) -> bool) -> bool {
         let mut found = false;
-        let mut visit = |stmt: &Stmt| {
-            found |=
-                matches!(stmt, Stmt::Let(_, Inst::Shuffle(..) | Inst::Ballot(_)) | Stmt::WarpBarrier | Stmt::Matrix(_));
-        };
-        self.body.iter().for_each(|stmt| stmt.walk(&mut visit));
+        self.body.iter().for_each(|stmt| stmt.walk(&mut |stmt| found |= is_wanted(stmt)));
         found
     }
 

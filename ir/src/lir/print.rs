@@ -5,6 +5,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::matrix::{Left, Matrix, Mma, Tile};
+use super::pipeline::{Pipeline, TensorMap};
 use super::strip::{Call, Layout, Operand, Operation, Strip};
 use super::{Address, Block, Inst, Intrinsic, Memory, Module, Program, Stmt, Type};
 use crate::commas;
@@ -33,8 +34,12 @@ impl Display for Program {
         if self.resident_blocks > 1 {
             write!(f, " resident_blocks={}", self.resident_blocks)?;
         }
+        if self.cluster > 1 {
+            write!(f, " cluster={}", self.cluster)?;
+        }
         writeln!(f, "{}{}", flag(self.cooperative, " cooperative"), flag(self.dependent_launch, " dependent_launch"))?;
         self.shared.iter().enumerate().try_for_each(|(id, bytes)| writeln!(f, "  shared{id}: {bytes} bytes"))?;
+        self.tensor_maps.iter().enumerate().try_for_each(|(id, map)| writeln!(f, "  map{id}: {map}"))?;
         self.write_block(f, &self.body, 1)
     }
 }
@@ -177,9 +182,41 @@ impl Display for Matrix {
             Self::Multiply(products) => write!(f, "mma {}", commas(products)),
             Self::AwaitMma(accumulators) => write!(f, "await_mma [{}]", commas(accumulators)),
             Self::AwaitEarlierMma => f.write_str("await_earlier_mma"),
+            Self::Pipeline(statement) => statement.fmt(f),
             Self::Mfma { dtype, operands: [left, right], accumulators } => {
                 write!(f, "mfma [{}] += [{}] * [{}] in {dtype}", commas(accumulators), commas(left), commas(right))
             }
+        }
+    }
+}
+
+impl Display for TensorMap {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { argument, dtype, tf32, start, strides, extents, tile } = self;
+        write!(
+            f,
+            "{dtype}{extents:?} at arg{argument}[{start}] strides={strides:?} tile={tile:?}{}",
+            flag(*tf32, " tf32")
+        )
+    }
+}
+
+impl Display for Pipeline {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Init { barrier, arrivals } => write!(f, "init_barrier {barrier} arrivals={arrivals}"),
+            Self::Arrive { barrier, block: None } => write!(f, "arrive {barrier}"),
+            Self::Arrive { barrier, block: Some(block) } => write!(f, "arrive {barrier} in block {block}"),
+            Self::Expect { barrier, bytes } => write!(f, "arrive {barrier} expecting {bytes} bytes"),
+            Self::Await { barrier, parity } => write!(f, "await {barrier} parity={parity}"),
+            Self::Copy { map, at, to, barrier, multicast } => {
+                write!(f, "copy_tile map{map}[{}] to {to} on {barrier}{}", commas(at), flag(*multicast, " multicast"))
+            }
+            Self::Prefetch { map, at } => write!(f, "prefetch_tile map{map}[{}]", commas(at)),
+            Self::Send { word, to, block } => write!(f, "store {word} to {to} in block {block}"),
+            Self::ClusterBarrier => f.write_str("cluster_barrier"),
+            Self::Registers { count, .. } => write!(f, "set_registers {count}"),
+            Self::AwaitEarlierLaunches => f.write_str("await_earlier_launches"),
         }
     }
 }

@@ -255,7 +255,7 @@ impl<'a> Body<'a> {
 /// The matmul when its operand on `side` has a further first dimension, which comes first in the result `ty` too.
 fn stacked_matmul(out: &mut Graph, dot: &Dot, factors: &[Value], side: usize, ty: &TensorType) -> Value {
     let shift = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (left + 1 - side, right + side)).collect();
-    let dot = Dot { batch: shift(&dot.batch), contracting: shift(&dot.contracting), exact: dot.exact };
+    let dot = Dot::new(shift(&dot.batch), shift(&dot.contracting), dot.exact);
     let place = dot.batch.len() + side * dot.free_dims(0, out.ty(factors[0]).rank()).len();
     let dims = dot.result_dims(out.dims(factors[0]), out.dims(factors[1]));
     let matmul = out.push(Op::Dot(Arc::new(dot)), factors, TensorType::new(ty.dtype, &dims));

@@ -126,7 +126,7 @@ fn transposed_matmuls(graph: &Graph) -> Vec<bool> {
 /// Computes a matmul transposed, as the matmul of its operands the other way round.
 fn exchange_operands(out: &mut Simplifier, dot: &Dot, operands: &[Value], ty: &TensorType) -> Values {
     let exchange = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (right, left)).collect();
-    let exchanged = Dot { batch: exchange(&dot.batch), contracting: exchange(&dot.contracting), exact: dot.exact };
+    let exchanged = Dot::new(exchange(&dot.batch), exchange(&dot.contracting), dot.exact);
     let (batch, rows) = (dot.batch.len(), dot.free_dims(0, out.graph.ty(operands[0]).rank()).len());
     let order: Order = (0..batch).chain(batch + rows..ty.rank()).chain(batch..batch + rows).collect();
     compute_in_order(out, Op::Dot(Arc::new(exchanged)), &[operands[1], operands[0]], std::slice::from_ref(ty), &order)

@@ -12,6 +12,7 @@ pub mod library;
 pub mod offload;
 pub mod pack_weights;
 pub mod partition;
+pub mod quantized_matmuls;
 pub mod scatter;
 pub mod simplify;
 pub mod sparse_updates;

@@ -351,7 +351,7 @@ pub struct CpuKernel {
     pub has_while_loop: bool,
 }
 
-/// A device function whose parameters are one pointer for each argument of the launch.
+/// A device function whose parameters are one pointer for each argument of the launch, and then its tensor maps.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 pub struct GpuKernel {
     /// PTX, or the source text of another vendor's device. Kernels may share one.
@@ -375,6 +375,35 @@ pub struct GpuKernel {
     /// Programmatic dependent launch: the kernel itself waits for earlier work, so it may be started before that has ended.
     #[prost(bool, tag = "8")]
     pub dependent_launch: bool,
+    #[prost(message, repeated, tag = "9")]
+    pub tensor_maps: Vec<TensorMap>,
+}
+
+/// A CUDA tensor map of one of a launch's arguments, which the kernel takes by value. Dimensions go from the fastest.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct TensorMap {
+    #[prost(uint32, tag = "1")]
+    pub argument: u32,
+    /// Where the tensor starts in the argument, in bytes.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    /// 1, 2 or 4.
+    #[prost(uint32, tag = "3")]
+    pub element_bytes: u32,
+    /// The elements are f32, and are rounded to TF32 as they are copied.
+    #[prost(bool, tag = "4")]
+    pub tf32: bool,
+    #[prost(uint64, repeated, tag = "5")]
+    pub extents: Vec<u64>,
+    /// In bytes, for each dimension but the first.
+    #[prost(uint64, repeated, tag = "6")]
+    pub strides: Vec<u64>,
+    /// The extents of what one copy takes.
+    #[prost(uint32, repeated, tag = "7")]
+    pub tile: Vec<u32>,
+    /// The rows of a tile have 128 bytes, and are swizzled in shared memory.
+    #[prost(bool, tag = "8")]
+    pub swizzled: bool,
 }
 
 impl GpuKernel {

@@ -56,6 +56,11 @@ impl Pjx {
                     self.program.target.platform() != Platform::Hip || code.grid.checked_mul(code.block).is_some();
                 check!(fits, "its grid has 2^32 threads or more, which is HIP's limit");
                 check!(!code.entry.contains('\0'), "its name has a null character");
+                for map in &code.tensor_maps {
+                    let rank = map.extents.len();
+                    let is_whole = rank <= 5 && map.strides.len() + 1 == rank && map.tile.len() == rank;
+                    check!(is_whole && matches!(map.element_bytes, 1 | 2 | 4), "it has a malformed tensor map");
+                }
             }
             _ => return Err(error!(InvalidArgument, "it has no code for the target")),
         }

@@ -1,10 +1,11 @@
 //! CUDA C, for NVRTC and nvcc.
 
-use xlac_ir::commas;
-use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type};
+use xlac_ir::lir::{Address, Inst, Memory, Program, Reg, Stmt, Type, Var};
+use xlac_ir::{DType, commas};
 
 use super::{Helper, Printer, Syntax, gpu};
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
+use crate::emit::ptx::pipeline::AWAIT_EARLIER_LAUNCHES;
 
 pub struct Cuda {
     pub sm: u32,
@@ -13,15 +14,11 @@ pub struct Cuda {
 impl Syntax for Cuda {
     fn unit(&self, printer: &Printer) -> String {
         let preamble = "// Compile with --fmad=false: products and sums are fused only where the code says so.";
-        let Program { threads, resident_blocks, dependent_launch, .. } = *printer.program;
-        let wait = "    asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents;\" ::: \"memory\");\n";
-        gpu::unit(
-            printer,
-            preamble,
-            HELPERS,
-            &commas([threads, resident_blocks]),
-            if dependent_launch { wait } else { "" },
-        )
+        let Program { threads, resident_blocks, cluster, .. } = *printer.program;
+        let clusters = if cluster > 1 { format!(" __cluster_dims__({cluster})") } else { String::new() };
+        let attributes = format!("__launch_bounds__({threads}, {resident_blocks}){clusters}");
+        let wait = format!("    asm volatile(\"{AWAIT_EARLIER_LAUNCHES}\" ::: \"memory\");\n");
+        gpu::unit(printer, preamble, HELPERS, &attributes, if printer.program.waits_at_start() { &wait } else { "" })
     }
 
     fn instruction(&self, printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
@@ -33,13 +30,19 @@ impl Syntax for Cuda {
     }
 
     fn statement(&self, printer: &Printer, stmt: &Stmt) -> Option<String> {
+        if let Stmt::Prefetch(address) = stmt {
+            return Some(format!("prefetch({});", gpu::pointer(printer, address, DType::U8)));
+        }
         let Stmt::Matrix(step) = stmt else { return gpu::synchronization(stmt) };
-        let Assembly { text, variables, operands } = assembly(step, self.sm, printer.program.threads);
+        let Assembly { text, variables, operands } = assembly(step, self.sm, printer.program);
         if text.is_empty() {
             return Some(text);
         }
         let quoted = |line: &str| format!("    \"{}\\n\"\n", line.replace('%', "%%").replace('$', "%"));
-        let result = |(var, is_read): &(_, bool)| format!("\"{}f\"({var})", if *is_read { '+' } else { '=' });
+        let result = |(var, is_read): &(Var, bool)| {
+            let class = if printer.program.vars[var.index()].dtype.is_float() { 'f' } else { 'r' };
+            format!("\"{}{class}\"({var})", if *is_read { '+' } else { '=' })
+        };
         let text: String = text.lines().map(quoted).collect();
         let results = commas(variables.iter().map(result));
         let operands = commas(operands.iter().map(|operand| constrained(printer, operand)));
@@ -50,6 +53,7 @@ impl Syntax for Cuda {
 fn constrained(printer: &Printer, operand: &Operand) -> String {
     match operand {
         Operand::Word(reg) | Operand::Flag(reg) => format!("\"r\"(u32({}))", printer.operand(*reg)),
+        Operand::TensorMap(map) => format!("\"l\"(&map{map})"),
         Operand::Pointer(address, dtype) => {
             let pointer = gpu::pointer(printer, address, *dtype);
             match address.memory {
@@ -85,6 +89,7 @@ const HELPERS: &[Helper] = &[
     "inline u32 shuffle_up(u32 x, int by) { return __shfl_up_sync(~0u, x, by); }",
     "inline u32 shuffle_from(u32 x, int lane) { return __shfl_sync(~0u, x, lane); }",
     "inline u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }",
+    r#"inline void prefetch(const u8* at) { asm volatile("prefetch.L2 [%0];" :: "l"(at)); }"#,
     "inline void sync_warp() { __syncwarp(); }",
     r#"inline void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }"#,
     "template <class T> inline T load_fresh(const volatile T* p) { return *p; }",

@@ -35,16 +35,21 @@ inline i64 mul_high(i64 a, i64 b) { return __mul64hi(a, b); }
 inline u64 mul_high(u64 a, u64 b) { return __umul64hi(a, b); }",
 ];
 
-pub fn unit(printer: &Printer, preamble: &str, helpers: &[Helper], launch_bounds: &str, prologue: &str) -> String {
-    let Program { name, shared, .. } = printer.program;
+pub fn unit(printer: &Printer, preamble: &str, helpers: &[Helper], attributes: &str, prologue: &str) -> String {
+    let Program { name, shared, tensor_maps, .. } = printer.program;
     let helpers = super::needed_helpers(&printer.body, &[ACCESS_HELPERS, HELPERS, helpers].concat(), "__device__");
     let mut text = format!("{preamble}\nnamespace xlac {{\n\n{TYPES}\n{WIDE_TYPES}\n{helpers}");
     if !shared.is_empty() {
         // Tiles for matrix units need this alignment.
         text += "extern \"C\" {\nextern __shared__ __attribute__((aligned(1024))) u8 shared[];\n}\n";
     }
-    let parameters = printer.parameters("", "__restrict__");
-    text += &format!("\nextern \"C\" __global__ void __launch_bounds__({launch_bounds}) {name}({parameters}) {{\n");
+    let mut parameters = printer.parameters("", "__restrict__");
+    if !tensor_maps.is_empty() {
+        text += "struct alignas(64) TensorMap { u64 opaque[16]; };\n";
+        parameters
+            .extend((0..tensor_maps.len()).map(|map| format!(",\n    const __grid_constant__ TensorMap map{map}")));
+    }
+    text += &format!("\nextern \"C\" __global__ void {attributes} {name}({parameters}) {{\n");
     format!("{text}{}{prologue}{}}}\n\n}}\n", printer.shared_arrays(""), printer.body)
 }
 

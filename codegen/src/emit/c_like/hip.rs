@@ -11,7 +11,7 @@ pub struct Hip;
 impl Syntax for Hip {
     fn unit(&self, printer: &Printer) -> String {
         let preamble = "// Products and sums are fused only where the code says so.\n#pragma clang fp contract(off)";
-        gpu::unit(printer, preamble, HELPERS, &printer.program.threads.to_string(), "")
+        gpu::unit(printer, preamble, HELPERS, &format!("__launch_bounds__({})", printer.program.threads), "")
     }
 
     fn instruction(&self, printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {

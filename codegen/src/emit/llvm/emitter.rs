@@ -42,6 +42,10 @@ pub trait Platform<'c> {
         None
     }
 
+    fn prefetch(&self, e: &Emitter<'_, 'c>, pointer: Value<'c>) -> Built<()> {
+        e.prefetch(pointer)
+    }
+
     /// Gives the variables that change, with their new values.
     fn matrix(&self, _: &Emitter<'_, 'c>, _: &Matrix) -> Built<Vec<(Var, Value<'c>)>> {
         Err(failure("the machine has no matrix units"))
@@ -193,7 +197,7 @@ impl<'a, 'c> Emitter<'a, 'c> {
                 }
                 Stmt::Set(var, value) => self.vars[var.index()] = self.get(*value),
                 Stmt::Store(address, value) => platform.store(self, address, *value)?,
-                Stmt::Prefetch(address) => self.prefetch(self.pointer(address, DType::U8))?,
+                Stmt::Prefetch(address) => platform.prefetch(self, self.pointer(address, DType::U8))?,
                 Stmt::If { condition, then, otherwise } => {
                     self.branch(platform, *condition, [then, otherwise], &assigned(stmt))?;
                 }

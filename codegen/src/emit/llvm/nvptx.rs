@@ -1,11 +1,11 @@
 //! A kernel for NVIDIA's cards. What LLVM cannot say without a branch is written as inline PTX.
 
 use inkwell::AddressSpace;
-use inkwell::attributes::AttributeLoc;
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Module;
-use inkwell::types::{BasicMetadataTypeEnum, BasicType};
-use inkwell::values::{BasicMetadataValueEnum, InstructionOpcode};
+use inkwell::types::{AnyType, BasicMetadataTypeEnum, BasicType};
+use inkwell::values::{BasicMetadataValueEnum, FunctionValue, InstructionOpcode};
 use xlac_ir::DType::{self, Bool, I32, U8, U16, U32, U64};
 use xlac_ir::commas;
 use xlac_ir::lir::matrix::Matrix;
@@ -15,18 +15,25 @@ use xlac_ir::scalar::ScalarOp;
 use super::emitter::{Built, Emitter, Platform, Value};
 use super::failure;
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
+use crate::emit::ptx::pipeline::AWAIT_EARLIER_LAUNCHES;
 
 const KERNEL_CONVENTION: u32 = 71;
 const GLOBAL: u16 = 1;
 const SHARED: u16 = 3;
 
 pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, sm: u32) -> Built<()> {
-    let parameters = vec![context.ptr_type(GLOBAL.into()).into(); program.arguments.len()];
+    let mut parameters = vec![context.ptr_type(GLOBAL.into()).into(); program.arguments.len()];
+    parameters.resize(parameters.len() + program.tensor_maps.len(), context.ptr_type(AddressSpace::default()).into());
     let function = module.add_function(&program.name, context.void_type().fn_type(&parameters, false), None);
     function.set_call_conventions(KERNEL_CONVENTION);
     for (bound, value) in [("nvvm.reqntid", program.threads), ("nvvm.minctasm", program.resident_blocks)] {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute(bound, &value.to_string()));
     }
+    if program.cluster > 1 {
+        let size = context.create_string_attribute("nvvm.cluster_dim", &program.cluster.to_string());
+        function.add_attribute(AttributeLoc::Function, size);
+    }
+    (program.arguments.len()..parameters.len()).for_each(|number| pass_tensor_map(context, function, number as u32));
     let mut e = Emitter::new(context, module, program, function);
     e.arguments = function.get_param_iter().map(Value::into_pointer_value).collect();
     if !program.shared.is_empty() {
@@ -35,12 +42,23 @@ pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, s
         shared.set_alignment(1024);
         e.place_shared(shared.as_pointer_value());
     }
-    if program.dependent_launch {
-        inline(&e, "griddepcontrol.wait; griddepcontrol.launch_dependents;", &[], &[], Effect::Memory)?;
+    if program.waits_at_start() {
+        inline(&e, AWAIT_EARLIER_LAUNCHES, &[], &[], Effect::Memory)?;
     }
     e.block(&Nvptx { sm }, &program.body)?;
     e.builder.build_return(None)?;
     Ok(())
+}
+
+/// Its 128 bytes come by value, and the copy engine reads them where they are.
+fn pass_tensor_map(context: &Context, function: FunctionValue, parameter: u32) {
+    let (kind, bytes) = (Attribute::get_named_enum_kind_id, context.i8_type().array_type(128).as_any_type_enum());
+    let attributes = [
+        context.create_type_attribute(kind("byval"), bytes),
+        context.create_enum_attribute(kind("align"), 64),
+        context.create_string_attribute("nvvm.grid_constant", ""),
+    ];
+    attributes.into_iter().for_each(|attribute| function.add_attribute(AttributeLoc::Param(parameter), attribute));
 }
 
 struct Nvptx {
@@ -115,6 +133,10 @@ impl<'c> Platform<'c> for Nvptx {
         let at = displacement * ty.dtype.bytes();
         let text = format!("@$0 st.{}{} [$1+{at}], {};", space(address), words.suffix(), words.list(2));
         inline(e, &text, &[], &[vec![e.get(mask), base], words.split(e, value)?].concat(), Effect::Memory).map(drop)
+    }
+
+    fn prefetch(&self, e: &Emitter<'_, 'c>, pointer: Value<'c>) -> Built<()> {
+        inline(e, "prefetch.global.L2 [$0];", &[], &[pointer], Effect::Memory).map(drop)
     }
 
     fn matrix(&self, e: &Emitter<'_, 'c>, statement: &Matrix) -> Built<Vec<(Var, Value<'c>)>> {
@@ -262,7 +284,7 @@ pub fn inline_updating<'c>(
 
 /// A statement for tensor cores, as inline PTX. Gives the variables that the statement changes, with their new values.
 fn matrix_statement<'c>(e: &Emitter<'_, 'c>, statement: &Matrix, sm: u32) -> Built<Vec<(Var, Value<'c>)>> {
-    let Assembly { text, variables, operands } = assembly(statement, sm, e.program.threads);
+    let Assembly { text, variables, operands } = assembly(statement, sm, e.program);
     let word = e.ty(Type::scalar(DType::U32)).into_int_type();
     let operand = |operand: &Operand| {
         Ok(match operand {
@@ -272,11 +294,13 @@ fn matrix_statement<'c>(e: &Emitter<'_, 'c>, statement: &Matrix, sm: u32) -> Bui
                 e.builder.build_ptr_to_int(e.pointer(address, *dtype).into_pointer_value(), word, "")?.into()
             }
             Operand::Pointer(address, dtype) => e.pointer(address, *dtype),
+            Operand::TensorMap(map) => e.arguments[e.program.arguments.len() + *map as usize].into(),
         })
     };
     let operands: Vec<Value> = operands.iter().map(operand).collect::<Built<_>>()?;
     let read = variables.iter().enumerate().filter(|(_, (_, is_read))| *is_read);
     let updated: Vec<_> = read.map(|(number, (var, _))| (number, e.variable(*var))).collect();
-    let results = inline_updating(e, &text, &vec![DType::F32; variables.len()], &operands, &updated, Effect::Memory)?;
+    let dtypes: Vec<_> = variables.iter().map(|(var, _)| e.program.vars[var.index()].dtype).collect();
+    let results = inline_updating(e, &text, &dtypes, &operands, &updated, Effect::Memory)?;
     Ok(variables.into_iter().map(|(var, _)| var).zip(results).collect())
 }

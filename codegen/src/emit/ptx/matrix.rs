@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use xlac_ir::lir::matrix::{Left, Matrix, Mma, PANEL, Tile, WARP_ROWS};
-use xlac_ir::lir::{Address, Reg, Var};
+use xlac_ir::lir::{Address, Program, Reg, Var};
 use xlac_ir::{DType, commas};
 
 use crate::machine::{AMPERE, HOPPER};
@@ -12,7 +12,7 @@ use crate::machine::{AMPERE, HOPPER};
 #[derive(Default)]
 pub struct Assembly {
     pub text: String,
-    /// Each is an `F32` that is written, and whether it is read too.
+    /// Each has 32 bits and is written, and whether it is read too.
     pub variables: Vec<(Var, bool)>,
     pub operands: Vec<Operand>,
 }
@@ -24,13 +24,29 @@ pub enum Operand {
     Flag(Reg),
     /// The address of an element of this type: 32 bits in shared memory, and otherwise 64.
     Pointer(Address, DType),
+    /// The generic address of one of the program's tensor maps.
+    TensorMap(u32),
 }
 
 const ROW_BYTES: i64 = 2 * PANEL;
 /// The instructions' steps along K in a panel.
 const STEPS: i64 = PANEL / WARP_ROWS;
 
-pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
+/// For operands of `dtype`: the K of one instruction, and PTX's names for their type and for that of the accumulators.
+fn instruction(dtype: DType) -> (usize, &'static str, &'static str) {
+    match dtype {
+        DType::F32 => (8, "tf32", "f32"),
+        DType::F16 => (16, "f16", "f32"),
+        DType::BF16 => (16, "bf16", "f32"),
+        DType::F8E4M3FN => (32, "e4m3", "f32"),
+        DType::F8E5M2 => (32, "e5m2", "f32"),
+        DType::I8 => (32, "s8", "s32"),
+        DType::U8 => (32, "u8", "s32"),
+        _ => unreachable!("no target multiplies {dtype}"),
+    }
+}
+
+pub fn assembly(statement: &Matrix, sm: u32, program: &Program) -> Assembly {
     // With `wgmma` a warpgroup multiplies straight from shared memory, without waiting.
     let (mut code, warpgroups) = (Assembly::default(), sm == HOPPER);
     match statement {
@@ -57,7 +73,8 @@ pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
                 code.line("fence.proxy.async.shared::cta");
             }
         }
-        Matrix::Rendezvous => code.line(format!("bar.sync 1, {threads}")),
+        Matrix::Rendezvous => code.line(format!("bar.sync 1, {}", program.threads)),
+        Matrix::Pipeline(statement) => code.pipeline(statement, program.cluster),
         Matrix::Multiply(mmas) => {
             let accumulators = mmas.iter().flat_map(|mma| mma.accumulators.iter().map(|&sum| (sum, mma.accumulate)));
             code.variables = accumulators.collect();
@@ -92,7 +109,7 @@ pub fn assembly(statement: &Matrix, sm: u32, threads: u32) -> Assembly {
 }
 
 impl Assembly {
-    fn operand(&mut self, operand: Operand) -> String {
+    pub(super) fn operand(&mut self, operand: Operand) -> String {
         self.operands.push(operand);
         format!("${}", self.variables.len() + self.operands.len() - 1)
     }
@@ -177,13 +194,11 @@ impl Assembly {
             let b = self.descriptor("right", if *transposed { along_row(right) } else { down });
             // The instruction's own order for the right operand is the transposed one.
             let (adds, across) = (u8::from(mma.accumulate || step > 0), u8::from(!transposed));
-            let (depth, dtype, layouts) = match dtype {
-                DType::F32 => (8, "tf32", String::new()),
-                _ => (16, dtype.name(), format!(", {a_is_transposed}{across}")),
-            };
-            let operation =
-                format!("wgmma.mma_async.sync.aligned.m64n{}k{depth}.f32.{dtype}.{dtype}", 2 * accumulators.len());
-            self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}, 1, 1{layouts}", commas(accumulators)));
+            let signs = if dtype.is_float() { ", 1, 1" } else { "" };
+            let layouts = if dtype.bits() == 16 { format!(", {a_is_transposed}{across}") } else { String::new() };
+            let (columns, (depth, operand, sum)) = (2 * accumulators.len(), instruction(*dtype));
+            let operation = format!("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{sum}.{operand}.{operand}");
+            self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}{signs}{layouts}", commas(accumulators)));
         }
     }
 
@@ -218,10 +233,10 @@ impl Assembly {
     fn by_warp(&mut self, mma: &Mma, accumulators: &[String], sm: u32) {
         let Mma { dtype, left, right, transposed, .. } = mma;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
-        let (depth, dtype) = if *dtype == DType::F32 { (8, "tf32") } else { (16, dtype.name()) };
+        let (depth, operand, sum) = instruction(*dtype);
         // Turing's instruction takes half a step of K.
         let turns = if sm < AMPERE { 2 } else { 1 };
-        let operation = format!("mma.sync.aligned.m16n8k{}.row.col.f32.{dtype}.{dtype}.f32", depth / turns);
+        let operation = format!("mma.sync.aligned.m16n8k{}.row.col.{sum}.{operand}.{operand}.{sum}", depth / turns);
         let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
         self.point("right", right, lower_bit, later_bit);
         if let Left::Shared(tile) = left {

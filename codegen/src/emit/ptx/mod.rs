@@ -1,4 +1,5 @@
 //! PTX that both ways to an NVIDIA card need, through LLVM and through CUDA C.
 
 pub mod matrix;
+pub mod pipeline;
 pub mod short_integers;

@@ -55,7 +55,8 @@ impl Default for WorkEstimate {
     }
 }
 
-fn overlapped(a: f64, b: f64) -> f64 {
+/// The time of two activities that run side by side.
+pub fn overlapped(a: f64, b: f64) -> f64 {
     a.max(b) + EXPOSED * a.min(b)
 }
 

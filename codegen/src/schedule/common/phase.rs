@@ -86,7 +86,8 @@ impl<'a> Context<'a> {
         let block = variable(b.block_id(), phase.blocks);
         (phase.body)(&mut b, &self.places, block);
         let Phase { resident_blocks, serial_ns, cooperative, .. } = *phase;
-        let dependent_launch = self.target.dependent_launch && !cooperative && self.is_short();
+        let dependent_launch =
+            self.target.dependent_launch && !cooperative && (b.program.dependent_launch || self.is_short());
         Program { resident_blocks, serial_ns, cooperative, dependent_launch, ..b.finish() }
     }
 

@@ -37,6 +37,10 @@ impl Space {
         self.digits.iter().fold(0.into(), append)
     }
 
+    pub fn axes(&self) -> AxisSet {
+        self.digits.iter().fold(0, |set, digit| set | 1 << digit.axis)
+    }
+
     pub fn points(&self) -> i64 {
         self.digits.iter().map(|digit| digit.extent).product()
     }

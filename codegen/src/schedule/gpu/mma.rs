@@ -5,7 +5,7 @@ use xlac_ir::index::Expr;
 use xlac_ir::lir::matrix::{CHUNK, Matrix, PANEL, Tile, WARP_ROWS, WARPGROUP_WARPS};
 use xlac_ir::lir::{Address, Builder, Inst, Intrinsic, Reg, Shuffle, Stmt, Type, Var};
 
-use crate::schedule::common::arithmetic::Arithmetic;
+use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::common::evaluate::{Indexing, Place, variable};
 
 pub const WARP: i64 = 32;
@@ -52,7 +52,7 @@ pub fn warpgroup(b: &mut Builder) -> Expr {
     let threads = i64::from(b.program.threads);
     let warpgroup = variable(b.thread_id(), threads).floor_div(WARPGROUP_THREADS);
     let warpgroup = b.index(&warpgroup);
-    variable(b.shuffled(Shuffle::From, warpgroup, 0), threads / WARPGROUP_THREADS)
+    variable(b.shuffled(Shuffle::From, warpgroup, 0), ceil_div(threads, WARPGROUP_THREADS))
 }
 
 /// The row and first column, in the block's matrix, of the thread's pair of this `number`.

@@ -15,6 +15,7 @@ mod nest;
 mod online_softmax;
 mod pairs;
 mod persistent;
+mod pipelined;
 mod reduce;
 mod sliding;
 mod sort;

@@ -11,7 +11,7 @@ use super::reduce::Reduce;
 use super::sliding::Sliding;
 use super::traffic::Traffic;
 use super::transpose::Transpose;
-use super::{gemm, mfma, pairs, sort};
+use super::{gemm, mfma, pairs, pipelined, sort};
 use crate::schedule::common::cost::{Candidate, Search, rank};
 use crate::schedule::common::evaluate::Evaluator;
 use crate::schedule::common::phase::{Context, Phase};
@@ -28,6 +28,7 @@ pub enum NestSchedule {
     Pairs(pairs::Tiling),
     Reduce(Box<Reduce>),
     Gemm(gemm::Tiling),
+    Pipelined(pipelined::Tiling),
     Mfma,
     Scan(scan::Tiling),
     Sort(sort::Method),
@@ -72,7 +73,10 @@ fn propose(traffic: &Traffic, context: &Context, budget: Budget, search: Search)
             add(&mut all, NestSchedule::Map, Map::candidates(traffic, budget, search));
         }
         Form::Reduce | Form::Contraction { .. } => {
-            add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
+            add(&mut all, NestSchedule::Pipelined, pipelined::candidates(traffic, budget, search));
+            if all.is_empty() {
+                add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
+            }
             add(&mut all, |()| NestSchedule::Mfma, mfma::candidate(traffic, budget));
             // What matrix units can take, they do.
             if all.is_empty() {
@@ -98,7 +102,9 @@ pub fn takes_any_block(nest: &Nest, context: &Context) -> bool {
         Form::Map | Form::Loop | Form::Reduce => true,
         Form::Contraction { .. } => {
             let (traffic, budget) = (Traffic::new(nest, context), Budget::whole(context.target));
-            gemm::candidates(&traffic, budget, Search::Usual).is_empty() && mfma::candidate(&traffic, budget).is_none()
+            pipelined::candidates(&traffic, budget, Search::Usual).is_empty()
+                && gemm::candidates(&traffic, budget, Search::Usual).is_empty()
+                && mfma::candidate(&traffic, budget).is_none()
         }
         Form::Scan | Form::Sort => false,
     }
@@ -115,6 +121,7 @@ impl NestSchedule {
             Self::Pairs(tiling) => vec![pairs::phase(&Traffic::new(nest, context), *tiling)],
             Self::Reduce(reduce) => reduce.phases(nest, context),
             Self::Gemm(tiling) => gemm::phases(nest, *tiling, context),
+            Self::Pipelined(tiling) => vec![pipelined::phase(&Traffic::new(nest, context), *tiling)],
             Self::Mfma => vec![mfma::phase(nest, context.target)],
             Self::Scan(tiling) => scan::phases(nest, *tiling, context),
             Self::Sort(method) => sort::phases(nest, *method, context),
@@ -133,6 +140,7 @@ impl fmt::Display for NestSchedule {
             Self::Pairs(tiling) => tiling.fmt(f),
             Self::Reduce(reduce) => reduce.fmt(f),
             Self::Gemm(tiling) => tiling.fmt(f),
+            Self::Pipelined(tiling) => tiling.fmt(f),
             Self::Mfma => write!(f, "gemm by MFMA tile={0}x{0}x{1}", mfma::SIDE, mfma::TILE_K),
             Self::Scan(tiling) => tiling.fmt(f),
             Self::Sort(method) => method.fmt(f),

@@ -44,6 +44,12 @@ pub fn takes_dot(target: &Target, operands: DType, result: DType) -> bool {
         && (result == operands || result == operands.arithmetic())
 }
 
+/// Whether the tensor cores of a target with tile pipelines take these types.
+pub fn can_pipeline(target: &Target, operands: DType, result: DType) -> bool {
+    let sums = if operands.is_float() { result.arithmetic() == DType::F32 } else { result.bits() == 32 };
+    target.tile_pipelines && target.multiplies(operands) && sums
+}
+
 fn is_library_float(target: &Target, dtype: DType) -> bool {
     dtype.is_float() && dtype.bits() >= 16 && !needs_widening(target, dtype)
 }
@@ -55,17 +61,33 @@ pub fn needs_widening(target: &Target, dtype: DType) -> bool {
 
 /// If a library computes `node` of a graph with canonical GEMMs: where it reads each operand.
 pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strided>> {
-    let dense = |&operand: &_| Strided { source: storage(graph, operand), ..Strided::dense(graph, operand) };
+    let dense = |&operand: &_| dense(graph, operand);
     match node.op.split_epilogue().0 {
-        Op::Dot(_) if computed_operand(graph, node, target).is_some() => None,
+        Op::Dot(dot) if dot.pipelined || computed_operand(graph, node, target).is_some() => None,
         Op::Dot(_) if takes_dot(target, graph.dtype(node.operands[0]), graph.dtype(node.results[0])) => {
             let (factors, rest) = node.operands.split_at(2);
-            let factors = factors.iter().map(|factor| matrix(graph, *factor).unwrap_or_else(|| dense(factor)));
-            Some(factors.chain(rest.iter().map(dense)).collect())
+            Some(factors.iter().map(|&factor| stored_matrix(graph, factor)).chain(rest.iter().map(dense)).collect())
         }
         Op::Convolution(_) | Op::ConvolutionGradient(..) => Some(node.operands.iter().map(dense).collect()),
         _ => None,
     }
+}
+
+/// The values that must have a buffer for the copy engine of a pipelined dot.
+pub fn copied_operands(graph: &Graph, node: &Node, target: &Target) -> Vec<Value> {
+    if !matches!(&node.op, Op::Dot(dot) if dot.pipelined) {
+        return Vec::new();
+    }
+    let computed = computed_operand(graph, node, target);
+    (0..2).filter(|&side| computed != Some(side)).map(|side| stored_matrix(graph, node.operands[side]).source).collect()
+}
+
+fn dense(graph: &Graph, operand: Value) -> Strided {
+    Strided { source: storage(graph, operand), ..Strided::dense(graph, operand) }
+}
+
+fn stored_matrix(graph: &Graph, operand: Value) -> Strided {
+    matrix(graph, operand).unwrap_or_else(|| dense(graph, operand))
 }
 
 /// The strides of a canonical operand, if a library can read it in place, and as fast as a dense copy.

@@ -10,6 +10,9 @@ use crate::analysis::storage::Strided;
 /// The most operations for each element that threads do while the matrix units are busy.
 const MAX_OPERATIONS: u32 = 8;
 
+/// The most weights in one element: eight of 4 bits in a word.
+const MAX_PACKED: i64 = 8;
+
 /// A smaller operand is written out in less time than a launch takes.
 const MIN_ELEMENTS: i64 = 1 << 18;
 
@@ -38,30 +41,34 @@ pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<u
         let (ty, rows) = (graph.ty(operand), graph.dims(node.results[0])[2 - side]);
         let is_aligned = |value| graph.dims(value)[2] % ALIGNED_ELEMENTS == 0;
         let suits = ty.elements() >= MIN_ELEMENTS && is_aligned(operand) && is_aligned(other);
-        let source = suits.then(|| source_of(graph, operand)).flatten()?;
-        let is_expanded = source.bytes() == 1 && rows <= MANY_ROWS && target.scratch_bytes >= FULL_RATE_BYTES;
+        let source = suits.then(|| source_of(graph, operand, target)).flatten()?;
+        let is_compact = graph.dtype(source).bytes() == 1 || graph.ty(source).bytes() <= ty.elements();
+        let is_expanded = is_compact && rows <= MANY_ROWS && target.scratch_bytes >= FULL_RATE_BYTES;
         (rows <= FEW_ROWS || is_expanded && matrix(graph, other).is_some()).then_some(side)
     };
     repays(1, right, left).or_else(|| repays(0, left, right))
 }
 
-/// If `operand` is a little element-wise work on one argument of its own size, and on smaller values: that
-/// argument's type.
-fn source_of(graph: &Graph, operand: Value) -> Option<DType> {
+/// If `operand` is a little element-wise work on one argument, and on much smaller values: that argument. Where a copy
+/// engine brings its tiles, each element of the argument may hold several of the operand.
+fn source_of(graph: &Graph, operand: Value, target: &Target) -> Option<Value> {
     let elements = graph.ty(operand).elements();
+    let is_small =
+        |value| graph.ty(value).elements() * if target.tile_pipelines { MAX_PACKED + 1 } else { 4 } <= elements;
     let (mut pending, mut sources, mut operations) = (vec![operand], Vec::new(), 0);
     while let Some(value) = pending.pop() {
         let node = graph.definition(value);
         match &node.op {
-            Op::Splat(_) => {}
-            _ if 4 * graph.ty(value).elements() <= elements => {}
+            Op::Splat(_) | Op::Iota(_) => {}
+            _ if is_small(value) => {}
             Op::Map(op) if operations < MAX_OPERATIONS => {
                 operations += op.cost();
                 pending.extend(&node.operands);
             }
+            Op::Concatenate(_) if target.tile_pipelines && node.operands.len() == 2 => pending.extend(&node.operands),
             Op::View(_) if as_plain_view(graph, value).is_some() => {
-                let is_repeated = 4 * graph.ty(node.operands[0]).elements() <= elements;
-                if !is_repeated && !Strided::of(graph, value).is_some_and(|found| found.strides.contains(&1)) {
+                let is_transposed = || !Strided::of(graph, value).is_some_and(|found| found.strides.contains(&1));
+                if !target.tile_pipelines && !is_small(node.operands[0]) && is_transposed() {
                     return None;
                 }
                 pending.push(node.operands[0]);
@@ -74,6 +81,7 @@ fn source_of(graph: &Graph, operand: Value) -> Option<DType> {
             _ => return None,
         }
     }
+    sources.dedup();
     let [source] = sources[..] else { return None };
-    (1..=MAX_OPERATIONS).contains(&operations).then(|| graph.dtype(source))
+    (1..=MAX_OPERATIONS).contains(&operations).then_some(source)
 }

@@ -82,7 +82,7 @@ fn as_dot(
 
     let pairs =
         (0..=spatial).map(|place| if channels_first { (2 + place, rank + place) } else { (rank + place, 2 + place) });
-    let matmul = Dot { batch: vec![(0, 0)], contracting: pairs.collect(), exact: convolution.exact };
+    let matmul = Dot::new(vec![(0, 0)], pairs.collect(), convolution.exact);
     let result = dot::expand(
         graph,
         &matmul,

@@ -62,11 +62,7 @@ pub fn as_dot(
 
     let pairs = (0..=spatial).map(|place| (2 * spatial + 1 + place, spatial + 1 + place));
     let pairs = pairs.map(|(patch, filter)| if channels_first { (filter, patch) } else { (patch, filter) });
-    let matmul = Dot {
-        batch: (0..spatial).map(|dim| (dim, dim)).collect(),
-        contracting: pairs.collect(),
-        exact: convolution.exact,
-    };
+    let matmul = Dot::new((0..spatial).map(|dim| (dim, dim)).collect(), pairs.collect(), convolution.exact);
     let result = dot::expand(
         graph,
         &matmul,

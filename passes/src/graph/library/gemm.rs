@@ -1,4 +1,4 @@
-//! Puts dots in the one form that a library takes: batches of matrices, read in place where their strides allow.
+//! Puts dots in the one form that libraries and tile pipelines take: batches of matrices, read in place where their strides allow.
 
 use xlac_ir::Target;
 use xlac_ir::graph::{Dot, Graph, Op, Value};
@@ -6,20 +6,22 @@ use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Dims, TensorType};
 
 use super::split_k;
-use crate::analysis::library::{ROW_ALIGNMENT, takes_dot};
+use crate::analysis::library::{ROW_ALIGNMENT, can_pipeline, takes_dot};
 use crate::analysis::storage::fastest_dim;
 use crate::rewrite::{one, rebuild_nested};
 
 /// From this many multiplications on, aligned rows repay copying an operand.
 const WORTH_PADDING: i64 = 1 << 30;
 
-/// Afterwards each library dot has operands of rank 3 with the batch first, and a result `[batch, rows, columns]`.
+/// Afterwards each such dot has operands of rank 3 with the batch first, and a result `[batch, rows, columns]`.
 pub fn canonicalize(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     let tf32 = tf32 && target.multiplies(DType::F32);
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[Value]| {
         let Op::Dot(dot) = &node.op else { return None };
         let ty = graph.ty(node.results[0]);
-        takes_dot(target, out.dtype(operands[0]), ty.dtype).then(|| one(as_matrices(out, dot, operands, ty, tf32)))
+        let factors = out.dtype(operands[0]);
+        (takes_dot(target, factors, ty.dtype) || can_pipeline(target, factors, ty.dtype))
+            .then(|| one(as_matrices(out, dot, operands, ty, tf32)))
     };
     rebuild_nested(graph, |region| canonicalize(region, target, tf32), rule)
 }
@@ -57,7 +59,7 @@ fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType
         graph.pad(matrices, zero, &[(0, 0, 0), (0, parts[0].2 - parts[0].1, 0), (0, parts[1].2 - parts[1].1, 0)])
     });
     let [left, right] = free_is_fastest.map(|transposed| if transposed { 1 } else { 2 });
-    let dot = Dot { batch: vec![(0, 0)], contracting: vec![(left, right)], exact: dot.exact };
+    let dot = Dot::new(vec![(0, 0)], vec![(left, right)], dot.exact);
     let dims: Dims = [batch, padded_free[0], padded_free[1]].into_iter().collect();
     let matmul = split_k::multiply(graph, &dot, matrices, &TensorType::new(ty.dtype, &dims), tf32);
     let matmul = graph.slice(matmul, &[0; 3], &[1; 3], &[batch, free[0], free[1]]);

@@ -2,6 +2,7 @@
 
 pub mod epilogue;
 pub mod gemm;
+pub mod pipeline;
 pub mod transpose_weights;
 
 mod gelu;

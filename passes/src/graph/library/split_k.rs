@@ -13,7 +13,7 @@ pub fn multiply(graph: &mut Graph, dot: &Dot, matrices: [Value; 2], ty: &TensorT
     let (operands, (left, right)) = (graph.dtype(matrices[0]), dot.contracting[0]);
     let (k, &[batch, m, n]) = (graph.dims(matrices[0])[left], &ty.dims[..]) else { unreachable!("of rank 3") };
     let accurate = match operands {
-        DType::F64 => k,
+        _ if matches!(operands.bits(), 8 | 64) => k,
         DType::F32 if dot.exact || !tf32 => accuracy::SERIAL_TERMS,
         _ => accuracy::matrix_unit_run(operands, operands == DType::F32 || ty.dtype.bits() <= 16),
     };

@@ -156,6 +156,7 @@ impl Materialization {
                 None => Vec::new(),
             };
             needed.into_iter().for_each(|value| chooser.store(value));
+            library::copied_operands(graph, node, target).into_iter().for_each(|value| chooser.store_and_load(value));
         }
         for (id, node) in graph.nodes().iter().enumerate().rev() {
             chooser.visit(NodeId::new(id), node, remarks);
@@ -189,6 +190,14 @@ fn index_after(node: &Node, index: Option<&Coords>) -> Option<Coords> {
 impl<'a> Chooser<'a> {
     fn store(&mut self, value: Value) {
         self.stored[storage(self.graph, value).index()] = true;
+    }
+
+    /// A stored view is still read through, unless it counts as work.
+    fn store_and_load(&mut self, value: Value) {
+        self.store(value);
+        if let role @ Role::Free = &mut self.roles[self.graph.producer(storage(self.graph, value)).index()] {
+            *role = Role::Inlinable;
+        }
     }
 
     fn cone(&self, apex: Value, guess: bool) -> Option<Cone> {
@@ -321,12 +330,7 @@ impl<'a> Chooser<'a> {
             let reads_destination = |cone: Cone| cone.leaves.iter().any(|leaf| buffers.contains(&leaf.0));
             let is_smaller = graph.ty(operand).bytes() < graph.ty(destinations[0]).bytes();
             if is_smaller && self.cone(operand, false).is_none_or(reads_destination) {
-                // A stored view is still read through, unless it counts as work.
-                let buffer = storage(graph, operand);
-                self.stored[buffer.index()] = true;
-                if let role @ Role::Free = &mut self.roles[graph.producer(buffer).index()] {
-                    *role = Role::Inlinable;
-                }
+                self.store_and_load(operand);
             }
         }
     }

@@ -393,15 +393,7 @@ impl<'a> Lowerer<'a> {
 
 /// The element of each operand that a dot multiplies for its result at `coords`, at `along` in the contracted dimensions.
 pub fn operand_coords(graph: &Graph, node: &Node, dot: &Dot, coords: &[Expr], along: &[Expr]) -> [Coords; 2] {
-    let (batch, free) = coords.split_at(dot.batch.len());
-    let mut free = free.iter().cloned();
-    [0, 1].map(|side| {
-        let mut there = vec![Expr::default(); graph.ty(node.operands[side]).rank()];
-        let paired = dot.batch.iter().zip(batch).chain(dot.contracting.iter().zip(along));
-        paired.for_each(|(pair, axis)| there[[pair.0, pair.1][side]] = axis.clone());
-        dot.free_dims(side, there.len()).into_iter().zip(&mut free).for_each(|(dim, axis)| there[dim] = axis);
-        there
-    })
+    dot.operand_coords([0, 1].map(|side| graph.ty(node.operands[side]).rank()), coords, along)
 }
 
 /// Whether a load is safe without its guard, and would then vary along fewer axes.

@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUlaunchAttributeID::*};
 use smallvec::SmallVec;
 
-use super::Handle;
 use super::context::{Stream, call};
+use super::{Handle, tensor_map};
 use crate::Result;
-use crate::format::GpuKernel;
+use crate::format::{GpuKernel, TensorMap};
 
 pub struct Module(Handle<sys::CUmod_st>);
 
@@ -46,6 +46,7 @@ pub struct Kernel {
     shared_bytes: u32,
     pub cooperative: bool,
     dependent_launch: bool,
+    tensor_maps: Arc<[TensorMap]>,
     _module: Arc<Module>,
 }
 
@@ -71,15 +72,19 @@ impl Kernel {
             shared_bytes,
             cooperative,
             dependent_launch,
+            tensor_maps: code.tensor_maps[..].into(),
             _module: module,
         })
     }
 
     /// # Safety
-    /// The kernel takes exactly these 64-bit parameters, and the memory that they point to suits it.
+    /// The kernel takes exactly these 64-bit parameters before its tensor maps, and the memory that they point to suits it.
     pub unsafe fn launch(&self, stream: &Stream, parameters: &[usize]) -> Result<()> {
         let mut pointers: SmallVec<[*mut c_void; 16]> =
             parameters.iter().map(|value| std::ptr::from_ref(value) as _).collect();
+        let maps =
+            self.tensor_maps.iter().map(|map| tensor_map::encode(map, parameters)).collect::<Result<Vec<_>>>()?;
+        pointers.extend(maps.iter().map(|map| std::ptr::from_ref(map) as _));
         let (id, value) = if self.cooperative {
             (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, sys::CUlaunchAttributeValue { cooperative: 1 })
         } else {

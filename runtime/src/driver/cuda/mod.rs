@@ -8,6 +8,7 @@ mod library;
 mod nvtx;
 mod runner;
 mod staging;
+mod tensor_map;
 mod transfers;
 mod work;
 

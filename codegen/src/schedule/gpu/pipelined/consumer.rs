@@ -1,0 +1,234 @@
+//! The consumers: warpgroups that multiply each filled stage of the ring.
+
+use rustc_hash::FxHashMap;
+use xlac_ir::DType;
+use xlac_ir::index::{Expr, Guard};
+use xlac_ir::kernel::{NodeId, Op};
+use xlac_ir::lir::matrix::{self, Left, Matrix, Mma, PANEL, WARP_ROWS};
+use xlac_ir::lir::{Builder, Reg, Stmt, Var};
+use xlac_ir::scalar::{Scalar, ScalarOp};
+
+use super::Block;
+use super::queue::Cursor;
+use super::tiling::{Piece, Tiled};
+use super::walk::Tile;
+use crate::schedule::common::arithmetic::Arithmetic;
+use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
+use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, rounded_pair, variables, warpgroup};
+
+/// The vectors that a thread has loaded from a stage, by their load and position.
+type Loaded = FxHashMap<(NodeId, Expr), Reg>;
+
+pub struct Consumer<'a> {
+    block: &'a Block<'a>,
+    cursor: Cursor,
+    warpgroup: Expr,
+    /// Those of each sum in turn.
+    accumulators: Vec<Var>,
+}
+
+/// The first (0) or second (1) of a consumer's rows in the tile, and its place among the threads that share them.
+pub fn row_and_member(b: &mut Builder, tiled: &Tiled, which: i64) -> (Expr, Expr) {
+    let thread = variable(b.thread_id(), tiled.consumer_threads());
+    let quad = thread.modulo(WARP).floor_div(QUAD);
+    let row = if tiled.has_adjacent_rows() { quad * 2 + which } else { quad + which * WARP_ROWS / 2 };
+    (thread.floor_div(WARP) * WARP_ROWS + row, thread.modulo(QUAD))
+}
+
+impl<'a> Consumer<'a> {
+    pub fn new(b: &mut Builder, block: &'a Block) -> Self {
+        let Tiled { gemm, tiling, .. } = block.tiled;
+        let accumulators = variables(b, gemm.sum_type(), gemm.sums.len() as i64 * tiling.tile[1] / 2);
+        Self { block, cursor: block.operands.cursor(b), warpgroup: warpgroup(b), accumulators }
+    }
+
+    /// Gives the thread's part of each sum in turn.
+    pub fn multiply(&self, b: &mut Builder, tile: &Tile) -> Vec<Var> {
+        let zero = b.i32(0);
+        let Some(run) = self.block.tiled.run_steps() else {
+            self.sum(b, tile, zero, Some(tile.steps));
+            return self.accumulators.clone();
+        };
+        let totals = variables(b, DType::F32, self.accumulators.len() as i64);
+        self.clear(b, &totals);
+        b.for_range(zero, tile.steps, run, |b, first| {
+            let end = b.add(first, run);
+            let end = (run > 1).then(|| b.least(end, tile.steps));
+            self.sum(b, tile, first, end);
+            for (&total, &sum) in totals.iter().zip(&self.accumulators) {
+                let (old, added) = (b.get(total), b.get(sum));
+                let new = b.add(old, added);
+                b.set(total, new);
+            }
+        });
+        totals
+    }
+
+    fn clear(&self, b: &mut Builder, matrix: &[Var]) {
+        let zero = b.constant(Scalar::zero(self.block.tiled.gemm.sum_type()), 1);
+        matrix.iter().for_each(|&var| b.set(var, zero));
+    }
+
+    /// Sums the steps from `first` to before `end`, or just the first.
+    fn sum(&self, b: &mut Builder, tile: &Tile, first: Reg, end: Option<Reg>) {
+        let Block { tiled, operands, .. } = self.block;
+        let finish = |b: &mut Builder, slot: Expr| {
+            b.stmt(Stmt::Matrix(Matrix::AwaitMma(self.accumulators.clone())));
+            operands.release(b, &slot, tiled.sharers());
+        };
+        // The registers of a computed operand are free only when its multiplication has ended.
+        if let Some(end) = end.filter(|_| tiled.gemm.sides[0].is_in_registers()) {
+            self.clear(b, &self.accumulators);
+            return b.for_range(first, end, 1, |b, step| {
+                let slot = self.start(b, tile, step, true);
+                finish(b, slot);
+            });
+        }
+        let slot = self.start(b, tile, first, false);
+        let slot = b.index(&slot);
+        let (latest, second) = (b.var(slot), b.add(first, 1));
+        let latest_slot = |b: &mut Builder| variable(b.get(latest), tiled.tiling.stages);
+        if let Some(end) = end {
+            b.for_range(second, end, 1, |b, step| {
+                let (earlier, slot) = (latest_slot(b), self.start(b, tile, step, true));
+                b.stmt(Stmt::Matrix(Matrix::AwaitEarlierMma));
+                operands.release(b, &earlier, tiled.sharers());
+                let slot = b.index(&slot);
+                b.set(latest, slot);
+            });
+        }
+        let slot = latest_slot(b);
+        finish(b, slot);
+    }
+
+    /// Starts the multiplications of the next stage, and gives its slot.
+    fn start(&self, b: &mut Builder, tile: &Tile, step: Reg, accumulate: bool) -> Expr {
+        let Block { tiled, operands, memory, .. } = self.block;
+        let (Tiled { gemm, tiling, .. }, slot) = (tiled, self.cursor.advance(b));
+        operands.await_filled(b, &slot);
+        let (stage, k) = (slot.number.clone() * tiled.stage_bytes, variable(step, tiled.steps()) * tiling.tile_k);
+        let piece = |side: usize, sum: usize| {
+            let operand = sum % gemm.sides[side].operands.len();
+            tiled.pieces.iter().find(|piece| (piece.side, piece.operand) == (side, operand)).expect("it has a window")
+        };
+        let shared = |b: &mut Builder, piece: &Piece, row: Expr| {
+            let offset = b.index(&((stage.clone() + piece.offset).floor_div(2) + row * PANEL));
+            matrix::Tile { memory: *memory, offset, rows: piece.layout.rows }
+        };
+        let left = |operand: usize| match piece(0, operand) {
+            _ if gemm.sides[0].operands[operand].in_registers => {
+                Left::Pairs(self.fragment(b, tile, operand, &stage, &(tile.first_k.clone() + k.clone())))
+            }
+            own if own.window.k_major => Left::Shared(shared(b, own, self.warpgroup.clone() * WARPGROUP_ROWS)),
+            own => Left::Transposed(shared(b, own, self.warpgroup.clone() * tiling.tile_k)),
+        };
+        let lefts: Vec<Left> = (0..gemm.sides[0].operands.len()).map(left).collect();
+
+        // Right tiles that continue each other are one wider tile.
+        let (first, sums) = (piece(1, 0), gemm.sums.len());
+        let continues = |sum| piece(1, sum).window.k_major == first.window.k_major;
+        let is_one =
+            lefts.len() == 1 && (!first.window.k_major || first.layout.panels() == 1) && (0..sums).all(continues);
+        let columns = if is_one { sums as i64 * tiling.tile[1] } else { tiling.tile[1] };
+        let each = if columns > tiled.widest_instruction() { columns / 2 } else { columns };
+        let product = |(accumulators, first): (&[Var], i64)| {
+            let sum = (first / tiling.tile[1]) as usize;
+            let (right, skipped) = (piece(1, sum), first % tiling.tile[1]);
+            let row = if right.window.k_major { skipped } else { skipped / PANEL * tiling.tile_k };
+            Mma {
+                dtype: gemm.dtype,
+                accumulators: accumulators.into(),
+                accumulate,
+                left: lefts[sum % lefts.len()].clone(),
+                right: shared(b, right, row.into()),
+                transposed: right.window.k_major,
+                k: tiling.tile_k * gemm.dtype.bytes() / 2,
+            }
+        };
+        let products =
+            self.accumulators.chunks(each as usize / 2).zip((0..).step_by(each as usize)).map(product).collect();
+        b.stmt(Stmt::Matrix(Matrix::Multiply(products)));
+        slot.number
+    }
+
+    /// Computes the thread's words of a left `operand`, for the step that starts at `first_k`.
+    fn fragment(&self, b: &mut Builder, tile: &Tile, operand: usize, stage: &Expr, first_k: &Expr) -> Vec<Reg> {
+        let Block { tiled, walk, .. } = self.block;
+        let (gemm, mut loaded) = (&tiled.gemm, Loaded::default());
+        let per_word = 4 / gemm.dtype.bytes();
+        let word = |word: i64| {
+            let (row, member) = row_and_member(b, tiled, word % 2);
+            let element = |place: i64| {
+                let k = (member.clone() + word / 2 * QUAD) * per_word + place;
+                let mut coords = tile.coords.clone();
+                gemm.sides[0].free.place(&(tile.first[0].clone() + row.clone()), &mut coords);
+                gemm.k.place(&(first_k.clone() + k.clone()), &mut coords);
+                let mut point = Point::new(coords, 1);
+                for piece in tiled.pieces.iter().filter(|piece| (piece.side, piece.operand) == (0, operand)) {
+                    let element = self.read(b, piece, stage, [&row, &k], &mut loaded);
+                    for (load, guard) in piece.window.loads(gemm.nest) {
+                        let zero = b.constant(Scalar::zero(piece.window.dtype), 1);
+                        let guard = guard.map(|constraint| constraint.at(&point.coords));
+                        point.set(load, b.holds(&guard).map_or(element, |holds| b.select(holds, element, zero)));
+                    }
+                }
+                let value = self.unrounded(b, &mut point, gemm.sides[0].operands[operand].node);
+                let zero = b.constant(Scalar::zero(b.ty(value).dtype), 1);
+                let inside = walk.evaluator.inside(b, &point, gemm.nest.inner_axes());
+                inside.map_or(value, |inside| b.select(inside, value, zero))
+            };
+            let elements: Vec<Reg> = (0..per_word).map(element).collect();
+            as_word(b, &elements, gemm.dtype)
+        };
+        (0..2 * tiled.tiling.tile_k / QUAD / per_word).map(word).collect()
+    }
+
+    /// The element that a point of the tile reads. Its neighbours come with it, if they are the thread's own.
+    fn read(&self, b: &mut Builder, piece: &Piece, stage: &Expr, point: [&Expr; 2], loaded: &mut Loaded) -> Reg {
+        let [column, row] = piece.window.element(point);
+        let known = |lanes: i64| Some((lanes as u32, column.modulo(lanes).as_constant()?));
+        let (lanes, place) = [4, 2].into_iter().find_map(known).unwrap_or((1, 0));
+        let first = piece.layout.position(b, &(stage.clone() + piece.offset), &row, &(column - place));
+        let vector = *loaded.entry((piece.window.load, first)).or_insert_with_key(|(_, first)| {
+            let memory = piece.layout.place(b, self.block.memory);
+            memory.load(b, &(first.clone() + lane(lanes)), &Guard::default(), lanes)
+        });
+        b.extract(vector, place as u32)
+    }
+
+    /// The value of an operand: as a `U8` for 8-bit tiles, and otherwise as an `F32` that rounds to it.
+    fn unrounded(&self, b: &mut Builder, point: &mut Point, node: NodeId) -> Reg {
+        let (nest, dtype, evaluator) =
+            (self.block.tiled.gemm.nest, self.block.tiled.gemm.dtype, self.block.walk.evaluator);
+        let rounds = |wide| nest.node(wide).dtype == DType::F32 && nest.node(node).dtype == dtype && dtype.bits() == 16;
+        let source = match &nest.node(node).op {
+            Op::Map(ScalarOp::Convert, wide) if rounds(wide[0]) => wide[0],
+            _ => node,
+        };
+        let value = evaluator.value(b, point, source);
+        let value = if dtype.bits() == 8 { b.bitcast(value, DType::U8) } else { b.convert(value, DType::F32) };
+        if dtype != DType::F32 || matches!(nest.node(node).op, Op::Load { .. }) {
+            return value;
+        }
+        // The tensor cores drop the digits that TF32 lacks, so half of its last place is added first.
+        let (bits, is_number) = (b.bitcast(value, DType::U32), b.equal(value, value));
+        let bits = b.add(bits, 1 << 12);
+        let rounded = b.bitcast(bits, DType::F32);
+        b.select(is_number, rounded, value)
+    }
+}
+
+fn as_word(b: &mut Builder, elements: &[Reg], dtype: DType) -> Reg {
+    match dtype.bytes() {
+        4 => b.bitcast(elements[0], DType::U32),
+        2 => {
+            let pair = b.pack(elements);
+            rounded_pair(b, pair, 0, dtype)
+        }
+        _ => elements.iter().zip(0..).fold(b.int(DType::U32, 0), |word, (&byte, place)| {
+            let byte = b.convert(byte, DType::U32);
+            let byte = b.shift_left(byte, 8 * place);
+            b.or(word, byte)
+        }),
+    }
+}

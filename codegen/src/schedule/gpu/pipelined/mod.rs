@@ -1,0 +1,158 @@
+//! Warp-specialised GEMMs, for cards with a copy engine for tiles (TMA).
+//!
+//! One *producer* thread copies the operands' tiles into a ring in shared memory. One or two *consumer* warpgroups
+//! multiply them, and stage their accumulators in shared memory for the epilogue. What happens then depends on the size:
+//!
+//! - With many tiles, blocks are persistent. The epilogue has warps of its own, which finish one tile while the
+//!   consumers multiply the next.
+//! - With few, a block has one tile, and the consumers run its epilogue. The blocks of a cluster may split its K, and
+//!   then add up their parts through each other's shared memory.
+
+mod consumer;
+mod epilogue;
+mod gemm;
+mod layout;
+mod producer;
+mod queue;
+mod search;
+mod tiling;
+mod walk;
+mod window;
+
+use consumer::Consumer;
+use epilogue::Staging;
+use gemm::Gemm;
+use producer::Producer;
+use queue::{Queue, emit};
+pub use search::candidates;
+use tiling::Tiled;
+pub use tiling::Tiling;
+use walk::Walk;
+use xlac_ir::index::Guard;
+use xlac_ir::lir::pipeline::Pipeline;
+use xlac_ir::lir::{Builder, Memory, Reg, Shuffle, Stmt};
+
+use super::mma::WARP;
+use super::traffic::Traffic;
+use crate::schedule::common::arithmetic::Arithmetic;
+use crate::schedule::common::evaluate::{Evaluator, Indexing, thread, variable};
+use crate::schedule::common::phase::Phase;
+
+pub fn phase<'a>(traffic: &Traffic<'a>, tiling: Tiling) -> Phase<'a> {
+    let tiled = Tiled::new(&Gemm::of(traffic).expect("the schedule is of this nest"), tiling, traffic.target);
+    let (blocks, threads, resident_blocks) = (tiled.blocks(), tiled.threads() as u32, tiled.resident_blocks() as u32);
+    let phase = Phase::new(blocks, threads, move |b, places, block| {
+        (b.program.cluster, b.program.dependent_launch) = (tiled.cluster() as u32, true);
+        let evaluator = Evaluator::new(tiled.gemm.nest, places);
+        let memory = b.shared(tiled.tile_bytes());
+        let operands = Queue::new(b, tiling.stages, [1, tiled.consumer_warps() * tiled.sharers()]);
+        let block = Block { tiled: &tiled, walk: Walk::new(&tiled, &evaluator, block), memory, operands };
+        if tiled.is_persistent() { block.run_persistent(b) } else { block.run_once(b) }
+    });
+    Phase { resident_blocks, ..phase }
+}
+
+/// What all roles share. The consumers' threads come first, then the epilogue's, and then the producer's.
+struct Block<'a> {
+    tiled: &'a Tiled<'a>,
+    walk: Walk<'a>,
+    /// The stages of the ring, and the staged results.
+    memory: Memory,
+    operands: Queue,
+}
+
+impl Block<'_> {
+    fn run_persistent(&self, b: &mut Builder) {
+        let tiled = self.tiled;
+        let results = Queue::new(b, tiled.tiling.staged_chunks, [tiled.consumer_warps(), tiled.epilogue_warps()]);
+        let (producer, staging) = (Producer::new(b, self), Staging::new(self));
+        self.meet(b, tiled.sharers() > 1);
+        emit(b, Pipeline::AwaitEarlierLaunches);
+        let set_registers = |b: &mut Builder, grows: bool| {
+            if let Some([consumer, helper]) = tiled.registers_by_role() {
+                emit(b, Pipeline::Registers { count: if grows { consumer } else { helper } as u32, grows });
+            }
+        };
+        let consume = |b: &mut Builder| {
+            set_registers(b, true);
+            let (consumer, cursor) = (Consumer::new(b, self), results.cursor(b));
+            self.walk.each_tile(b, |b, tile| {
+                let sums = consumer.multiply(b, tile);
+                for chunk in 0..tiled.chunks() {
+                    let slot = cursor.advance(b);
+                    results.await_free(b, &slot);
+                    staging.write(b, &slot.number, chunk, &sums);
+                    results.publish(b, &slot);
+                }
+            });
+        };
+        let finish = |b: &mut Builder| {
+            let threads = tiled.epilogue_warps() * WARP;
+            let own = b.thread_id();
+            let (own, cursor) = (variable(b.sub(own, tiled.consumer_threads()), threads), results.cursor(b));
+            self.walk.each_tile(b, |b, tile| {
+                staging.prefetch_inputs(b, tile, &own);
+                b.repeat(tiled.chunks(), |b, chunk| {
+                    let slot = cursor.advance(b);
+                    results.await_filled(b, &slot);
+                    staging.finish(b, tile, &slot.number, [0.into(), chunk], &own);
+                    b.stmt(Stmt::WarpBarrier);
+                    results.release(b, &slot.number, 1);
+                });
+            });
+        };
+        let help = |b: &mut Builder| {
+            set_registers(b, false);
+            let finishes = is_before(b, tiled.consumer_warps() + tiled.epilogue_warps());
+            b.branch(finishes, finish, |b| self.as_producer(b, |b| producer.run(b)));
+        };
+        let is_consumer = is_before(b, tiled.consumer_warps());
+        b.branch(is_consumer, consume, help);
+        // The other block may still release this one's slots.
+        if tiled.sharers() > 1 {
+            self.meet(b, true);
+        }
+    }
+
+    fn run_once(&self, b: &mut Builder) {
+        let tiled = self.tiled;
+        let (producer, staging) = (Producer::new(b, self), Staging::new(self));
+        self.as_producer(b, |b| producer.prefetch(b));
+        self.meet(b, tiled.sharers() > 1);
+        emit(b, Pipeline::AwaitEarlierLaunches);
+        let is_consumer = is_before(b, tiled.consumer_warps());
+        self.walk.each_tile(b, |b, tile| {
+            let mut sums = Vec::new();
+            let consume = |b: &mut Builder| sums = Consumer::new(b, self).multiply(b, tile);
+            b.branch(is_consumer, consume, |b| self.as_producer(b, |b| producer.run(b)));
+            // The results are staged where the operands were.
+            self.meet(b, tiled.cluster() > 1);
+            let part = self.walk.part_of_k();
+            b.when(is_consumer, |b| staging.write(b, &part, 0, &sums));
+            self.meet(b, tiled.tiling.split_k > 1);
+            b.when(is_consumer, |b| {
+                let own = variable(b.thread_id(), tiled.consumer_threads());
+                staging.finish(b, tile, &0.into(), [part.clone(), 0.into()], &own);
+            });
+        });
+    }
+
+    fn meet(&self, b: &mut Builder, whole_cluster: bool) {
+        if whole_cluster { emit(b, Pipeline::ClusterBarrier) } else { b.stmt(Stmt::Barrier) }
+    }
+
+    fn as_producer(&self, b: &mut Builder, work: impl FnOnce(&mut Builder)) {
+        let own = thread(b) - (self.tiled.threads() - WARP);
+        let is_producer = b.holds(&Guard::within(&own, 1));
+        b.masked(is_producer, work);
+        b.stmt(Stmt::WarpBarrier);
+    }
+}
+
+/// Whether the thread is in one of the first so many `warps`. The shuffle shows an assembler that a warp stays together.
+fn is_before(b: &mut Builder, warps: i64) -> Reg {
+    let own = thread(b).floor_div(WARP);
+    let own = b.index(&own);
+    let own = b.shuffled(Shuffle::From, own, 0);
+    b.below(own, warps)
+}

@@ -1,0 +1,50 @@
+//! Chooses the matmuls that are generated tile pipelines rather than library calls, and lays their operands out.
+
+use std::sync::Arc;
+
+use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
+use xlac_ir::{DType, Target};
+
+use crate::analysis::library::{ROW_ALIGNMENT, can_pipeline, computed_operand, takes_dot};
+use crate::rewrite::{one, rebuild_nested};
+
+/// From this many uses of each element on, transposing an 8-bit operand in memory is cheaper than in registers.
+const WORTH_TRANSPOSING: i64 = 1024;
+
+/// `graph` has canonical GEMMs, and is simplified. The result needs simplifying again.
+pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
+    let rule = |out: &mut Graph, node: &Node, operands: &[Value]| {
+        let Op::Dot(dot) = &node.op else { return None };
+        let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
+        if takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none() {
+            return None;
+        }
+        let (mut dot, mut operands) =
+            (Dot { exact: dot.exact || !tf32, ..Dot::clone(dot) }, [operands[0], operands[1]]);
+        if can_pipeline(target, factors, ty.dtype) && (factors != DType::F32 || !dot.exact) {
+            lay_out(out, &mut dot, &mut operands);
+        }
+        Some(one(out.push(Op::Dot(Arc::new(dot)), &operands, ty.clone())))
+    };
+    rebuild_nested(graph, |region| choose(region, target, tf32), rule)
+}
+
+/// Marks the dot as pipelined if its rows are aligned. Tensor cores transpose only 16-bit tiles, and threads only one
+/// operand, so other operands are stored again with K fastest.
+fn lay_out(graph: &mut Graph, dot: &mut Dot, operands: &mut [Value; 2]) {
+    let (dtype, contracted) = (graph.dtype(operands[0]), <[usize; 2]>::from(dot.contracting[0]));
+    let free = [0, 1].map(|side| graph.dims(operands[side])[3 - contracted[side]]);
+    let is_widened = dtype.bits() == 8 && dtype.is_float() && dot.exact;
+    let transposes = [0, 1].map(|side| {
+        let is_other_slow = contracted[1 - side] == 1 && (free[side], side) < (free[1 - side], 1 - side);
+        let is_much_used = dtype.bits() == 8 && free[1 - side] >= WORTH_TRANSPOSING;
+        dtype.bits() != 16 && contracted[side] == 1 && (is_other_slow || is_much_used)
+    });
+    let row = |side: usize| graph.dims(operands[side])[if transposes[side] { 1 } else { 2 }];
+    dot.pipelined = !is_widened && (0..2).all(|side| row(side) * dtype.bytes() % ROW_ALIGNMENT == 0);
+    for side in (0..2).filter(|&side| dot.pipelined && transposes[side]) {
+        operands[side] = graph.transpose(operands[side], &[0, 2, 1]);
+        let (left, right) = &mut dot.contracting[0];
+        *[left, right][side] = 2;
+    }
+}

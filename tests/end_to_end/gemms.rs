@@ -1,0 +1,104 @@
+//! The warp-specialised GEMMs of `sm_90`. Operands are small whole numbers, so every type and order gives one result.
+
+use xlac_codegen::Stage;
+use xlac_compiler::{Listing, Options, emulate};
+use xlac_frontend::Program;
+use xlac_ir::scalar::Scalar;
+use xlac_ir::{Literal, interpret};
+
+use crate::support::{
+    COMPILER, GPU, GPU_TARGET, arguments, assert_close, compile, execute, import, no_externals, source,
+};
+
+fn whole_numbers(program: &Program) -> Vec<Literal> {
+    let whole = |x: Scalar| if x.dtype().is_float() { Scalar::from_f64(x.dtype(), x.to_f64().round()) } else { x };
+    arguments(program).iter().map(|x| Literal::from_scalars(x.ty.clone(), x.iter().map(whole))).collect()
+}
+
+/// Checks the module as it is planned for so many `cores`, with a schedule that has all these `words`.
+#[track_caller]
+fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
+    let mut options = Options::new(GPU_TARGET);
+    (options.matrix_libraries, options.cores) = (false, Some(cores));
+    let schedules = COMPILER.emit("test.mlir", source(text), &options, Listing::After(Stage::Schedule)).unwrap();
+    assert!(["warp-specialised"].iter().chain(words).all(|word| schedules.contains(word)), "{schedules}");
+    let program = import(text);
+    let expected = interpret::run(&program.graph, arguments, &mut no_externals).unwrap();
+    let emulated = emulate::run(&program, &options, arguments, &mut no_externals);
+    assert_close("the emulator", &emulated.unwrap_or_else(|error| panic!("{error}")), &expected);
+    for way in ["llvm", "nvrtc"] {
+        options.machine = GPU_TARGET.via(way).unwrap();
+        if let Some(gpu) = GPU.as_ref().filter(|gpu| gpu.description().target.architecture.starts_with("sm_90")) {
+            assert_close(way, &execute(&compile(text, &options), gpu, &program, arguments), &expected);
+        }
+    }
+}
+
+#[track_caller]
+fn check(text: &str, cores: u32, words: &[&str]) {
+    check_on(text, &whole_numbers(&import(text)), cores, words);
+}
+
+/// A matmul and a residual sum. Each operand has K `contracted` as its first (0) or last (1) dimension.
+fn matmul([m, n, k]: [i64; 3], [operands, result]: [&str; 2], contracted: [usize; 2]) -> String {
+    let ty = |free, dim| {
+        if dim == 1 { format!("tensor<{free}x{k}x{operands}>") } else { format!("tensor<{k}x{free}x{operands}>") }
+    };
+    let (left, right, result) = (ty(m, contracted[0]), ty(n, contracted[1]), format!("tensor<{m}x{n}x{result}>"));
+    let [first, second] = contracted;
+    format!(
+        "func.func @main(%a: {left}, %b: {right}, %c: {result}) -> {result} {{
+            %p = stablehlo.dot_general %a, %b, contracting_dims = [{first}] x [{second}] : ({left}, {right}) -> {result}
+            %s = stablehlo.add %p, %c : {result}
+            return %s : {result}
+        }}"
+    )
+}
+
+#[test]
+fn operands_of_16_bits_lie_either_way() {
+    for contracted in [[0, 0], [0, 1], [1, 0], [1, 1]] {
+        check(&matmul([72, 40, 136], ["f16", "f32"], contracted), 2, &[]);
+    }
+}
+
+#[test]
+fn other_types_are_transposed_in_registers_or_in_memory() {
+    for types in [["f32", "f32"], ["i8", "i32"], ["f8E4M3FN", "f32"], ["f8E5M2", "bf16"]] {
+        for contracted in [[1, 1], [1, 0], [0, 0]] {
+            check(&matmul([32, 48, 272], types, contracted), 1, &[]);
+        }
+    }
+}
+
+#[test]
+fn persistent_blocks_go_round_both_rings() {
+    check(&matmul([376, 248, 136], ["bf16", "bf16"], [1, 0]), 1, &["persistent", "tile=128x256"]);
+}
+
+#[test]
+fn a_cluster_splits_a_long_sum() {
+    check(&matmul([8, 72, 3000], ["bf16", "f32"], [1, 0]), 132, &["split_k=8"]);
+}
+
+#[test]
+fn weights_of_4_bits_are_expanded_in_registers() {
+    let text = "func.func @main(%x: tensor<8x512xbf16>, %w: tensor<256x512xui8>, %s: tensor<4x512xbf16>) -> tensor<8x512xbf16> {
+        %mask = stablehlo.constant dense<3> : tensor<256x512xui8>
+        %shift = stablehlo.constant dense<2> : tensor<256x512xui8>
+        %low = stablehlo.and %w, %mask : tensor<256x512xui8>
+        %high = stablehlo.shift_right_logical %w, %shift : tensor<256x512xui8>
+        %l = stablehlo.reshape %low : (tensor<256x512xui8>) -> tensor<256x1x512xui8>
+        %h = stablehlo.reshape %high : (tensor<256x512xui8>) -> tensor<256x1x512xui8>
+        %both = stablehlo.concatenate %l, %h, dim = 1 : (tensor<256x1x512xui8>, tensor<256x1x512xui8>) -> tensor<256x2x512xui8>
+        %groups = stablehlo.reshape %both : (tensor<256x2x512xui8>) -> tensor<4x128x512xui8>
+        %wide = stablehlo.convert %groups : (tensor<4x128x512xui8>) -> tensor<4x128x512xbf16>
+        %scales = stablehlo.broadcast_in_dim %s, dims = [0, 2] : (tensor<4x512xbf16>) -> tensor<4x128x512xbf16>
+        %scaled = stablehlo.multiply %wide, %scales : tensor<4x128x512xbf16>
+        %matrix = stablehlo.reshape %scaled : (tensor<4x128x512xbf16>) -> tensor<512x512xbf16>
+        %y = stablehlo.dot_general %x, %matrix, contracting_dims = [1] x [0] : (tensor<8x512xbf16>, tensor<512x512xbf16>) -> tensor<8x512xbf16>
+        return %y : tensor<8x512xbf16>
+    }";
+    check(text, 2, &[]);
+    assert!(!crate::support::listing(text, GPU_TARGET, Listing::Ir).contains("tmp"));
+}
