@@ -223,11 +223,12 @@ def contractions(side: int) -> Iterator[Case]:
 
     yield from family("matmul", sizes, matrices, {"matmul": (ALL, product)})
     yield from family("matmul", sizes, transposed, {"matmul_transposed": ("bf16 i8", lambda a, b: product(a, b.mT))})
-    functions: dict[str, tuple[str, Callable[..., Any]]] = {
-        "matrix_vector": (ALL, lambda x: product(x, x.reshape(-1)[: x.shape[-1]])),
-        "vector_matrix": (ALL, lambda x: product(x.reshape(-1)[: x.shape[-2]], x)),
-    }
-    yield from family("matmul", array_shapes(side), one, functions)
+
+    def with_vector(axis: int) -> Callable[[Shape, str], list[Operand]]:
+        return lambda shape, dtype: [Operand(shape, dtype), Operand((shape[axis],), dtype)]
+
+    yield from family("matmul", array_shapes(side), with_vector(-1), {"matrix_vector": (ALL, product)})
+    yield from family("matmul", array_shapes(side), with_vector(-2), {"vector_matrix": (ALL, lambda x, v: product(v, x))})
 
     def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
         numbers, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // w.shape[-2]

@@ -94,9 +94,11 @@ def measure(index: int) -> float | None:
             want, got = (jax.block_until_ready(jax.tree.leaves(program(*arguments))) for program, arguments in sides)
             first = [seconds(*side, 1) for side in sides]
             best = list(first)
-            for turn in range(options.rounds):
+            for turn in range(4 * options.rounds):
+                if turn >= options.rounds and best[0] >= best[1]:
+                    break  # A case that looks slow gets more rounds on both sides, in case that is noise.
                 for number, side in enumerate(sides):
-                    if turn * first[number] < 0.02:
+                    if turn * first[number] < 0.05:
                         best[number] = min(best[number], seconds(*side, max(1, min(30, int(5e-3 / best[number])))))
         worst = float(np.max([error(*pair) for pair in zip(got, want, strict=True)]))
     except Exception as failure:

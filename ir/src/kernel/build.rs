@@ -106,6 +106,13 @@ impl NestBuilder {
                     let index = self.push(Op::Index(expr), DType::I32);
                     return Some(self.convert(index, dtype));
                 }
+                if let (ScalarOp::Compare(_), &[a, b]) = (op, &operands[..])
+                    && self.node(a).dtype.bits() == 64
+                    && let Some(exprs) = self.as_index(a).zip(self.as_index(b))
+                {
+                    let narrow = [exprs.0, exprs.1].map(|expr| self.push(Op::Index(expr), DType::I32));
+                    return Some(self.map(*op, &narrow, dtype));
+                }
                 let known: Option<SmallVec<[_; 3]>> = operands.iter().map(|&id| self.as_constant(id)).collect();
                 eval(*op, &known?, dtype)
             }

@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use xlac_ir::index::{Access, Expr, Variable};
-use xlac_ir::kernel::{AxisSet, Nest, Node, NodeId, Op, Span, Store, Trip, Write};
+use xlac_ir::kernel::{AxisSet, BufferId, Nest, Node, NodeId, Op, Span, Store, Trip, Write};
 use xlac_ir::{DType, Target};
 
 use crate::schedule::common::arithmetic::{ceil_div, power_below};
@@ -14,6 +15,10 @@ use crate::schedule::common::cost::{Candidate, Search, WorkEstimate, fastest};
 pub const USUAL_TRIPS: i64 = 32;
 /// Instructions for each vector that goes through a transposed tile.
 pub const TRANSPOSE: f64 = 7.0;
+/// The same for a vector across short rows, whose loads or stores share their shuffles.
+const SHUFFLE: f64 = 4.0;
+/// The longest row whose loop is unrolled.
+const MAX_UNROLLED_ROW: i64 = 32;
 /// How many instructions the copies of a body may add up to. More costs compile time and gains little.
 const CODE_BUDGET: u32 = 480;
 
@@ -41,6 +46,8 @@ pub struct Estimator<'a> {
     pub dependence: Vec<AxisSet>,
     /// How often each node runs at one point.
     trips: Vec<f64>,
+    /// How many loads each buffer has.
+    loads: FxHashMap<BufferId, i64>,
 }
 
 /// How many blocks to make of work that takes one core `serial_ns`.
@@ -74,7 +81,9 @@ impl<'a> Estimator<'a> {
             .collect();
         let product = |set: u64| loops.iter().filter(|(id, _)| set >> id & 1 == 1).map(|(_, trips)| trips).product();
         let trips = nest.enclosing_loops().into_iter().map(product).collect();
-        Self { nest, target, dependence: nest.dependence(), trips }
+        let mut loads = FxHashMap::default();
+        nest.loads().for_each(|(buffer, _)| *loads.entry(buffer).or_default() += 1);
+        Self { nest, target, dependence: nest.dependence(), trips, loads }
     }
 
     /// As [`Expr::access`], but a symbol that changes along the axis makes it irregular.
@@ -135,9 +144,32 @@ impl<'a> Estimator<'a> {
         match (self.access(&store.offset, axis), &store.write) {
             (Access::Uniform | Access::Contiguous, Write::Replace) => 1.5,
             (Access::Contiguous, _) => 3.0,
+            (Access::Strided(row @ 2..), Write::Replace)
+                if self.nest.stores.iter().filter(|other| other.buffers == store.buffers).count() as i64 >= row =>
+            {
+                SHUFFLE + if row > 4 { f64::from(lanes) / 4.0 } else { 0.0 }
+            }
             (_, Write::Replace) => 3.0 * f64::from(lanes),
             _ => 8.0 * f64::from(lanes),
         }
+    }
+
+    /// Whether a reduction's rows are so short that their loop can be unrolled.
+    pub fn has_short_rows(&self) -> bool {
+        let nest = self.nest;
+        let &[length @ ..=MAX_UNROLLED_ROW] = &nest.extents[nest.outer..] else { return false };
+        nest.points(nest.outer_axes()) >= 256
+            && length * i64::from(self.cost_along(nest.inner_axes())) <= CODE_BUDGET.into()
+    }
+
+    /// Whether vectors along `axis` run across rows of which a load and its neighbours read most. Those are shuffled
+    /// together, if a reduction's loop is unrolled.
+    pub fn reads_across_rows(&self, load: NodeId, axis: usize) -> bool {
+        let Op::Load { buffer, offset, .. } = &self.nest.node(load).op else { return false };
+        let Access::Strided(row @ 2..) = self.access(offset, axis) else { return false };
+        let along = self.dependence[load.index()] & self.nest.inner_axes();
+        let is_unrolled = || axis < self.nest.outer && self.has_short_rows();
+        2 * self.loads[buffer] * self.nest.points(along) > row && (along == 0 || is_unrolled())
     }
 
     /// The axis along which a load is consecutive, if it is better read that way and transposed.
@@ -165,12 +197,31 @@ impl<'a> Estimator<'a> {
         (self.target.vector_bytes / bytes).max(1)
     }
 
+    /// The lanes of one register along `axis`. Long, plain runs of bytes or 16-bit elements fill it as they are.
+    fn lanes_along(&self, axis: usize) -> u32 {
+        let (nest, native) = (self.nest, self.native_lanes());
+        let moving = || nest.nodes.iter().zip(&self.dependence).filter(|(_, axes)| *axes >> axis & 1 == 1);
+        let widest = moving().map(|(node, _)| node.dtype.bytes() as u32).max().unwrap_or(4);
+        let narrow = (self.target.vector_bytes / widest).max(native);
+        let mut offsets = nest.loads().map(|(_, offset)| offset).chain(nest.all_stores().map(|store| &store.offset));
+        let fills = widest < 4
+            && nest.extents[axis] >= 8 * i64::from(narrow)
+            && !self.has_guards(1 << axis)
+            && offsets.all(|offset| matches!(self.access(offset, axis), Access::Uniform | Access::Contiguous));
+        if fills { narrow } else { native.min((nest.extents[axis] as u64).next_power_of_two().min(64) as u32) }
+    }
+
     /// The instructions in one copy of the body.
     pub fn body(&self) -> u32 {
+        self.cost_along(!0)
+    }
+
+    /// Those of them that are repeated along some axes.
+    fn cost_along(&self, along: AxisSet) -> u32 {
         let cost = |(node, &axes): (&Node, &AxisSet)| match &node.op {
-            _ if axes == 0 => 0,
+            Op::Reduce { combiner, .. } if axes != 0 => combiner.cost(),
+            _ if axes & along == 0 => 0,
             Op::Map(op, _) => op.cost(),
-            Op::Reduce { combiner, .. } => combiner.cost(),
             _ => 1,
         };
         self.nest.nodes.iter().zip(&self.dependence).map(cost).sum::<u32>() + self.nest.stores.len() as u32
@@ -185,8 +236,6 @@ impl<'a> Estimator<'a> {
 
     /// The fastest axis to vectorise among `axes`, or none. `transposes` tells whether loads can go through tiles.
     pub fn choose(&self, axes: Range<usize>, transposes: bool) -> Choice {
-        let native = self.native_lanes();
-        let lanes = |axis: usize| native.min((self.nest.extents[axis] as u64).next_power_of_two().min(64) as u32);
         let (target, bytes) = (self.target, self.bytes() as f64);
         let traffic = match bytes > target.scratch_bytes.into() {
             true => WorkEstimate { memory_bytes: bytes, ..WorkEstimate::default() },
@@ -197,7 +246,7 @@ impl<'a> Estimator<'a> {
             Candidate::new(Choice { axis, lanes, work, serial_ns: work.serial_ns(target) }, &work, target)
         };
         // Of equal axes the later one is nearer in memory.
-        let options = axes.rev().map(|axis| (Some(axis), lanes(axis))).chain([(None, 1)]);
+        let options = axes.rev().map(|axis| (Some(axis), self.lanes_along(axis))).chain([(None, 1)]);
         fastest(options.map(rated)).expect("a nest can be scalar").schedule
     }
 
@@ -239,6 +288,7 @@ impl<'a> Estimator<'a> {
                                 Some(axis) if transposes && self.transposed_axis(NodeId::new(id), axis).is_some() => {
                                     TRANSPOSE
                                 }
+                                Some(axis) if self.reads_across_rows(NodeId::new(id), axis) => SHUFFLE,
                                 Some(axis) => load_cost(self.access(offset, axis), lanes),
                                 None => 1.0,
                             }

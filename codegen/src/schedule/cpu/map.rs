@@ -22,6 +22,8 @@ const TILE_BYTES: i64 = 1024;
 const WINDOW_ELEMENTS: i64 = 192;
 /// How far ahead of a gather or scatter its rows are asked for.
 const ROWS_AHEAD: i64 = 4;
+/// The processor's own prefetcher follows a longer row.
+const MAX_PREFETCHED_ROW: i64 = 8192;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Map {
@@ -154,7 +156,10 @@ impl Lookups {
         let ([.., rows, vector], nest) = (&walk.levels[..], estimator.nest) else { return None };
         let streams = streams(estimator, vector.axis, &loads_under(nest, &operands(&nest.stores)), &nest.stores);
         let looks_up = |stream: &Stream| estimator.access(&stream.offset, rows.axis) == Access::Irregular;
-        let applies = nest.form == Form::Map && vector.step > 1 && streams.iter().any(looks_up);
+        let applies = nest.form == Form::Map
+            && vector.step > 1
+            && nest.extents[vector.axis] <= MAX_PREFETCHED_ROW
+            && streams.iter().any(looks_up);
         applies.then_some(Self { streams, axis: rows.axis })
     }
 

@@ -60,8 +60,17 @@ impl Walk {
         self
     }
 
-    /// For work that has no guards: only a partial vector is set apart.
+    /// Gives each step its own copy of the body, and so leaves no loop.
+    pub fn written_out(mut self) -> Self {
+        self.levels.iter_mut().for_each(|level| level.pieces = (0..level.count).map(|step| step..step + 1).collect());
+        self
+    }
+
+    /// For work that has no guards: only a partial vector is set apart, unless there is no loop.
     pub fn unguarded(&self, nest: &Nest) -> Self {
+        if self.levels.iter().all(|level| level.pieces.len() as i64 == level.count) {
+            return self.clone();
+        }
         let plain = |level: &Level| Level { pieces: between(&level.cuts([0, nest.extents[level.axis]])), ..*level };
         Self { levels: self.levels.iter().map(plain).collect(), ..*self }
     }

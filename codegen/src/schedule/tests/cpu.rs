@@ -101,6 +101,35 @@ fn later_passes_reuse_dear_values() {
     }
 }
 
+#[test]
+fn vectors_run_across_short_rows() {
+    for (row, dtype) in [(2, I32), (3, I32), (4, DType::I16), (7, I32), (9, DType::I64), (12, I8)] {
+        let mut s = Sketch::over(&[261]);
+        let [from, to] = [(); 2].map(|()| s.buffer(dtype, 261 * row));
+        for column in 0..row {
+            let value = s.load_if(from, s.axis(0) * row + (row - 1 - column), Guard::default());
+            let value = s.op(Mul, &[value, value]);
+            let other = s.load_if(from, s.axis(0) * row + column, Guard::default());
+            let value = s.op(Add, &[value, other]);
+            s.store_at(to, s.axis(0) * row + column, value);
+        }
+        assert!(has(&check(s, Form::Map, 1), |stmt| matches!(stmt, Stmt::Let(_, Inst::Permute(..)))));
+    }
+}
+
+#[test]
+fn short_rows_with_sums_across_them_take_a_lane_each() {
+    let mut s = Sketch::over(&[530, 6]);
+    let x = s.input(I32, &[0, 1]);
+    let sum = s.reduce(Span::Row, Add, x);
+    let seven = s.int(7);
+    let dear = s.op(Rem, &[sum, seven]);
+    let scaled = s.op(Mul, &[dear, x]);
+    let column = s.reduce(Span::Column, Add, scaled);
+    s.output(I32, &[1], column);
+    assert!(check(s, Form::Reduce, 1).launches[0].regs.iter().any(|ty| ty.lanes == 16));
+}
+
 fn check_product(mut s: Sketch, factors: [NodeId; 2]) {
     let product = s.op(Mul, &factors);
     let (sum, bias) = (s.reduce(Span::Row, Add, product), s.input(I32, &[1, 2]));

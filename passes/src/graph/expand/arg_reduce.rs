@@ -3,26 +3,37 @@
 //! As JAX writes it, the left of two NaNs wins, so it gives the first NaN only in a fold from the left. Letting the lower
 //! index win gives that in any order.
 
+use std::sync::Arc;
+
 use xlac_ir::DType;
-use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::graph::{Graph, Op, Value, Values};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
 
 use crate::analysis::laws::agree;
 use crate::analysis::operands::as_splat;
 
-/// A commutative combiner that gives what a left fold by `combiner` does, if the reduction is an argmax or argmin.
-pub fn commutative_form(graph: &Graph, dims: &[usize], combiner: &ScalarFn, operands: &[Value]) -> Option<ScalarFn> {
-    let (&[dim], &[values, indices, _, first_index]) = (dims, operands) else { return None };
+/// A commutative reduction that gives what a left fold by `combiner` does, if that is an argmax or argmin. It counts in
+/// 32 bits where those are enough.
+pub fn commutative_form(graph: &mut Graph, dims: &[usize], combiner: &ScalarFn, operands: &[Value]) -> Option<Values> {
+    let (&[dim], &[values, indices, worst, first_index]) = (dims, operands) else { return None };
     let (value, index) = (graph.dtype(values), graph.dtype(indices));
     let indices_ascend = index.is_integer()
         && graph.definition(indices).op == Op::Iota(dim)
         && i128::from(graph.dims(indices)[dim] - 1) <= index.integer_range().1
         && as_splat(graph, first_index)?.to_int() <= 0;
-    if !value.is_float() || !indices_ascend || !only_compares(combiner) {
+    if value == DType::Bool || !indices_ascend || !only_compares(combiner) {
         return None;
     }
-    let forms = [Comparison::Ge, Comparison::Le].map(|no_worse| first_best(no_worse, value, index));
-    forms.into_iter().find(|form| is_alike_in_order(combiner, form))
+    let is_meant = |&no_worse: &Comparison| is_alike_in_order(combiner, &first_best(no_worse, value, index));
+    let no_worse = [Comparison::Ge, Comparison::Le].into_iter().find(is_meant)?;
+    let (shape, least) = (graph.dims(indices).to_vec(), as_splat(graph, first_index)?.to_int());
+    let fits = index.bits() == 64 && i32::try_from(shape[dim]).is_ok() && i32::try_from(least).is_ok();
+    let narrow = if fits { DType::I32 } else { index };
+    let (indices, first_index) = (graph.iota(narrow, &shape, dim), graph.convert(first_index, narrow));
+    let combiner = Arc::new(first_best(no_worse, value, narrow));
+    let mut results = graph.reduce(&[values, indices], &[worst, first_index], dims, combiner);
+    results[1] = graph.convert(results[1], index);
+    Some(results)
 }
 
 /// Such a function depends only on how its arguments are ordered, so a few samples cover all cases.
@@ -53,6 +64,9 @@ fn first_best(no_worse: Comparison, value: DType, index: DType) -> ScalarFn {
     };
     let [a_is_best, b_is_best] = [(a, b), (b, a)].map(|(own, other)| {
         let holds = push(Compare(no_worse), &[own, other], DType::Bool);
+        if !value.is_float() {
+            return holds;
+        }
         let is_nan = push(Compare(Comparison::Ne), &[own, own], DType::Bool);
         push(Or, &[holds, is_nan], DType::Bool)
     });

@@ -22,7 +22,10 @@ pub fn make_reorderable(
     if combiner.as_binary().is_some() {
         return initial_value_once(graph, dims, combiner, operands).map(one);
     }
-    let (inputs, inits) = operands.split_at(operands.len() / 2);
+    if let Some(results) = arg_reduce::commutative_form(graph, dims, combiner, operands) {
+        return Some(results);
+    }
+    let inits = &operands[operands.len() / 2..];
     let laws = Laws::of(combiner);
     let constant_inits: Option<Vec<_>> = inits.iter().map(|&init| as_splat(graph, init)).collect();
     let can_repeat_inits =
@@ -30,10 +33,7 @@ pub fn make_reorderable(
     if laws.associative && laws.commutative && can_repeat_inits {
         return None;
     }
-    Some(match arg_reduce::commutative_form(graph, dims, combiner, operands) {
-        Some(commutative) => graph.reduce(inputs, inits, dims, Arc::new(commutative)),
-        None => fold::in_order(graph, dims, combiner, operands, laws.associative),
-    })
+    Some(fold::in_order(graph, dims, combiner, operands, laws.associative))
 }
 
 /// An initial value that is not neutral is combined in once, at the end.

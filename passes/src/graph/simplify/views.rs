@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use xlac_ir::graph::{Op, Scatter, Value, Values};
-use xlac_ir::index::{Coords, Expr, IndexMap, Variable, axes_of};
+use xlac_ir::index::{Coords, Expr, IndexMap, Variable, axes_of, linearize};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{Dims, TensorType};
 
@@ -137,6 +137,9 @@ impl Simplifier {
 
     pub(super) fn simplify_concatenate(&mut self, dim: usize, operands: &[Value], ty: &TensorType) -> Option<Value> {
         let mut parts: Vec<_> = operands.iter().copied().filter(|&part| self.graph.dims(part)[dim] > 0).collect();
+        if let Some(whole) = self.rejoined(dim, &parts, ty) {
+            return Some(whole);
+        }
         if parts.len() > MAX_PARTS {
             let join = |some: &[Value]| {
                 let mut ty = ty.clone();
@@ -149,6 +152,22 @@ impl Simplifier {
             [only] => Some(only),
             _ => (parts.len() != operands.len()).then(|| self.push(Op::Concatenate(dim), &parts, ty.clone())),
         }
+    }
+
+    /// The tensor that `parts` were cut from, if they put it together again, as the parts of a complex array often do.
+    fn rejoined(&mut self, dim: usize, parts: &[Value], ty: &TensorType) -> Option<Value> {
+        let (source, _) = as_plain_view(&self.graph, *parts.first()?)?;
+        let (dims, mut start) = (self.graph.dims(source).to_vec(), 0);
+        let is_in_its_place = |&part: &Value| {
+            let mut place = axes_of(self.graph.dims(part));
+            place[dim] = place[dim].clone() + start;
+            start += self.graph.dims(part)[dim];
+            as_plain_view(&self.graph, part).is_some_and(|(from, map)| {
+                from == source && linearize(&map.coords, &dims) == linearize(&place, &ty.dims)
+            })
+        };
+        (self.graph.ty(source).elements() == ty.elements() && parts.iter().all(is_in_its_place))
+            .then(|| self.view(source, IndexMap::reshape(&dims, &ty.dims).coords, &ty.dims))
     }
 
     /// A barrier's operands are stored, so it takes the source of a broadcast or transpose instead of a copy.

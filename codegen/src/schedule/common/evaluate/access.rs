@@ -55,7 +55,7 @@ impl Place {
         Address::new(self.memory, reg).aligned(if b.ty(reg).lanes == 1 { alignment(&offset, most) } else { 1 })
     }
 
-    fn read(&self, b: &mut Builder, offset: &Expr, mask: Option<Reg>, lanes: u32) -> Reg {
+    pub(super) fn read(&self, b: &mut Builder, offset: &Expr, mask: Option<Reg>, lanes: u32) -> Reg {
         let (address, ty) = (self.address(b, offset, lanes).masked(mask), Type { dtype: self.dtype, lanes });
         if self.constant { b.invariant(Inst::Load(address), ty) } else { b.load(address, ty) }
     }
@@ -95,6 +95,9 @@ impl Place {
             return b.holds(guard).map_or(picked, |mask| b.select(mask, picked, zero));
         }
         if !self.strict && !varies {
+            if let Some(transposed) = self.load_transposed(b, &base, &steps, mask) {
+                return transposed;
+            }
             // Scalar loads at known distances are quicker than a gather.
             let elements: Vec<Reg> = steps.iter().map(|&step| self.read(b, &(base.clone() + step), mask, 1)).collect();
             return b.pack(&elements);

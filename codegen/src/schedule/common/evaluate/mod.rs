@@ -4,14 +4,15 @@ mod access;
 mod accumulator;
 mod combine;
 mod index;
+mod interleave;
 mod reduction;
 mod register_loop;
 
 pub use access::Place;
 pub use accumulator::{Accumulator, Cascade, Counter, neutral};
 pub use combine::native_atomic;
-use index::alignment;
 pub use index::{Indexing, LANE, at_lane, lane, thread, variable};
+use index::{alignment, lane_steps};
 pub use reduction::{Partial, Reduction, cascade, reductions};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -142,7 +143,7 @@ impl<'a> Evaluator<'a> {
     /// Runs every loop of the nest and does `stores`, at each of `points`: first all loads, and last all stores.
     pub fn run<'s>(&self, b: &mut Builder, points: &mut [Point], stores: impl IntoIterator<Item = &'s Store>) {
         let mut stores: Vec<&Store> = stores.into_iter().collect();
-        if b.program.threads > 1
+        if (b.program.threads > 1 || points.iter().all(|point| point.lanes > 1))
             && stores.iter().all(|store| store.write == Write::Replace && !store.offset.has_symbols())
         {
             // Stores of neighbouring elements then follow each other, and can be merged.
@@ -154,10 +155,30 @@ impl<'a> Evaluator<'a> {
         points.iter_mut().for_each(|point| self.load_ahead(b, point, &needed));
         for point in points {
             self.evaluate(b, point, &needed);
-            let (places, lanes) = (self.places, point.lanes);
-            let joins = |first: &&Store, next: &&Store| lanes == 1 && are_neighbours(first, next, places);
-            stores.chunk_by(joins).for_each(|neighbours| self.store_neighbours(b, point, neighbours));
+            for neighbours in stores.chunk_by(|first, next| are_neighbours(first, next)) {
+                match (self.places[neighbours[0].buffers[0].index()].strict, point.lanes) {
+                    (true, 1) => self.store_neighbours(b, point, neighbours),
+                    (false, 2..) => self.store_across_rows(b, point, neighbours),
+                    _ => neighbours.iter().for_each(|store| self.store(b, point, store)),
+                }
+            }
         }
+    }
+
+    /// Does stores of consecutive elements of a row for each lane, several at once.
+    fn store_across_rows(&self, b: &mut Builder, point: &mut Point, mut stores: &[&Store]) {
+        while let [first, _, ..] = stores
+            && stores.iter().all(|store| self.store_axes(store) == self.store_axes(first))
+            && let Some((base, steps)) = lane_steps(b, &point.bind(b, &first.offset), point.lanes)
+            && let Some(row) = interleave::stride_of(&steps).filter(|&row| row >= stores.len() as i64)
+            && let Some(mask) = self.store_mask(b, point, first)
+            && mask.is_none_or(|mask| b.ty(mask).lanes == 1)
+        {
+            let values = Vec::from_iter(stores.iter().map(|store| b.splat(point.known(store.values[0]), point.lanes)));
+            let place = self.places[first.buffers[0].index()];
+            stores = &stores[place.store_interleaved(b, (&(base + steps[0]), row), mask, &values)..];
+        }
+        stores.iter().for_each(|store| self.store(b, point, store));
     }
 
     /// Does stores of consecutive elements, several at once where their alignment allows.
@@ -291,13 +312,10 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// Whether `next` writes the element after that of `first`, on a device where each store costs a whole sector.
-fn are_neighbours(first: &Store, next: &Store, places: &[Place]) -> bool {
+/// Whether `next` writes the element after that of `first`.
+fn are_neighbours(first: &Store, next: &Store) -> bool {
     let shifted = || Store { offset: first.offset.clone() + 1, values: next.values.clone(), ..first.clone() };
-    first.write == Write::Replace
-        && first.buffers.len() == 1
-        && places[first.buffers[0].index()].strict
-        && *next == shifted()
+    first.write == Write::Replace && first.buffers.len() == 1 && first.buffers == next.buffers && *next == shifted()
 }
 
 /// The nodes that `stores` read.

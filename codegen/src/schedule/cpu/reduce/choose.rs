@@ -34,12 +34,20 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
         interleaved(choice.lanes, most.min(registers.into()) as u32, nest.extents[axis])
     };
     let lanes = choice.axis.map_or(1, widen);
-    let streamed = across.is_some_and(|axis| passes.passes.len() == 1 && is_tall(nest, estimator, axis, lanes));
-    let lanes = if streamed { choice.lanes } else { lanes };
+    let is_plain = passes.passes.len() == 1 && !has_columns;
+    let streamed = across.is_some_and(|axis| is_plain && is_tall(nest, estimator, axis, lanes));
+    let is_shuffled = |axis| (0..nest.nodes.len()).any(|id| estimator.reads_across_rows(NodeId::new(id), axis));
+    let written_out = !streamed && estimator.has_short_rows() && across.is_some_and(is_shuffled);
+    let lanes = if streamed || written_out { choice.lanes } else { lanes };
 
     let mut copies = estimator.copies(if streamed { STREAMED_ROWS as u32 } else { lanes / choice.lanes }).max(2);
     let along = Walk::new(nest, members(nest.inner_axes()), choice.axis, lanes);
-    let along = if streamed { along.unrolled(nest, STREAMED_ROWS) } else { along }.specialised(nest, &mut copies);
+    let along = if written_out {
+        copies = 2;
+        along.written_out()
+    } else {
+        if streamed { along.unrolled(nest, STREAMED_ROWS) } else { along }.specialised(nest, &mut copies)
+    };
     let rows = Walk::new(nest, 0..nest.outer, choice.axis, lanes).specialised(nest, &mut copies);
 
     if has_columns {

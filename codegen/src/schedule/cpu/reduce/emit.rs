@@ -100,7 +100,7 @@ impl<'a> Emitter<'a> {
             let counter = self.plan.in_memory.clone().start(b);
             let carry = &mut |b: &mut Builder, level| {
                 self.each(b, &columns.in_one_piece(), column_shares, &matrix, |b, point| {
-                    self.carry_at(b, nodes, &part, &rows.0.position(&point.coords), point.lanes, level);
+                    self.carry_at(b, nodes, &part, (&rows.0, &point), level);
                 });
             };
             self.each(b, &along.0, &shares, &matrix, |b, row| {
@@ -142,15 +142,25 @@ impl<'a> Emitter<'a> {
         walk.run(b, shares, &from.coords, &mut |b, coords| body(b, self.evaluator.moved(from, coords, lanes)));
     }
 
+    /// Where the partial result of `node` for a point of `walk` is, and how many lanes it has.
+    fn cell(&self, node: NodeId, walk: &Walk, point: &Point) -> (Expr, u32) {
+        let (position, rows) = (walk.position(&point.coords), self.plan.schedule.rows.0.lanes());
+        match self.reductions[&node].span {
+            Span::Column if rows > 1 => (position * rows.into() + lane(rows), rows),
+            _ => (position, point.lanes),
+        }
+    }
+
     /// Starts one part of the partial results of `nodes`.
     fn clear(&self, b: &mut Builder, nodes: &[NodeId], walk: &Walk, shares: &[Share], part: &Expr) {
         for node in nodes {
-            let start = self.reductions[node].start(b, &self.evaluator, &mut self.origin.clone(), walk.lanes());
             self.each(b, &walk.in_one_piece(), shares, &self.origin, |b, point| {
+                let (position, lanes) = self.cell(*node, walk, &point);
+                let start = self.reductions[node].start(b, &self.evaluator, &mut self.origin.clone(), lanes);
                 for level in 0..self.plan.in_memory.levels() {
                     let value =
                         if level == 0 { start.clone() } else { neutral(b, self.reductions[node].combiner, &start) };
-                    self.plan.partials[node].store(b, level, part, &walk.position(&point.coords), &value, point.lanes);
+                    self.plan.partials[node].store(b, level, part, &position, &value, lanes);
                 }
             });
         }
@@ -159,12 +169,13 @@ impl<'a> Emitter<'a> {
     /// Carries one level of one part of the partial results of `nodes`.
     fn carry(&self, b: &mut Builder, nodes: &[NodeId], (walk, shares): (&Walk, &[Share]), part: &Expr, level: usize) {
         self.each(b, &walk.in_one_piece(), shares, &self.origin, |b, point| {
-            self.carry_at(b, nodes, part, &walk.position(&point.coords), point.lanes, level);
+            self.carry_at(b, nodes, part, (walk, &point), level);
         });
     }
 
-    fn carry_at(&self, b: &mut Builder, nodes: &[NodeId], part: &Expr, position: &Expr, lanes: u32, level: usize) {
+    fn carry_at(&self, b: &mut Builder, nodes: &[NodeId], part: &Expr, (walk, point): (&Walk, &Point), level: usize) {
         for node in nodes {
+            let (ref position, lanes) = self.cell(*node, walk, point);
             let (reduction, partials) = (&self.reductions[node], &self.plan.partials[node]);
             let [lower, upper] = [level, level + 1].map(|level| partials.load(b, level, part, position, lanes));
             let start = reduction.start(b, &self.evaluator, &mut self.origin.clone(), lanes);
@@ -176,9 +187,9 @@ impl<'a> Emitter<'a> {
 
     fn merge<'n>(&self, b: &mut Builder, nodes: impl IntoIterator<Item = &'n NodeId>, walk: &Walk, point: &mut Point) {
         for node in nodes {
-            let position = walk.position(&point.coords);
-            point
-                .set_results(*node, &self.plan.partials[node].total(b, &self.reductions[node], &position, point.lanes));
+            let ((position, lanes), reduction) = (self.cell(*node, walk, point), &self.reductions[node]);
+            let total = self.plan.partials[node].total(b, reduction, &position, lanes);
+            point.set_results(*node, &if lanes > point.lanes { reduction.across_lanes(b, &total) } else { total });
         }
     }
 
@@ -229,6 +240,7 @@ impl<'a> Emitter<'a> {
             }
             if number + 1 == passes.passes.len() {
                 for node in &passes.columns {
+                    let (position, _) = self.cell(*node, walk, &point);
                     let before = partials[node].load(b, 0, part, &position, *lanes);
                     let after = self.reductions[node].add(b, evaluator, &mut point, &before);
                     partials[node].store(b, 0, part, &position, &after, *lanes);

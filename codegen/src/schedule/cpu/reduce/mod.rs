@@ -68,8 +68,9 @@ impl Reduce {
     pub fn candidates(nest: &Nest, target: &Target, search: Search) -> Vec<Candidate<Self>> {
         let nest = upright(nest);
         let (estimator, passes) = (Estimator::new(&nest, target), Passes::new(&nest));
-        let choice =
-            estimator.choose(if passes.columns.is_empty() { 0 } else { nest.outer }..nest.extents.len(), false);
+        // With a row in each lane, each lane has sums of its own for all columns.
+        let first_axis = if passes.columns.is_empty() || estimator.has_short_rows() { 0 } else { nest.outer };
+        let choice = estimator.choose(first_axis..nest.extents.len(), false);
         let candidate = |blocks| choose::candidate(&estimator, passes.clone(), choice, blocks);
         block_counts(choice.serial_ns, target, search).into_iter().map(candidate).collect()
     }
@@ -133,7 +134,7 @@ impl<'a> Plan<'a> {
         let mut partials = FxHashMap::default();
         for reduction in all {
             let shape = match reduction.span {
-                Span::Column => [row_grid.blocks(), along.size()],
+                Span::Column => [row_grid.blocks(), along.size() * i64::from(rows.lanes())],
                 Span::Row if in_parts => [along_grid.blocks(), rows.size()],
                 Span::Row => continue,
             };
