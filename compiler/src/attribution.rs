@@ -27,11 +27,19 @@ impl<'a> Site<'a> {
 
     /// The op that a command's time is put down to.
     pub fn principal(planned: &'a Planned, origins: &[Origin]) -> Option<Self> {
-        let rank = |site: &Self| {
-            let cost = COSTLY.iter().position(|names| names.contains(&site.name()));
-            (cost, !FREE.contains(&site.name()), site.line().is_some())
-        };
-        origins.iter().map(|&origin| Self::of(planned, origin)).max_by_key(rank)
+        origins
+            .iter()
+            .map(|&origin| Self::of(planned, origin))
+            .max_by_key(|site| (site.weight(), site.line().is_some()))
+    }
+
+    /// Greater for an op that is likely to take more time.
+    pub fn weight(&self) -> impl Ord + use<> {
+        (COSTLY.iter().position(|names| names.contains(&self.name())), !self.is_free())
+    }
+
+    pub fn is_free(&self) -> bool {
+        FREE.contains(&self.name())
     }
 
     pub fn op(&self) -> &'a SourceOp {

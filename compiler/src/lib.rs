@@ -5,11 +5,11 @@ pub mod check;
 pub mod cli;
 #[doc(hidden)]
 pub mod emulate;
+pub mod explain;
 #[doc(hidden)]
 pub mod verify;
 
 mod attribution;
-mod explain;
 mod log;
 mod options;
 mod package;

@@ -13,6 +13,7 @@ use crate::abi::{Out, Ptr, types};
 use crate::client::Client;
 use crate::device::{Device, Memory};
 use crate::error::{Status, ensure, error};
+use crate::extensions::profiler;
 
 pub struct Buffer {
     pub runtime: runtime::Buffer,
@@ -87,7 +88,20 @@ impl Buffer {
 
     pub fn copy_to_memory(&self, memory: &Memory) -> Result<Box<Self>> {
         let device = memory.device();
-        Ok(Self::new(self.runtime.copy_to(&device.runtime, memory.kind)?, device))
+        let timed = self.time_copy(match (self.runtime.memory_kind(), memory.kind) {
+            (MemoryKind::Device, MemoryKind::Device) => "MemcpyD2D",
+            (MemoryKind::Device, _) => "MemcpyD2H",
+            (_, MemoryKind::Device) => "MemcpyH2D",
+            _ => "MemcpyH2H",
+        });
+        let copy = self.runtime.copy_to(&device.runtime, memory.kind)?;
+        timed.into_iter().for_each(|finish| finish(copy.ready()));
+        Ok(Self::new(copy, device))
+    }
+
+    fn time_copy(&self, name: &'static str) -> Option<impl FnOnce(Event)> {
+        profiler::is_recording()
+            .then(|| profiler::time_copy(name, &self.device.runtime, self.size(), self.runtime.ready()))
     }
 
     pub fn copy_to_device(&self, device: &Device) -> Result<Box<Self>> {
@@ -122,14 +136,17 @@ impl Buffer {
         let given = if to.0.is_null() { 0 } else { size.given() as u64 };
         ensure!(given >= needed, InvalidArgument, "{shape} needs {needed} bytes, and the destination has {given}");
         size.set(needed as usize);
+        let timed = self.time_copy("MemcpyD2H");
         // SAFETY: the destination is large enough, and the caller keeps it until the event is ready.
-        done.set(Box::new(unsafe {
+        let copied = unsafe {
             match strides {
                 _ if needed == 0 => self.runtime.ready(),
                 None => self.runtime.copy_to_host(0, to.to(), needed)?,
                 Some(strides) => self.runtime.copy_to_host_strided(to.to(), &strides)?,
             }
-        }));
+        };
+        timed.into_iter().for_each(|finish| finish(copied.clone()));
+        done.set(Box::new(copied));
         Ok(())
     }
 
@@ -213,6 +230,8 @@ pub fn from_host(
         && device.description.model.target.platform() == Platform::Cpu
         && (data.0 as u64).is_multiple_of(MIN_ALIGNMENT)
         && strides.is_none_or(|strides| dense().eq(strides.iter().copied()));
+    let timed = (profiler::is_recording() && !is_view)
+        .then(|| profiler::time_copy("MemcpyH2D", &device.runtime, shape.bytes(), Event::ready()));
     // SAFETY: the caller's array has this shape and these strides, and lives until the event completes.
     let buffer = unsafe {
         if is_view {
@@ -221,6 +240,7 @@ pub fn from_host(
             runtime::Buffer::from_host(&device.runtime, memory.kind, shape, data.0, strides).inspect(|_| release())
         }
     }?;
+    timed.into_iter().for_each(|finish| finish(buffer.ready()));
     Ok((Box::new(released), Buffer::new(buffer, device)))
 }
 

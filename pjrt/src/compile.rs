@@ -11,9 +11,14 @@ use xlac_runtime::{self as runtime, Result};
 use crate::abi::{Header, Out, Span};
 use crate::assignment::DeviceAssignment;
 use crate::client::Client;
+#[cfg(feature = "compiler")]
+use crate::compiler::run_compiler;
 use crate::error::{ensure, error};
 use crate::executable::Executable;
 use crate::execute::Loaded;
+#[cfg(not(feature = "compiler"))]
+use crate::extensions::profiler::Runs;
+use crate::extensions::shardings;
 use crate::opened;
 use crate::topology::{Model, Topology};
 
@@ -92,35 +97,19 @@ fn build(
     let (code, format) = unsafe { (program.code.get(), String::from_utf8_lossy(program.format.get())) };
     ensure!(format == "mlir", Unimplemented, "the program's format is `{format}`, and xlac reads `mlir`");
     let text = |name: &str| options.overrides.get(name).and_then(|option| option.text.as_ref());
-    let (executable, outputs) = match text("xlac_load").zip(text("xlac_arguments")) {
+    let ((executable, runs), outputs) = match text("xlac_load").zip(text("xlac_arguments")) {
         Some((key, arguments)) => {
-            opened::select(key.as_bytes(), arguments).map(|(opened, outputs)| (opened, Some(outputs)))?
+            opened::select(key.as_bytes(), arguments).map(|(opened, outputs)| ((opened, None), Some(outputs)))?
         }
-        None => (run_compiler(model, code, options.grid()?)?, None),
+        None => (run_compiler(model, code, options.grid()?, text("xlac_explain").map(String::as_str))?, None),
     };
     let assignment = options.assignment(executable.program().grid(), client);
-    Ok(Executable::new(executable, outputs, assignment, serialized_options.to_vec()))
-}
-
-#[cfg(feature = "compiler")]
-fn run_compiler(model: &Model, code: &[u8], grid: Grid) -> Result<runtime::Executable> {
-    use std::sync::LazyLock;
-
-    use xlac_compiler::{Compiler, Dump, Options, cache::Cache, log_from_env};
-
-    static COMPILER: LazyLock<Result<Compiler, String>> = LazyLock::new(|| {
-        log_from_env().and(Dump::from_env()).map(|dump| Compiler::new(Cache::from_env()).with_dump(dump))
-    });
-    let compiler = COMPILER.as_ref().map_err(|why| error!(InvalidArgument, "{why}"))?;
-    let options = Options::for_device(&model.target, model.cores).map_err(|why| error!(Unimplemented, "{why}"))?;
-    let mut options = options.with_env().map_err(|why| error!(InvalidArgument, "{why}"))?;
-    options.devices = Some(grid);
-    let compilation = compiler.compile("module", Bytes::copy_from_slice(code), &options);
-    Ok(compilation.map_err(|diagnostics| error!(InvalidArgument, "{diagnostics}"))?.executable)
+    shardings::report(executable.program());
+    Ok(Executable::new(executable, outputs, assignment, serialized_options.to_vec(), runs))
 }
 
 #[cfg(not(feature = "compiler"))]
-fn run_compiler(_: &Model, _: &[u8], _: Grid) -> Result<runtime::Executable> {
+fn run_compiler(_: &Model, _: &[u8], _: Grid, _: Option<&str>) -> Result<(runtime::Executable, Option<Arc<Runs>>)> {
     Err(error!(Unimplemented, "this library has no compiler: deserialize a .pjx, or use libxlac_pjrt.so"))
 }
 
@@ -162,5 +151,5 @@ fn load_with(
     let grid = executable.program().grid();
     let options = if options.is_empty() { CompileOptions::of(grid, saved).encode_to_vec() } else { options.to_vec() };
     let assignment = CompileOptions::parse(&options)?.assignment(grid, Some(client));
-    Loaded::new(client, Executable::new(executable, None, assignment, options))
+    Loaded::new(client, Executable::new(executable, None, assignment, options, None))
 }

@@ -13,6 +13,7 @@ use crate::compile::Program;
 use crate::device::kind_name;
 use crate::error::ensure;
 use crate::extensions::layouts::Layouts;
+use crate::extensions::profiler::Runs;
 use crate::extensions::shardings;
 use crate::outline::outline;
 
@@ -27,6 +28,8 @@ pub struct Executable {
     pub parameters: Values,
     pub outputs: Values,
     cost: [NamedValue; 3],
+    /// If it is being explained.
+    pub runs: Option<Arc<Runs>>,
 }
 
 /// The parameters or the outputs.
@@ -60,6 +63,7 @@ impl Executable {
         output_shapes: Option<Vec<Shape>>,
         assignment: DeviceAssignment,
         options: Vec<u8>,
+        runs: Option<Arc<Runs>>,
     ) -> Arc<Self> {
         let main = runtime.main();
         let Signature { parameters, outputs, host_outputs, parameter_tilings, output_tilings, .. } = &main.signature;
@@ -70,7 +74,7 @@ impl Executable {
             NamedValue::float("bytes accessed", main.cost.bytes as f32),
             NamedValue::float("transcendentals", main.cost.transcendentals as f32),
         ];
-        Arc::new(Self { runtime, assignment, options, parameters, outputs, cost })
+        Arc::new(Self { runtime, assignment, options, parameters, outputs, cost, runs })
     }
 
     pub fn grid(&self) -> Grid {

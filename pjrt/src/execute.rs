@@ -60,11 +60,11 @@ unsafe fn list_of<'a, T>(device: usize, lists: Ptr<Ptr<T>>, len: usize) -> &'a [
 
 impl Options<'_> {
     /// For the device at this place among those of the call.
-    fn to_runtime(&self, place: usize) -> runtime::ExecuteOptions {
+    fn to_runtime(&self, place: usize, executable: &Executable) -> runtime::ExecuteOptions {
         let mut options = runtime::ExecuteOptions { launch_id: self.launch_id, ..Default::default() };
         // SAFETY: the options' arrays live as long as they do.
         options.keep.extend(unsafe { self.not_donated.get() }.iter().map(|&index| index as usize));
-        options.profile = profiler::new_profile();
+        options.profile = (executable.runs.is_some() || profiler::is_recording()).then(Default::default);
         options.context = self.context.map(|context| Arc::new(context.user_data()) as Arc<dyn Any + Send + Sync>);
         if self.send_count + self.recv_count > 0 {
             // SAFETY: as above.
@@ -189,7 +189,10 @@ impl Loaded {
         };
         let deliver = |place: usize, execution: runtime::Execution, options: &runtime::ExecuteOptions| {
             if let Some(profile) = &options.profile {
-                profiler::record(self.executable.name(), &devices[place].runtime, profile, &execution.done);
+                match &self.executable.runs {
+                    Some(runs) => runs.lock().push(profile.clone()),
+                    None => profiler::record(&self.executable.runtime, &devices[place].runtime, profile, &execution),
+                }
             }
             for (index, output) in execution.outputs.into_iter().take(output_count).enumerate() {
                 // SAFETY: the caller's list has room for every output.
@@ -202,11 +205,11 @@ impl Loaded {
         };
 
         if other_device.is_some() || needed == 1 && self.executable.grid().devices() == 1 {
-            let options = options.to_runtime(0);
+            let options = options.to_runtime(0, &self.executable);
             deliver(0, self.instance(&devices[0].runtime)?.execute(&arguments(0)?, &options)?, &options);
             return Ok(());
         }
-        let calls = (0..needed).map(|place| Ok((arguments(place)?, options.to_runtime(place))));
+        let calls = (0..needed).map(|place| Ok((arguments(place)?, options.to_runtime(place, &self.executable))));
         let mut calls = calls.collect::<Result<Vec<_>>>()?;
         let assigned = self.instances.read().as_ref().ok_or_else(deleted)?.assigned.clone();
         if assigned.communicates() && devices[0].description.model.target.platform() != Platform::Cpu {

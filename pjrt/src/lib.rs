@@ -8,6 +8,8 @@ mod assignment;
 mod buffer;
 mod client;
 mod compile;
+#[cfg(feature = "compiler")]
+mod compiler;
 mod device;
 mod error;
 mod event;

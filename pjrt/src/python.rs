@@ -22,6 +22,7 @@ macro_rules! export {
 export! {
     XLAC_REGISTER_HANDLER = crate::extensions::ffi::register_handler;
     XLAC_WATCH_INTERRUPTS = watch_interrupts;
+    XLAC_WATCH_SHARDINGS = crate::extensions::shardings::watch;
     XLAC_OPEN = crate::opened::open;
     XLAC_OUTPUT_SHAPES = crate::opened::output_shapes;
     XLAC_CLOSE = crate::opened::close;
@@ -36,6 +37,8 @@ export! {
 #[cfg(feature = "compiler")]
 export! {
     XLAC_COMMAND = command;
+    XLAC_EXPLAIN = crate::compiler::explain;
+    XLAC_FORGET = crate::compiler::forget;
 }
 
 /// Runs the `xlac` command. A zero byte separates its arguments.

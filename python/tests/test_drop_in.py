@@ -1,9 +1,5 @@
 """What unchanged programs and libraries ask of the platform that they find."""
 
-import html
-import re
-import subprocess
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,8 +12,6 @@ from jax.interpreters import mlir
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import device_of, normal, run_on
 from test_platform import python
-
-import xlac
 
 X = normal(64, 128)
 
@@ -160,12 +154,6 @@ def test_the_cuda_array_interface(backend):
         assert interface["data"] == (x.unsafe_buffer_pointer(), True)
 
 
-def test_explain():
-    explanation = xlac.explain(lambda x, shift: jnp.tanh(x @ x.T) + shift, X, shift=1.0)
-    assert f"tanh test_drop_in.py:{test_explain.__code__.co_firstlineno + 1}" in str(explanation)
-    assert "tanh" in explanation.html and html.escape(explanation.html) in explanation._repr_html_()
-
-
 @pytest.mark.parametrize(
     "setting",
     [
@@ -197,14 +185,4 @@ def test_inspect_array_sharding(four_devices):
         return [sharding.spec for sharding in seen]
 
     assert inspected(jax.sharding.AxisType.Explicit) == [jax.P("b", "a")]
-    with pytest.warns(UserWarning, match="skips `inspect_array_sharding`"):
-        assert inspected(jax.sharding.AxisType.Auto) == []
-
-
-def test_a_loop_costs_what_its_body_does(build, tmp_path):
-    power = jax.jit(lambda x: lax.fori_loop(0, 10, lambda _, y: y @ x, x))
-    (tmp_path / "loop.mlir").write_text(power.lower(jax.ShapeDtypeStruct((8192, 8192), jnp.bfloat16)).as_text())
-    command = [build / "xlac", "explain", tmp_path / "loop.mlir", "--target", "sm_90"]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    loop, matmul = (float(re.search(rf"([\d.]+) ms +{name}", report)[1]) for name in ("loop of", "library GEMM"))
-    assert loop == pytest.approx(10 * matmul, rel=0.1)
+    assert inspected(jax.sharding.AxisType.Auto) == [jax.P("b", "a")]

@@ -35,6 +35,7 @@ _GPU_TYPES = {
     "cuda": (DLDeviceType.kDLCUDA, DLDeviceType.kDLCUDAHost),
     "hip": (DLDeviceType.kDLROCM, DLDeviceType.kDLROCMHost),
 }
+_ALIGNMENT = 16
 _LEGACY_DEFAULT_STREAM = 1
 _VERSIONED_HEADER_BYTES = 32
 
@@ -168,8 +169,13 @@ def enable_import() -> None:
             row_major = order == sorted(order)
             if copy is False and not row_major:
                 raise ValueError("an array that is not row-major requires a copy on xlac, but copy=False")
+            # Every call would otherwise copy the array.
+            is_aligned = (_tensor_in(capsule).data or 0) % _ALIGNMENT == 0
+            if copy is False and not is_aligned:
+                reason = f"buffer is not aligned to {_ALIGNMENT} bytes"
+                raise ValueError(f"Specified copy=False for an array which requires a copy: its {reason}")
             view = their_import(capsule, device, stream, False, *rest)
-        if row_major and not copy:
+        if row_major and is_aligned and not copy:
             return view
         with jax.enable_x64():  # the caller narrows the type if it has to
             result = view.copy() if row_major else view.transpose(np.argsort(order).tolist())

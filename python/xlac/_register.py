@@ -16,23 +16,31 @@ from xlac._platform import PLATFORM, chosen_platforms
 def initialize() -> None:
     if PLATFORM in xla_bridge._backend_factories:
         return
-    platforms = chosen_platforms()
-    adds_cpu = PLATFORM in platforms and "cpu" not in platforms
+    device = _device_asked_for()
+    if device:
+        jax.config.update("jax_platforms", PLATFORM)
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     # A priority below the CPU's leaves the default platform as it was.
-    factory = functools.partial(_create_client, adds_cpu)
+    factory = functools.partial(_create_client, device)
     xla_bridge.register_plugin(PLATFORM, priority=-1, library_path=_native.plugin_file(), factory=factory)
     xla_bridge._backend_factories[PLATFORM].fail_quietly = True
-    if adds_cpu:
-        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))  # JAX runs Python callbacks on its CPU
     with _patches.costing("lowering for xlac"):
         from xlac import lowerings
 
         lowerings.register(on_first_use=_patches.apply)
 
 
-def _create_client(added_cpu: bool) -> Any:
+def _device_asked_for() -> str | None:
+    """Under `JAX_PLATFORMS=xlac`, a program that sets its own platform, as NumPyro's do, picks xlac's device."""
+    if os.environ.get("JAX_PLATFORMS") != PLATFORM:
+        return None
+    return {"cpu": "cpu", "cuda": "cuda", "gpu": "cuda"}.get(",".join(chosen_platforms()))
+
+
+def _create_client(device: str | None) -> Any:
     options: dict[str, Any] = {"library_path": _native.library_path()}
+    if device:
+        options["device"] = device
     # `jax.distributed.initialize` sets this when it gives each process of a machine its own cards.
     if (cards := jax.config.values["jax_cuda_visible_devices"]) != "all":
         options["visible_devices"] = [int(card) for card in cards.split(",")]
@@ -45,7 +53,10 @@ def _create_client(added_cpu: bool) -> Any:
     else:
         xla_bridge._alias_to_platforms[PLATFORM] = _PatchWhenNamed([PLATFORM])
     if platforms[0] == PLATFORM:
-        _patches.apply_as_default(client, xla_platforms={*platforms} - ({"cpu"} if added_cpu else set()))
+        _patches.apply_as_default(client, xla_platforms={*platforms})
+    if PLATFORM in platforms and "cpu" not in platforms:
+        with _patches.costing("Python callbacks"):
+            xla_bridge._backends["cpu"] = xla_bridge._init_backend("cpu")  # JAX runs them on its own CPU platform
     return client
 
 

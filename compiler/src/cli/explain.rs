@@ -6,8 +6,7 @@ use xlac_runtime::cli::paths::{check_extension, check_outputs, input_path, outpu
 
 use super::build::Flags;
 use super::{Result, failure, read, write_text};
-use crate::explain::Report;
-use crate::workers::on_workers;
+use crate::explain::{Evidence, Report};
 
 #[derive(clap::Args)]
 #[group(id = "explain")]
@@ -32,13 +31,10 @@ impl Args {
         check_outputs(&inputs, &[&self.output]).map_err(failure)?;
         check_extension(&self.output, content, &[extension]).map_err(failure)?;
         let (source, options) = (read(&self.model)?, self.flags.options()?);
-        let planned = self.flags.compiler()?.plan(&self.model.to_string_lossy(), source.clone(), &options)?;
-        let render = |planned| {
-            let report = Report::new(planned, &source, &options.target());
-            if self.html { report.html() } else { report.to_string() }
-        };
-        let declared = planned.iter().filter(|planned| !planned.program.signature.is_bucket);
-        let text: String = on_workers(|| Ok(declared.map(render).collect::<Vec<_>>().join("\n")))?;
+        let reports =
+            self.flags.compiler()?.explain(&self.model.to_string_lossy(), source, &options, &Evidence::default())?;
+        let render = |report: &Report| if self.html { report.html() } else { report.to_string() };
+        let text = Vec::from_iter(reports.iter().map(render)).join("\n");
         write_text(&self.output, &text)
     }
 }

@@ -9,6 +9,7 @@ mod transfer;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message;
 use rustc_hash::FxHashMap;
 use xlac_ir::Literal;
 use xlac_ir::kernel::Kernel;
@@ -40,6 +41,9 @@ pub fn package(planned: &[Planned], code: &Code, options: &Options, fingerprint:
         producer: concat!("xlac ", env!("CARGO_PKG_VERSION")).into(),
         specialisations,
         devices: planned[0].program.distribution.as_ref().map(|distribution| distribution.grid),
+        metadata: (planned[0].program.distribution.iter().flat_map(|distribution| &distribution.reported))
+            .map(|(key, tiling)| (format!("{}{key}", format::REPORTED_SHARDING), tiling.encode_to_vec()))
+            .collect(),
         ..pjx.program
     };
     pjx

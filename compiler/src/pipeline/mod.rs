@@ -24,6 +24,7 @@ use xlac_runtime::Executable;
 use xlac_runtime::format::Pjx;
 
 use crate::cache::{Cache, Key};
+use crate::explain::{Evidence, Report};
 use crate::stages::{KernelCode, Planned, code, distinct_kernels};
 use crate::workers::on_workers;
 use crate::{Options, package};
@@ -124,6 +125,19 @@ impl Compiler {
         self.in_session(Source::None, options, |session| {
             self.finish(session, std::slice::from_ref(planned), options, &key, &mut Stats::default(), &|_, _| {})
         })
+    }
+
+    /// A report for each specialisation that was asked for. Nothing is compiled to machine code.
+    pub fn explain(
+        &self,
+        name: &str,
+        bytes: Bytes,
+        options: &Options,
+        evidence: &Evidence,
+    ) -> Result<Vec<Report>, Diagnostics> {
+        let planned = self.plan(name, bytes.clone(), options)?;
+        let declared = planned.iter().filter(|planned| !planned.program.signature.is_bucket);
+        on_workers(|| Ok(declared.map(|planned| Report::new(planned, name, &bytes, options, evidence)).collect()))
     }
 
     /// The plan for each specialisation, without any code.

@@ -15,8 +15,9 @@ pub const PARTITION: &str = "partition";
 pub fn for_each_device(program: &mut Program, sites: &mut CallSites) -> Vec<Remark> {
     let Some(distribution) = &mut program.distribution else { return Vec::new() };
     let _span = tracing::debug_span!("pass", name = PARTITION).entered();
-    let Partitioned { graph, results, remarks } = partition(&program.graph, &distribution.mesh, sites);
+    let Partitioned { graph, results, remarks, reported } = partition(&program.graph, &distribution.mesh, sites);
     program.graph = graph;
+    distribution.reported = reported.into_iter().map(|(key, sharding)| (key, distribution.tiling(&sharding))).collect();
 
     let Signature { parameters, outputs, .. } = &mut program.signature;
     distribution.outputs.resize(outputs.len(), None);

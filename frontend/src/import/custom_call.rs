@@ -2,6 +2,7 @@
 
 use xlac_ir::TensorType;
 use xlac_ir::graph::{Transfer, Value};
+use xlac_passes::partition::REPORT_SHARDING;
 
 use super::Result;
 use super::builder::{Builder, flatten};
@@ -31,6 +32,9 @@ pub fn config(op: Op<'_>) -> Result<Fields<'_>> {
 impl Builder<'_> {
     pub fn custom_call(&mut self, op: Op, x: &[Parts], types: &[TensorType]) -> Result<Vec<Value>> {
         let target = op.string("call_target_name")?;
+        if target == REPORT_SHARDING {
+            return self.report_sharding(op, &flatten(x));
+        }
         if let Some(results) = self.native(op, target, x, types).or_else(|| self.library_call(op, target, x, types)) {
             return results;
         }

@@ -27,6 +27,19 @@ fn list<'m>(dict: &'m Dict, name: &str) -> &'m [Attr] {
     dict.get(name).and_then(Attr::as_array).unwrap_or_default()
 }
 
+/// The partition of the maximal mesh that `op` is sharded on, or else 0.
+pub fn sole_device(op: Op, partitions: u32) -> u32 {
+    let named = || {
+        let shardings = op.attr("sdy.sharding")?;
+        let shardings = shardings.as_dict().and_then(|all| all.get("shardings")).unwrap_or(shardings);
+        let mesh = shardings.as_array()?.first()?.as_dict()?.get("mesh")?;
+        let mesh = mesh.as_str().map_or(Some(mesh), |name| op.module.symbol(name)?.attr("mesh"))?.as_dict()?;
+        let [device] = mesh.get("device_ids")?.as_ints()?[..] else { return None };
+        u32::try_from(device).ok().filter(|&device| device < partitions)
+    };
+    named().unwrap_or(0)
+}
+
 /// The prime digits of a digit of `size`, the most significant first.
 fn digits(stride: u32, size: u32) -> Vec<MeshAxis> {
     let (mut digits, mut left) = (Vec::new(), size);

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use xlac_ir::graph::{Collective, Op as GraphOp, Value};
+use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, TensorType};
 use xlac_passes::partition::collectives::{exchange, take_block};
 
 use super::Result;
 use super::builder::{Builder, flatten};
+use super::mesh::sole_device;
 use super::types::{Parts, part_types};
 use crate::module::{Attr, Attributes, Function, Op};
 
@@ -46,7 +48,8 @@ impl Builder<'_> {
         Ok(self.graph.add(GraphOp::Case(vec![Arc::new(acting), Arc::new(idle)]), &operands, types.to_vec()).to_vec())
     }
 
-    /// An op with effects, on whole arrays, happens once: on the first partition, which tells the others its results.
+    /// An op with effects, on whole arrays, happens once: on the partition that its sharding names, or else the first.
+    /// That one tells the others its results.
     pub fn once(
         &mut self,
         op: Op,
@@ -60,11 +63,13 @@ impl Builder<'_> {
         let whole = x.iter().map(|parts| parts.iter().map(|&part| self.keep_whole(op, part)).collect());
         let whole = whole.collect::<Result<Vec<Parts>>>()?;
         let partition = self.process_id("partition_id");
-        let abstains = self.graph.convert(partition, DType::I32);
+        let (partition, chosen) = (self.graph.convert(partition, DType::I32), sole_device(op, self.grid().partitions));
+        let chosen_number = self.int_like(chosen.into(), partition);
+        let abstains = self.graph.map(ScalarOp::Sub, &[partition, chosen_number]);
         let results = self.unless(op, abstains, &whole, types, build)?;
         let tell = |result| {
             let result = self.keep_whole(op, result)?;
-            let told = self.move_blocks(result, Some(vec![0; self.grid().partitions as usize]));
+            let told = self.move_blocks(result, Some(vec![chosen; self.grid().partitions as usize]));
             self.keep_whole(op, told)
         };
         results.into_iter().map(tell).collect()

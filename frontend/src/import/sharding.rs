@@ -5,7 +5,9 @@
 use std::sync::Arc;
 
 use xlac_ir::TensorType;
-use xlac_ir::graph::{Annotation, Collective, Constraint, MeshAxis, Op as GraphOp, Placement, Sharding, Value};
+use xlac_ir::graph::{
+    Annotation, Collective, Constraint, External, MeshAxis, Op as GraphOp, Placement, Sharding, Value,
+};
 use xlac_passes::partition::{self, collectives};
 use xlac_runtime::format::{Grid, MAX_DEVICES, Shape, Tiling};
 
@@ -23,6 +25,8 @@ pub struct Distribution {
     pub parameters: Vec<Tiling>,
     /// An output without one is whole, and the partitioner chooses its tiling.
     pub outputs: Vec<Option<Tiling>>,
+    /// The partitioner's answer to each `xlac.report_sharding`, by the call's key.
+    pub reported: Vec<(String, Tiling)>,
 }
 
 impl Distribution {
@@ -44,7 +48,7 @@ impl Distribution {
         let mut named: Vec<_> = meshes.flat_map(|mesh| mesh.named_axes()).collect();
         named.sort_by_key(|axes| std::cmp::Reverse(axes.len()));
         let mesh = partition::Mesh { devices: grid.devices(), named };
-        Ok(Some(Self { grid, mesh, parameters: Vec::new(), outputs: Vec::new() }))
+        Ok(Some(Self { grid, mesh, parameters: Vec::new(), outputs: Vec::new(), reported: Vec::new() }))
     }
 
     pub fn tiling(&self, sharding: &Sharding) -> Tiling {
@@ -76,6 +80,16 @@ impl Builder<'_> {
             _ if !self.is_partitioned() => Ok(flatten(x)),
             _ => Err(super::dispatch::unsupported(op)),
         }
+    }
+
+    /// Asks the partitioner which sharding it gives to a value. The call's `backend_config` names the question.
+    pub fn report_sharding(&mut self, op: Op, parts: &[Value]) -> Result<Vec<Value>> {
+        if let (Some(&part), true) = (parts.first(), self.is_partitioned()) {
+            let (name, payload) = (partition::REPORT_SHARDING.into(), op.string("backend_config")?.into());
+            let call = External { name, payload, has_effects: true, in_place: Vec::new(), workspace_bytes: 0 };
+            self.graph.add(GraphOp::External(Arc::new(call)), &[part], []);
+        }
+        Ok(Vec::new())
     }
 
     /// The layout that `attr` gives to `value`, if that is a tensor and there are partitions to lay it out on.

@@ -6,6 +6,7 @@ mod memories;
 pub mod profiler;
 pub mod shardings;
 mod stream;
+mod timeline;
 mod xspace;
 
 use crate::abi::{Function, Ptr, entry};

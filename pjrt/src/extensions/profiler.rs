@@ -1,37 +1,57 @@
-//! The Profiler extension. While a framework records, each execution times its commands.
+//! The Profiler extension. While a framework records, each execution times its commands, and copies are timed too.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use xlac_runtime::{Device, Event, Profile};
+use xlac_runtime::{Device, Event, Executable, Execution, Profile};
 
-use super::xspace::{self, Run};
+use super::timeline::{self, Copy, Run};
 use crate::abi::{Header, Ptr};
 
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
-static EXECUTIONS: Mutex<Vec<Execution>> = Mutex::new(Vec::new());
+static EXECUTIONS: Mutex<Vec<Started>> = Mutex::new(Vec::new());
+static COPIES: Mutex<Vec<Copy>> = Mutex::new(Vec::new());
 
-struct Execution {
-    program: String,
+/// The profile of each execution of one program.
+pub type Runs = Mutex<Vec<Profile>>;
+
+struct Started {
+    executable: Executable,
+    specialisation: usize,
     device: Device,
     profile: Profile,
     done: Event,
     end: Arc<OnceLock<SystemTime>>,
 }
 
-/// For an execution that is about to start, if a framework is recording.
-pub fn new_profile() -> Option<Profile> {
-    IS_RECORDING.load(Ordering::Relaxed).then(Profile::default)
+pub fn is_recording() -> bool {
+    IS_RECORDING.load(Ordering::Relaxed)
 }
 
-pub fn record(program: &str, device: &Device, profile: &Profile, done: &Event) {
-    let end = Arc::new(OnceLock::new());
+pub fn record(executable: &Executable, device: &Device, profile: &Profile, execution: &Execution) {
+    let (end, done, specialisation) = (Arc::new(OnceLock::new()), execution.done.clone(), execution.specialisation);
     let ended = end.clone();
     done.on_ready(move |_| _ = ended.set(SystemTime::now()));
-    let (program, device, profile, done) = (program.into(), device.clone(), profile.clone(), done.clone());
-    EXECUTIONS.lock().push(Execution { program, device, profile, done, end });
+    let (executable, device, profile) = (executable.clone(), device.clone(), profile.clone());
+    EXECUTIONS.lock().push(Started { executable, specialisation, device, profile, done, end });
+}
+
+/// Times a copy of a buffer that is about to be asked for, from when its `source` is ready. What this gives is to be
+/// called with the event of the copy's being done.
+pub fn time_copy(name: &'static str, device: &Device, bytes: u64, source: Event) -> impl FnOnce(Event) + use<> {
+    let (device, start) = (device.clone(), Arc::new(OnceLock::new()));
+    let started = start.clone();
+    source.on_ready(move |_| _ = started.set(SystemTime::now()));
+    move |done| {
+        done.on_ready(move |_| {
+            let end = SystemTime::now();
+            if is_recording() {
+                COPIES.lock().push(Copy { name, device, bytes, start: *start.get_or_init(|| end), end });
+            }
+        })
+    }
 }
 
 /// `PLUGIN_Profiler`. It owns the XSpace that it lends to the caller.
@@ -73,6 +93,7 @@ unsafe extern "C" fn destroy(arguments: *mut Call) -> Ptr {
 
 extern "C" fn start(_: *mut Call) -> Ptr {
     EXECUTIONS.lock().clear();
+    COPIES.lock().clear();
     IS_RECORDING.store(true, Ordering::Relaxed);
     Ptr::NULL
 }
@@ -81,14 +102,19 @@ extern "C" fn start(_: *mut Call) -> Ptr {
 unsafe extern "C" fn stop(arguments: *mut Call) -> Ptr {
     IS_RECORDING.store(false, Ordering::Relaxed);
     let executions = std::mem::take(&mut *EXECUTIONS.lock());
-    let runs = executions.iter().filter(|execution| execution.done.is_ready()).map(|execution| Run {
-        program: &execution.program,
-        device: &execution.device,
-        spans: execution.profile.take(),
-        end: *execution.end.get_or_init(SystemTime::now),
+    let runs = executions.iter().filter(|execution| execution.done.is_ready()).map(|execution| {
+        let program = execution.executable.program();
+        Run {
+            program: &program.name,
+            sources: &program.specialisations[execution.specialisation].sources,
+            device: &execution.device,
+            spans: execution.profile.take(),
+            end: *execution.end.get_or_init(SystemTime::now),
+        }
     });
+    let space = timeline::encode(&Vec::from_iter(runs), &std::mem::take(&mut *COPIES.lock()));
     // SAFETY: the caller passes a live profiler.
-    unsafe { (*(*arguments).profiler).0 = xspace::encode(runs) };
+    unsafe { (*(*arguments).profiler).0 = space };
     Ptr::NULL
 }
 

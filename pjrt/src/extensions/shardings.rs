@@ -1,9 +1,11 @@
 //! The Shardings extension. Without it, JAX would convert each program to HLO to learn its shardings.
 
-use prost::Message;
-use xlac_runtime::format::Tiling;
+use std::sync::OnceLock;
 
-use crate::abi::{Ptr, Strings};
+use prost::Message;
+use xlac_runtime::format::{Program, REPORTED_SHARDING, Tiling};
+
+use crate::abi::{Ptr, Span, Strings};
 
 /// The kinds of an `OpSharding`, and of the dimensions that follow the array's own in its grid of devices.
 const REPLICATED: i32 = 0;
@@ -49,5 +51,24 @@ pub fn fields(shardings: &Strings) -> (usize, Ptr<Ptr<u8>>, Ptr<usize>) {
     match shardings.fields() {
         (0, ..) => (0, Ptr::NULL, Ptr::NULL),
         fields => fields,
+    }
+}
+
+/// Takes a key that a module gave to `xlac.report_sharding`, and an `OpSharding`.
+type Watcher = extern "C" fn(Ptr<Span<u8>>, Ptr<Span<u8>>);
+
+static WATCHER: OnceLock<Watcher> = OnceLock::new();
+
+pub fn watch(watcher: Watcher) {
+    _ = WATCHER.set(watcher);
+}
+
+/// Tells the framework of the shardings that it asked about in a program that was just compiled.
+pub fn report(program: &Program) {
+    for (name, tiling) in &program.metadata {
+        if let (Some(key), Some(watcher)) = (name.strip_prefix(REPORTED_SHARDING), WATCHER.get()) {
+            let sharding = serialize(Tiling::decode(&tiling[..]).ok().as_ref());
+            watcher(Ptr(&Span::new(key.as_bytes())), Ptr(&Span::new(&sharding)));
+        }
     }
 }

@@ -1,18 +1,24 @@
-//! Timed commands as an XSpace, the message that XProf reads.
+//! XSpace, the message that XProf reads, and that JAX makes Perfetto's trace from.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use prost::Message;
-use xlac_runtime::format::Platform;
-use xlac_runtime::{Device, Span};
 
-/// One execution on one device.
-pub struct Run<'a> {
-    pub program: &'a str,
-    pub device: &'a Device,
-    pub spans: Vec<Span>,
-    pub end: SystemTime,
+/// A device's rows of events.
+pub struct Timeline<'a> {
+    pub name: String,
+    /// Each has a number and a name.
+    pub rows: Vec<(i64, &'static str, Vec<Interval<'a>>)>,
+}
+
+pub struct Interval<'a> {
+    pub name: &'a str,
+    /// Since the Unix epoch.
+    pub start: Duration,
+    pub end: Duration,
+    pub texts: Vec<(&'static str, &'a str)>,
+    pub numbers: Vec<(&'static str, u64)>,
 }
 
 #[derive(Message)]
@@ -27,8 +33,8 @@ struct Plane {
     id: i64,
     #[prost(string, tag = "2")]
     name: String,
-    #[prost(message, required, tag = "3")]
-    line: Line,
+    #[prost(message, repeated, tag = "3")]
+    lines: Vec<Line>,
     #[prost(btree_map = "int64, message", tag = "4")]
     event_names: BTreeMap<i64, Name>,
     #[prost(btree_map = "int64, message", tag = "5")]
@@ -45,6 +51,8 @@ struct Name {
 
 #[derive(Message)]
 struct Line {
+    #[prost(int64, tag = "1")]
+    id: i64,
     #[prost(string, tag = "2")]
     name: String,
     #[prost(int64, tag = "3")]
@@ -90,46 +98,31 @@ impl<'a> Names<'a> {
     }
 }
 
-impl Run<'_> {
-    /// Since the Unix epoch. Spans count from the execution's start, and the last one ends when it does.
-    fn start(&self) -> Duration {
-        let length = self.spans.iter().map(|span| span.start + span.duration).max().unwrap_or_default();
-        self.end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(length)
-    }
+/// Each timeline comes with its device's id.
+pub fn encode<'a>(timelines: impl Iterator<Item = (usize, Timeline<'a>)>) -> Vec<u8> {
+    Space { planes: timelines.map(|(id, timeline)| plane(id, timeline)).collect() }.encode_to_vec()
 }
 
-pub fn encode<'a>(runs: impl Iterator<Item = Run<'a>>) -> Vec<u8> {
-    let mut by_device = BTreeMap::<_, Vec<_>>::new();
-    runs.for_each(|run| by_device.entry(run.device.id()).or_default().push(run));
-    Space { planes: by_device.iter().map(|(&id, runs)| plane(id, runs)).collect() }.encode_to_vec()
-}
-
-fn plane(id: usize, runs: &[Run]) -> Plane {
+fn plane(id: usize, Timeline { name, rows }: Timeline) -> Plane {
     let picoseconds = |time: Duration| time.as_nanos() as i64 * 1000;
-    let origin = runs.iter().map(Run::start).min().unwrap_or_default();
-    let (mut event_names, mut stat_names, mut events) = (Names::default(), Names::default(), Vec::new());
-    for run in runs {
-        let offset = run.start() - origin;
-        for Span { label, cost, start, duration, .. } in &run.spans {
-            let texts = [("hlo_module", run.program), ("hlo_op", label)].map(|(name, text)| (name, None, Some(text)));
-            let numbers = [("flops", cost.flops), ("bytes_accessed", cost.bytes)];
-            let stats = texts.into_iter().chain(numbers.map(|(name, number)| (name, Some(number as u64), None)));
-            events.push(Event {
-                name: event_names.id(label),
-                offset_ps: picoseconds(offset + *start),
-                duration_ps: picoseconds(*duration),
-                stats: stats
-                    .map(|(name, number, text)| Stat { name: stat_names.id(name), number, text: text.map(Into::into) })
-                    .collect(),
-            });
-        }
+    let (mut event_names, mut stat_names, mut lines) = (Names::default(), Names::default(), Vec::new());
+    for (id, name, intervals) in rows {
+        let Some(origin) = intervals.iter().map(|interval| interval.start).min() else { continue };
+        let event = |Interval { name, start, end, texts, numbers }| {
+            let texts = texts
+                .into_iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(name, text)| (name, None, Some(text.into())));
+            let stats = texts.chain(numbers.into_iter().map(|(name, number)| (name, Some(number), None)));
+            Event {
+                name: event_names.id(name),
+                offset_ps: picoseconds(start - origin),
+                duration_ps: picoseconds(end.saturating_sub(start)),
+                stats: stats.map(|(name, number, text)| Stat { name: stat_names.id(name), number, text }).collect(),
+            }
+        };
+        let events = intervals.into_iter().map(event).collect();
+        lines.push(Line { id, name: name.into(), unix_ns: origin.as_nanos() as i64, events });
     }
-    let kind = if runs[0].device.description().target.platform() == Platform::Cpu { "CUSTOM" } else { "GPU" };
-    Plane {
-        id: id as i64,
-        name: format!("/device:{kind}:{id}"),
-        line: Line { name: "xlac".into(), unix_ns: origin.as_nanos() as i64, events },
-        event_names: event_names.table(),
-        stat_names: stat_names.table(),
-    }
+    Plane { id: id as i64, name, lines, event_names: event_names.table(), stat_names: stat_names.table() }
 }

@@ -35,6 +35,8 @@ pub struct Execution {
     pub outputs: Vec<Buffer>,
     /// A failure on the device, or a lack of memory, arrives here and on every output but tokens.
     pub done: Event,
+    /// The place in the program of the specialisation that runs.
+    pub specialisation: usize,
 }
 
 #[derive(Clone, Default)]
@@ -151,7 +153,7 @@ impl LoadedExecutable {
                 *output = Buffer::new(device, output.memory_kind(), shape.into(), output.take_value()?);
             }
         }
-        Ok(Execution { outputs, done: progress.done })
+        Ok(Execution { outputs, done: progress.done, specialisation: index })
     }
 }
 

@@ -4,6 +4,9 @@ use std::fmt;
 
 use super::{BlobId, Command, DynamicSizes, ElementType, Grid, Operation, Shape, Tiling};
 
+/// In the metadata, this and then a framework's key name the [`Tiling`] of a value that the framework asked about.
+pub const REPORTED_SHARDING: &str = "sharding.";
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Program {
     #[prost(string, tag = "1")]

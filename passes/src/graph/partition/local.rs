@@ -24,11 +24,12 @@ pub struct Partitioner<'a> {
     /// Nested graphs, which may be used more than once.
     done: FxHashMap<*const Graph, Arc<Graph>>,
     pub remarks: Vec<Remark>,
+    pub reported: Vec<(String, Sharding)>,
 }
 
 impl<'a> Partitioner<'a> {
     pub fn new(shardings: &'a Shardings, devices: u32) -> Self {
-        Self { shardings, devices, done: FxHashMap::default(), remarks: Vec::new() }
+        Self { shardings, devices, done: FxHashMap::default(), remarks: Vec::new(), reported: Vec::new() }
     }
 
     /// The graph that takes and gives blocks of these placements.
@@ -44,6 +45,10 @@ impl<'a> Partitioner<'a> {
                 Op::Parameter(_) => {}
                 Op::Shard(annotation) => writer.annotation(node, annotation),
                 Op::Barrier => writer.barrier(node),
+                Op::External(call) if call.name == super::REPORT_SHARDING => {
+                    let answer = (String::from_utf8_lossy(&call.payload).into(), writer.aim(node.operands[0]).clone());
+                    writer.partitioner.reported.push(answer);
+                }
                 Op::While(_) | Op::Case(_) | Op::Call(_) => writer.control_flow(node),
                 _ => writer.operation(node, None),
             }

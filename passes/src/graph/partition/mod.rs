@@ -25,6 +25,9 @@ use crate::graph::inline::inline;
 use crate::remarks::Remark;
 use crate::rewrite::{dce, rebuild_nested};
 
+/// The name of an external call that only asks for its operand's sharding. Its payload is a key for the answer.
+pub const REPORT_SHARDING: &str = "xlac.report_sharding";
+
 /// The devices of a program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mesh {
@@ -39,6 +42,8 @@ pub struct Partitioned {
     pub results: Vec<Sharding>,
     /// What is gathered, and why.
     pub remarks: Vec<Remark>,
+    /// See [`REPORT_SHARDING`].
+    pub reported: Vec<(String, Sharding)>,
 }
 
 pub fn partition(graph: &Graph, mesh: &Mesh, sites: &mut CallSites) -> Partitioned {
@@ -49,7 +54,8 @@ pub fn partition(graph: &Graph, mesh: &Mesh, sites: &mut CallSites) -> Partition
     let results: Vec<_> = graph.results.iter().map(|&value| mesh.nameable(shardings.of(&graph, value))).collect();
     let mut partitioner = local::Partitioner::new(&shardings, mesh.devices);
     let graph = partitioner.graph(&graph, &parameters, &Vec::from_iter(results.iter().cloned().map(Placement::from)));
-    Partitioned { graph, results, remarks: partitioner.remarks }
+    let reported = partitioner.reported.into_iter().map(|(key, sharding)| (key, mesh.nameable(&sharding))).collect();
+    Partitioned { graph, results, remarks: partitioner.remarks, reported }
 }
 
 /// Devices reduce their blocks in no order, and each starts from the initial value.
