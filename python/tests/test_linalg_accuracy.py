@@ -155,6 +155,7 @@ def test_eigh(dtype, n):
         assert (np.diff(values) >= 0).all()
         assert_orthonormal(vectors, a)
         assert_close(vectors * values[..., None, :] @ adjoint(vectors), batch, a)
+        assert_close(run(jnp.linalg.eigvalsh, batch)[0][..., None, :], values[..., None, :], batch)
 
 
 @with_small
@@ -187,6 +188,15 @@ def test_schur_and_eig(dtype, n):
     assert_array_equal(np.sort(values[5]), np.sort(np.diagonal(a[5])))
     if not np.iscomplexobj(a):
         assert_array_equal(np.sort(values), np.sort(values.conj()))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_values_without_vectors_keep_the_small_ones_of_a_diagonal(dtype):
+    diagonal = np.array([0, 0, *(-0.01) ** np.arange(15)], np.float32)
+    a = np.diag(diagonal).astype(dtype)
+    slack = 0 if jax.devices()[0].backend == "cpu" else 1e-7
+    assert_allclose(run(jnp.linalg.eigvalsh, a)[0], np.sort(diagonal), rtol=1e-5, atol=slack)
+    assert_allclose(run(jnp.linalg.svdvals, a)[0], np.sort(abs(diagonal))[::-1], rtol=1e-5, atol=slack)
 
 
 def test_eigenvalues_of_a_badly_scaled_matrix():

@@ -186,14 +186,24 @@ impl Builder<'_> {
             results: results.iter().map(widened).collect(),
             ..Call::default()
         };
-        let computed = self
-            .written_out(op, &command, &call)
-            .unwrap_or_else(|| self.external(call, |operands, results| LinAlg { operands, results, ..command }.into()));
+        let computed = self.written_out(op, &command, &call).unwrap_or_else(|| self.in_runtime(op, command, call));
         computed
             .iter()
             .zip(results)
             .map(|(parts, shape)| self.convert(parts, dtype(shape), parts.len()).into())
             .collect()
+    }
+
+    /// Eigenvectors take most of the time, so zeros stand in for those that nothing uses.
+    fn in_runtime(&mut self, op: Op, command: LinAlg, mut call: Call) -> Vec<Parts> {
+        let mut unused = None;
+        if command.routine() == Routine::Eigh && !op.result(0).is_used() {
+            let vectors = call.results.remove(0);
+            let zeros = self.graph.splat(Scalar::zero(packed_type(&vectors).dtype), &vectors.dims);
+            unused = Some(Parts::from_elem(zeros, parts_in(&vectors)));
+        }
+        let computed = self.external(call, |operands, results| LinAlg { operands, results, ..command }.into());
+        unused.into_iter().chain(computed).collect()
     }
 
     /// A call whose types do not suit it is left to the library, which refuses it.

@@ -304,6 +304,11 @@ impl<'m> Value<'m> {
         self.module.values[self.id.0 as usize].name.as_deref()
     }
 
+    /// It searches the whole module.
+    pub fn is_used(self) -> bool {
+        self.module.ops.iter().any(|op| op.operands.contains(&self.id))
+    }
+
     /// The op whose result this is. An argument has none.
     pub fn definition(self) -> Option<Op<'m>> {
         self.module.values[self.id.0 as usize].definition.map(|id| self.module.op(id))

@@ -33,9 +33,16 @@ pub fn column_mut<T>(a: MatMut<'_, T>, index: usize) -> &mut [T] {
     a.col_mut(index).try_as_col_major_mut().expect("workspaces are column-major").as_slice_mut()
 }
 
+/// A shorter vector does not repay a call.
+const LONG: usize = 12;
+
 /// `y += factor · x`.
 #[inline(always)]
 pub fn axpy<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
+    let length = y.len().min(x.len());
+    if length >= LONG {
+        return T::axpy_in_registers(&mut y[..length], factor, &x[..length]);
+    }
     for (y, &x) in y.iter_mut().zip(x) {
         *y += factor * x;
     }
@@ -44,26 +51,13 @@ pub fn axpy<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
 /// `xᴴ · y`. Blocks are summed on their own, so that a long sum does not drift.
 #[inline(always)]
 pub fn dot<T: Scalar>(x: &[T], y: &[T]) -> T {
-    const LANES: usize = 16;
-    const BLOCK: usize = 64;
-    let ((x_vectors, x_rest), (y_vectors, y_rest)) = (x.as_chunks::<LANES>(), y[..x.len()].as_chunks::<LANES>());
-    let mut rest = T::ZERO;
-    for (&x, &y) in x_rest.iter().zip(y_rest) {
-        rest += x.conjugate() * y;
+    const BLOCK: usize = 1024;
+    let y = &y[..x.len()];
+    match x.len() {
+        ..LONG => x.iter().zip(y).fold(T::ZERO, |sum, (&x, &y)| sum + x.conjugate() * y),
+        LONG..=BLOCK => T::dot_in_registers(x, y),
+        _ => T::narrow(x.chunks(BLOCK).zip(y.chunks(BLOCK)).map(|(x, y)| T::dot_in_registers(x, y).widen()).sum()),
     }
-    let mut total = rest.widen();
-    for (x, y) in x_vectors.chunks(BLOCK).zip(y_vectors.chunks(BLOCK)) {
-        let mut sums = [T::ZERO; LANES];
-        for (x, y) in x.iter().zip(y) {
-            for lane in 0..LANES {
-                sums[lane] += x[lane].conjugate() * y[lane];
-            }
-        }
-        for lane in 0..4 {
-            total += ((sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])).widen();
-        }
-    }
-    T::narrow(total)
 }
 
 /// The Euclidean norm, without overflow or underflow.
@@ -90,18 +84,36 @@ pub fn divide<T: Scalar>(x: &mut [T], divisor: c64) {
     }
 }
 
-/// Copies between any two layouts in tiles, so that a transposition uses whole cache lines.
-pub fn copy_with<T: Copy, U>(mut to: MatMut<U>, from: MatRef<T>, change: impl Fn(T) -> U) {
-    const TILE: usize = 8;
+/// Copies between matrices that each have contiguous rows or columns. A transposition goes by squares of registers.
+pub fn copy_with<T: Copy, U: Copy>(to: MatMut<U>, from: MatRef<T>, change: impl Fn(T) -> U) {
+    const SIDE: usize = 4;
+    /// The rows that are done across all columns, so that the cache lines of both matrices are used whole.
+    const BAND: usize = 64;
+    assert_eq!(to.shape(), from.shape());
+    let (mut to, from) = if to.row_stride() == 1 { (to, from) } else { (to.transpose_mut(), from.transpose()) };
     let (rows, columns) = from.shape();
-    assert_eq!(to.shape(), (rows, columns));
-    for top in (0..rows).step_by(TILE) {
-        for left in (0..columns).step_by(TILE) {
-            for j in left..columns.min(left + TILE) {
-                for i in top..rows.min(top + TILE) {
-                    // SAFETY: the place lies in both matrices.
-                    unsafe { *to.rb_mut().get_mut_unchecked(i, j) = change(*from.get_unchecked(i, j)) };
+    if to.row_stride() == 1 && from.row_stride() == 1 {
+        return (0..columns).for_each(|j| {
+            column_mut(to.rb_mut(), j).iter_mut().zip(column(from, j)).for_each(|(to, &from)| *to = change(from));
+        });
+    }
+    let is_transposition = to.row_stride() == 1 && from.col_stride() == 1;
+    let [tiled_rows, tiled_columns] = [rows, columns].map(|size| if is_transposition { size / SIDE * SIDE } else { 0 });
+    // SAFETY: every place lies in both matrices, and a square's rows and columns are contiguous where they are moved whole.
+    unsafe {
+        for top in (0..tiled_rows).step_by(BAND) {
+            for j in (0..tiled_columns).step_by(SIDE) {
+                for i in (top..tiled_rows.min(top + BAND)).step_by(SIDE) {
+                    let square: [[T; SIDE]; SIDE] = std::array::from_fn(|k| *from.ptr_inbounds_at(i + k, j).cast());
+                    for k in 0..SIDE {
+                        *to.rb_mut().ptr_inbounds_at_mut(i, j + k).cast() = square.map(|row| change(row[k]));
+                    }
                 }
+            }
+        }
+        for j in 0..columns {
+            for i in if j < tiled_columns { tiled_rows } else { 0 }..rows {
+                *to.rb_mut().get_mut_unchecked(i, j) = change(*from.get_unchecked(i, j));
             }
         }
     }

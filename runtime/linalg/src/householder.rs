@@ -105,8 +105,10 @@ impl<'a, T: Scalar> Reflectors<'a, T> {
     /// Fills `q` with the first columns of Q.
     pub fn form(&mut self, reflectors: MatRef<T>, scales: &[T], mut q: MatMut<T>) {
         set_identity(q.rb_mut());
-        for (block, scales) in scales.chunks(BLOCK).enumerate().rev() {
-            let start = block * BLOCK;
+        // A block leaves the columns before its own as they are.
+        let size = if Self::is_blocked(q.nrows(), q.ncols()) { BLOCK } else { 1 };
+        for (block, scales) in scales.chunks(size).enumerate().rev() {
+            let start = block * size;
             self.apply_block(reflectors.get(start.., start..), scales, q.rb_mut().get_mut(start.., start..), false);
         }
     }

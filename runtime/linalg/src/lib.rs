@@ -7,6 +7,7 @@
 //! The interface has no generics, so that all of this is compiled once, and optimised even in a debug build.
 
 mod batch;
+mod bisection;
 mod dense;
 mod eig;
 mod householder;
@@ -19,6 +20,7 @@ mod spectral;
 mod threads;
 mod triangular;
 mod tridiagonal;
+mod vectors;
 
 use std::ops::Range;
 
@@ -61,7 +63,7 @@ pub enum Routine {
     Hessenberg,
     /// `sytrd`: `a`, the reflectors, the diagonal, the off-diagonal, the scales.
     Tridiagonal { lower: bool },
-    /// `syevd`: `a`, eigenvectors, eigenvalues.
+    /// `syevd`: `a`, optionally eigenvectors, eigenvalues.
     Eigh { lower: bool },
     /// `gesdd`: `a`, singular values, and optionally U and Vᴴ.
     Svd,

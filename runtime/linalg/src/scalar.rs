@@ -1,12 +1,15 @@
 //! The four element types. Work on single numbers is done in f64, which keeps it in one form for all of them.
 
-use std::ops::{Add, AddAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 
 use faer::traits::ComplexField;
 use faer::{c32, c64};
 
+use crate::vectors::Vectors;
+
 pub trait Scalar:
     ComplexField
+    + Vectors
     + Copy
     + Add<Output = Self>
     + Sub<Output = Self>
@@ -16,7 +19,7 @@ pub trait Scalar:
     + SubAssign
     + MulAssign
 {
-    type Re: Scalar;
+    type Re: Real;
     type Complex: Scalar;
     const ZERO: Self;
     const ONE: Self;
@@ -70,8 +73,31 @@ pub trait Scalar:
     }
 }
 
+pub trait Real: Scalar + Div<Output = Self> {
+    fn has_sign(self) -> bool;
+
+    /// The number at this place among all bit patterns, in rising order. The NaNs at both ends give infinities.
+    fn of_rank(rank: u64) -> Self;
+}
+
 macro_rules! scalars {
-    ($real:ident, $complex:ident) => {
+    ($real:ident, $complex:ident, $bits:ident) => {
+        impl Real for $real {
+            #[inline(always)]
+            fn has_sign(self) -> bool {
+                self.is_sign_negative()
+            }
+
+            #[inline(always)]
+            fn of_rank(rank: u64) -> Self {
+                let (rank, sign) = (rank as $bits, (-0.0 as $real).to_bits());
+                let size = Self::from_bits(
+                    if rank >= sign { rank - sign } else { sign - 1 - rank }.min(Self::INFINITY.to_bits()),
+                );
+                if rank >= sign { size } else { -size }
+            }
+        }
+
         impl Scalar for $real {
             type Re = $real;
             type Complex = $complex;
@@ -124,5 +150,5 @@ macro_rules! scalars {
     };
 }
 
-scalars!(f32, c32);
-scalars!(f64, c64);
+scalars!(f32, c32, u32);
+scalars!(f64, c64, u64);

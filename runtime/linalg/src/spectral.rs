@@ -1,13 +1,19 @@
 //! Hermitian eigenproblems and singular values, by faer's solvers on a normalised copy of each matrix.
+//!
+//! Without vectors, faer only reduces the matrix to a band, and bisection finds the values.
 
 use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::evd::tridiag::{tridiag_in_place, tridiag_in_place_scratch};
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::linalg::svd::bidiag::{bidiag_in_place, bidiag_in_place_scratch};
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams, svd_scratch};
 use faer::perm::swap_cols_idx;
-use faer::{Auto, Par};
+use faer::reborrow::ReborrowMut;
+use faer::{Auto, Col, Mat, MatMut, Par};
 
 use crate::batch::Batch;
+use crate::bisection;
 use crate::dense::{column_mut, copy, copy_with, keep_lower, normalise, set_identity, workspace};
 use crate::householder::Reflectors;
 use crate::scalar::Scalar;
@@ -22,9 +28,13 @@ fn solve_eigh<T: Scalar>(batch: &Batch, par: Par, lower: bool) {
     if n == 0 {
         return;
     }
-    let (mut a, mut vectors, mut values) = (workspace::<T>(n, n), workspace::<T>(n, n), Diag::<T>::zeros(n));
-    let mut memory =
-        MemBuffer::new(self_adjoint_evd_scratch::<T>(n, ComputeEigenvectors::Yes, par, Default::default()));
+    let has_vectors = batch.has(2);
+    let (mut a, mut values) = (workspace::<T>(n, n), Diag::<T>::zeros(n));
+    let mut vectors = workspace::<T>(n, if has_vectors { n } else { 0 });
+    let mut memory = MemBuffer::new(match has_vectors {
+        true => self_adjoint_evd_scratch::<T>(n, ComputeEigenvectors::Yes, par, Default::default()),
+        false => tridiag_in_place_scratch::<T>(n, par, Default::default()),
+    });
     for item in batch.items() {
         if lower {
             copy(a.as_mut(), batch.matrix(0, item));
@@ -35,15 +45,44 @@ fn solve_eigh<T: Scalar>(batch: &Batch, par: Par, lower: bool) {
         (0..n).for_each(|i| a[(i, i)] = T::of(a[(i, i)].re()));
         let unit = normalise(a.as_mut()).filter(|_| {
             let stack = MemStack::new(&mut memory);
+            if !has_vectors {
+                values = eigenvalues(a.as_mut(), par, stack);
+                return true;
+            }
             self_adjoint_evd(a.as_ref(), values.as_mut(), Some(vectors.as_mut()), par, stack, Default::default())
                 .is_ok()
         });
         if unit.is_none() {
             vectors.fill(T::NAN);
         }
-        copy(batch.matrix_mut(1, item), vectors.as_ref());
-        store_values(batch.slice_mut(2, item), &values, unit);
+        if has_vectors {
+            copy(batch.matrix_mut(1, item), vectors.as_ref());
+        }
+        store_values(batch.slice_mut(1 + usize::from(has_vectors), item), &values, unit);
     }
+}
+
+/// Of the lower triangle, which is overwritten.
+fn eigenvalues<T: Scalar>(mut a: MatMut<T>, par: Par, stack: &mut MemStack) -> Diag<T> {
+    let n = a.nrows();
+    tridiag_in_place(a.rb_mut(), Mat::zeros(1, n - 1).as_mut(), par, stack, Default::default());
+    let diagonal = Vec::from_iter((0..n).map(|i| T::Re::of(a[(i, i)].re())));
+    let off_diagonal = Vec::from_iter((1..n).map(|i| T::Re::of(a[(i, i - 1)].modulus())));
+    let mut values = vec![T::Re::ZERO; n];
+    bisection::eigenvalues(&diagonal, &off_diagonal, 0, &mut values);
+    Col::from_fn(n, |i| T::of(values[i].re())).into_diagonal()
+}
+
+/// Of a tall matrix, which is overwritten. They are the upper half of the eigenvalues of Golub and Kahan's matrix, which
+/// has zeros on its diagonal, and the elements of the bidiagonal form beside it.
+fn singular_values<T: Scalar>(mut a: MatMut<T>, par: Par, stack: &mut MemStack) -> Diag<T> {
+    let n = a.ncols();
+    let [mut left, mut right] = [n, n - 1].map(|count| Mat::zeros(1, count));
+    bidiag_in_place(a.rb_mut(), left.as_mut(), right.as_mut(), par, stack, Default::default());
+    let band = Vec::from_iter((0..2 * n - 1).map(|at| T::Re::of(a[(at / 2, at.div_ceil(2))].modulus())));
+    let mut values = vec![T::Re::ZERO; n];
+    bisection::eigenvalues(&vec![T::Re::ZERO; 2 * n], &band, n, &mut values);
+    Col::from_fn(n, |i| T::of(values[n - 1 - i].modulus())).into_diagonal()
 }
 
 pub fn svd<T: Scalar>(batch: &Batch, threads: Threads) {
@@ -69,8 +108,10 @@ fn solve_svd<T: Scalar>(batch: &Batch, par: Par) {
 
     // faer's own QR would round small singular values to zero.
     let params = SvdParams { qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() };
-    let wanted = if has_vectors { ComputeSvdVectors::Full } else { ComputeSvdVectors::No };
-    let mut memory = MemBuffer::new(svd_scratch::<T>(solved_rows, n, wanted, wanted, par, params.into()));
+    let mut memory = MemBuffer::new(match has_vectors {
+        true => svd_scratch::<T>(solved_rows, n, ComputeSvdVectors::Full, ComputeSvdVectors::Full, par, params.into()),
+        false => bidiag_in_place_scratch::<T>(solved_rows, n, par, Default::default()),
+    });
     for item in batch.items() {
         copy(a.as_mut(), if wide { batch.matrix(0, item).transpose() } else { batch.matrix(0, item) });
         let unit = normalise(a.as_mut()).filter(|_| {
@@ -80,9 +121,13 @@ fn solve_svd<T: Scalar>(batch: &Batch, par: Par) {
                 (0..n).for_each(|j| column_mut(r.as_mut(), j)[j + 1..].fill(T::ZERO));
                 set_identity(u.as_mut());
             }
-            let matrix = qr.as_ref().map_or(a.as_ref(), |(_, _, r)| r.as_ref());
-            let (left, right) = has_vectors.then(|| (u.get_mut(..solved_rows, ..solved_columns), v.as_mut())).unzip();
-            svd::svd(matrix, values.as_mut(), left, right, par, MemStack::new(&mut memory), params.into()).is_ok()
+            let (matrix, stack) = (qr.as_mut().map_or(&mut a, |(_, _, r)| r), MemStack::new(&mut memory));
+            if !has_vectors {
+                values = singular_values(matrix.as_mut(), par, stack);
+                return true;
+            }
+            let (left, right) = (u.get_mut(..solved_rows, ..solved_columns), v.as_mut());
+            svd::svd(matrix.as_ref(), values.as_mut(), Some(left), Some(right), par, stack, params.into()).is_ok()
         });
         // The solver may leave values that are only rounding errors out of order.
         for i in 1..n {

@@ -187,7 +187,8 @@ pub enum Routine {
     Qr = 3,
     /// Reflectors `[.., m, n]` with `m ≥ n`, and scales → Q `[.., m, n]`: LAPACK's `orgqr`.
     HouseholderProduct = 4,
-    /// `a` → eigenvectors as columns, real eigenvalues in rising order. Reads the triangle that `lower` names.
+    /// `a` → optionally eigenvectors as columns, and real eigenvalues in rising order. Reads the triangle that `lower`
+    /// names.
     Eigh = 5,
     /// `a` → singular values `[.., k]`, and optionally U and Vᴴ, which are thin or full as their shapes say.
     Svd = 6,

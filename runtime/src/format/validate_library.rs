@@ -140,7 +140,9 @@ impl LinAlg {
                 let &count = scales.dims.last()?;
                 count <= n && n <= m && *scales == like(&[count]) && results == [a.clone()]
             }
-            (Routine::Eigh, []) => m == n && results == [a.clone(), of(element.real(), &[n])],
+            (Routine::Eigh, []) => {
+                m == n && !results.is_empty() && [a.clone(), of(element.real(), &[n])].ends_with(&results)
+            }
             (Routine::Svd, []) => {
                 let (values, vectors) = results.split_first()?;
                 let (thin, full) = ([like(&[m, k]), like(&[k, n])], [like(&[m, m]), like(&[n, n])]);

@@ -47,6 +47,7 @@ pub unsafe fn run_linalg(context: &Context, command: &LinAlg, addresses: &[usize
         (Routine::HouseholderMultiply, &[reflectors, scales, c, product]) => {
             call.householder_multiply(reflectors, scales, c, product)
         }
+        (Routine::Eigh, &[a, values]) => call.eigenvalues(a, values),
         (Routine::Eigh, &[a, vectors, values]) => call.eigh(a, vectors, values),
         (Routine::Svd, &[a, values]) => call.svd(a, values, None),
         (Routine::Svd, &[a, values, u, vh]) => call.svd(a, values, Some([u, vh])),

@@ -35,14 +35,32 @@ impl Call<'_> {
 
     /// Gives the matrices whose results are not to be trusted, unless it `dithers`.
     fn try_eigh(&mut self, [a, vectors, values]: [Matrices; 3], dithers: bool) -> Result<Vec<usize>> {
-        let (handle, element, n, lower) = (self.solver.dense.0, self.element, a.rows, self.command.lower);
-        let packed = self.temporary(n, n)?;
-        self.gather(packed, a.transposed().triangle(!lower))?;
-        let (units, fill) =
-            (self.normalise(packed)?, if lower { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER });
+        let (packed, units) = self.scaled_triangle(a)?;
         if dithers {
-            self.launch("dither", &[self.batch * n * n, packed.address])?;
+            self.launch("dither", &[self.batch * a.rows * a.rows, packed.address])?;
         }
+        self.library_eigh(packed, values, VECTORS)?;
+        let failed = if dithers { Vec::new() } else { self.not_orthonormal(packed)? };
+        self.restore(values, units)?;
+        self.gather(vectors, packed.transposed().checked()).map(|()| failed)
+    }
+
+    pub fn eigenvalues(&mut self, a: Matrices, values: Matrices) -> Result<()> {
+        let (packed, units) = self.scaled_triangle(a)?;
+        self.library_eigh(packed, values, CUSOLVER_EIG_MODE_NOVECTOR)?;
+        self.restore(values, units)
+    }
+
+    /// A normalised, column-major copy of the triangle that the command names, and its units.
+    fn scaled_triangle(&mut self, a: Matrices) -> Result<(Matrices, usize)> {
+        let packed = self.temporary(a.rows, a.rows)?;
+        self.gather(packed, a.transposed().triangle(!self.command.lower))?;
+        Ok((packed, self.normalise(packed)?))
+    }
+
+    fn library_eigh(&mut self, packed: Matrices, values: Matrices, job: sys::cusolverEigMode_t) -> Result<()> {
+        let (handle, element, n) = (self.solver.dense.0, self.element, packed.rows);
+        let fill = if self.command.lower { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER };
         // SAFETY: the sizes are those of the matrices, and the workspaces are as large as the library asks.
         unsafe {
             if self.batch > 1 {
@@ -54,26 +72,23 @@ impl Call<'_> {
                         (packed.at(first) as *mut c_void, values.at(first) as *mut c_void, count as i64);
                     let (mut size, mut host_size) = (0, 0);
                     status! { cusolverDnXsyevBatched_bufferSize(
-                        handle, options, VECTORS, fill, order, full, a, order, real, w, full,
+                        handle, options, job, fill, order, full, a, order, real, w, full,
                         &mut size, &mut host_size, count
                     ) }?;
                     let (work, mut host) = (call.scratch.take(size)?, vec![0u8; host_size]);
                     status! { cusolverDnXsyevBatched(
-                        handle, options, VECTORS, fill, order, full, a, order, real, w, full, work as _, size,
+                        handle, options, job, fill, order, full, a, order, real, w, full, work as _, size,
                         host.as_mut_ptr().cast(), host_size, (call.statuses + 4 * first) as _, count
                     ) }?;
                     if host.is_empty() { Ok(()) } else { call.context.compute.synchronize() }
-                })?;
+                })
             } else {
                 let (a, w) = (packed.address, values.address);
-                let ask = |size| typed!(element, cusolverDnSsyevd_bufferSize(handle, VECTORS, fill, n, a, n, w, size));
+                let ask = |size| typed!(element, cusolverDnSsyevd_bufferSize(handle, job, fill, n, a, n, w, size));
                 let (work, size) = self.workspace(ask)?;
-                typed!(element, cusolverDnSsyevd(handle, VECTORS, fill, n, a, n, w, work, size, self.statuses))?;
+                typed!(element, cusolverDnSsyevd(handle, job, fill, n, a, n, w, work, size, self.statuses))
             }
         }
-        let failed = if dithers { Vec::new() } else { self.not_orthonormal(packed)? };
-        self.restore(values, units)?;
-        self.gather(vectors, packed.transposed().checked()).map(|()| failed)
     }
 
     /// The matrices that failed, or that have a row whose length is not 1. It waits for the card.
