@@ -228,7 +228,9 @@ def contractions(side: int) -> Iterator[Case]:
         return lambda shape, dtype: [Operand(shape, dtype), Operand((shape[axis],), dtype)]
 
     yield from family("matmul", array_shapes(side), with_vector(-1), {"matrix_vector": (ALL, product)})
-    yield from family("matmul", array_shapes(side), with_vector(-2), {"vector_matrix": (ALL, lambda x, v: product(v, x))})
+    yield from family(
+        "matmul", array_shapes(side), with_vector(-2), {"vector_matrix": (ALL, lambda x, v: product(v, x))}
+    )
 
     def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
         numbers, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // w.shape[-2]

@@ -1,11 +1,16 @@
-"""Pallas kernels. Those whose programs are independent must not become a loop over the grid."""
+"""Pallas kernels. Those whose programs are independent, or only accumulate, must not become loops."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pallas_kernels as kernels
 import pytest
 from jax import lax
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu
+from jax.experimental.pallas.ops.gpu import attention
 from numpy.testing import assert_allclose
 from reference import normal
 
@@ -51,7 +56,7 @@ def test_a_matmul_revisits_its_output():
     inputs = [pl.BlockSpec((16, 8), lambda j, i, k: (i, k)), pl.BlockSpec((8, 32), lambda j, i, k: (k, j))]
     output = pl.BlockSpec((16, 32), lambda j, i, k: (i, j))
     a, b = normal(48, 40), normal(40, 64)
-    check(pl.pallas_call(kernel, like(48, 64), grid=(2, 3, 5), in_specs=inputs, out_specs=output), [a, b], a @ b, 1)
+    check(pl.pallas_call(kernel, like(48, 64), grid=(2, 3, 5), in_specs=inputs, out_specs=output), [a, b], a @ b, 0)
 
 
 def test_causal_attention_with_a_loop_of_its_own():
@@ -72,7 +77,7 @@ def test_causal_attention_with_a_loop_of_its_own():
     )
     call = pl.pallas_call(kernel, like(2, 32, 16), grid=(2, 4), in_specs=[some, all_, all_], out_specs=some)
     arrays = normal(3, 2, 32, 16)
-    check(call, arrays, jax.nn.dot_product_attention(*arrays[:, :, :, None], is_causal=True)[:, :, 0], loops=1)
+    check(call, arrays, jax.nn.dot_product_attention(*arrays[:, :, :, None], is_causal=True)[:, :, 0], loops=0)
 
 
 def test_programs_that_share_an_output_run_in_order():
@@ -91,3 +96,155 @@ def test_forward_derivatives():
     rows = pl.BlockSpec((2, 4), lambda i: (i, 0))
     call, x = pl.pallas_call(kernel, like(6, 4), grid=(3,), in_specs=[rows], out_specs=rows), normal(6, 4)
     check(lambda x: jax.jvp(call, (x,), (x,))[1], [x], x * np.cos(x), loops=0)
+
+
+def check_against_the_interpreter(call, arguments, loops):
+    """`call` takes `interpret`."""
+    check(call(interpret=False), arguments, call(interpret=True)(*arguments), loops)
+
+
+def attend(q, k, v, causal):
+    return jax.nn.dot_product_attention(*(x[:, :, None] for x in (q, k, v)), is_causal=causal)[:, :, 0]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_an_online_softmax_becomes_attention(causal):
+    arrays, flash = normal(3, 2, 64, 16), functools.partial(kernels.flash_attention, causal=causal, rows=16)
+    check(flash, arrays, attend(*arrays, causal), loops=0)
+    assert "attention" in jax.jit(flash).lower(*arrays.astype(jnp.bfloat16)).compile().as_text()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("causal", [False, True])
+def test_jaxs_own_attention_and_its_gradient(causal):
+    arrays, sizes = normal(3, 1, 64, 2, 16), attention.BlockSizes(*[16] * 6)
+
+    def gradient(function):
+        return lambda *arrays: jnp.stack(jax.grad(lambda it: jnp.sin(function(*it)).sum())(arrays))
+
+    theirs = gradient(functools.partial(jax.nn.dot_product_attention, is_causal=causal))
+    ours = gradient(lambda *arrays: attention.mha(*arrays, None, sm_scale=0.25, causal=causal, block_sizes=sizes))
+    check(ours, arrays, theirs(*arrays), loops=0)
+
+
+def test_attention_with_its_state_in_scratch_memory():
+    def kernel(q, k, v, out, mixed, highest, total):
+        i, j = pl.program_id(1), pl.program_id(2)
+
+        @pl.when(j == 0)
+        def _():
+            mixed[...], total[...], highest[...] = jnp.zeros((16, 16)), jnp.zeros((16, 1)), jnp.full((16, 1), -1e30)
+
+        @pl.when(j <= i)
+        def _():
+            visible = i * 16 + jnp.arange(16)[:, None] >= j * 16 + jnp.arange(16)
+            scores = jnp.where(visible, q[...] @ k[...].T / 4, -1e30)
+            higher = jnp.maximum(highest[...], scores.max(1, keepdims=True))
+            decay, weights = jnp.exp(highest[...] - higher), jnp.exp(scores - higher)
+            total[...] = total[...] * decay + weights.sum(1, keepdims=True)
+            mixed[...] = decay * mixed[...] + weights @ v[...]
+            highest[...] = higher
+
+        @pl.when(j == pl.num_programs(2) - 1)
+        def _():
+            out[...] = mixed[...] / total[...]
+
+    rows, keys = (
+        pl.BlockSpec((None, 16, 16), place) for place in (lambda h, i, j: (h, i, 0), lambda h, i, j: (h, j, 0))
+    )
+    scratch = [tpu.VMEM((16, width), jnp.float32) for width in (16, 1, 1)]
+    call = pl.pallas_call(
+        kernel, like(2, 64, 16), grid=(2, 4, 4), in_specs=[rows, keys, keys], out_specs=rows, scratch_shapes=scratch
+    )
+    arrays = normal(3, 2, 64, 16)
+    check(call, arrays, attend(*arrays, causal=True), loops=0)
+
+
+def lagging_maximum(x, state):
+    higher = jnp.maximum(state[0], x.max(1))
+    return higher, state[1] * jnp.exp(state[0] - higher) + jnp.exp(x - state[0][:, None]).sum(1)
+
+
+def crossed_maximum(x, state):
+    higher = jnp.maximum(state[0], x.max(1))
+    return higher, state[1] * jnp.exp(state[0] - higher) + jnp.exp(x - higher[None, :]).sum(1)
+
+
+def other_base(x, state):
+    higher = jnp.maximum(state[0], x.max(1))
+    return higher, state[1] * jnp.exp2(state[0] - higher) + jnp.exp(x - higher[:, None]).sum(1)
+
+
+def log_sum_exp(x, state):
+    higher = jnp.maximum(state[0], x.max(1))
+    return higher, state[1] * jnp.exp(2 * (state[0] - higher)) + jnp.exp((x - higher[:, None]) * 2).sum(1)
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+@pytest.mark.parametrize(
+    ("step", "loops"),
+    [
+        (log_sum_exp, 0),
+        (lambda x, state: (state[0] - (x @ x)[0], state[1] + x[0] * x[1]), 0),
+        (lagging_maximum, 1),
+        (crossed_maximum, 1),
+        (other_base, 1),
+        (lambda x, state: (state[0] / 2 + x[0], state[1]), 1),
+        (lambda x, state: (state[0] + x[0], state[1] + state[0]), 1),
+    ],
+)
+def test_only_loops_that_accumulate_are_closed(step, loops, is_ragged):
+    def kernel(x, out):
+        start, end = (jnp.full(8, 0.5), jnp.zeros(8)), pl.program_id(0) if is_ragged else 3
+        out[...] = jnp.stack(lax.fori_loop(0, end, lambda i, state: step(x[pl.ds(i * 8, 8)], state), start))
+
+    rows = pl.BlockSpec((2, 8), lambda i: (i, 0))
+    call = functools.partial(pl.pallas_call, kernel, like(8, 8), grid=(4,), out_specs=rows)
+    check_against_the_interpreter(call, [normal(24, 8)], loops)
+
+
+def test_a_skipped_step_does_not_read_its_block():
+    def kernel(a, b, count, out):
+        @pl.when(pl.program_id(0) == 0)
+        def _():
+            out[...] = jnp.ones_like(out)
+
+        @pl.when(pl.program_id(0) < count[0])
+        def _():
+            out[...] += a[...] @ b[...]
+
+    blocks = [pl.BlockSpec((4, 8), lambda k: (0, k)), pl.BlockSpec((8, 4), lambda k: (k, 0)), pl.no_block_spec]
+    a, b = normal(4, 32), normal(32, 4)
+    a[:, 16:], b[24:] = np.nan, np.inf
+    call = pl.pallas_call(kernel, like(4, 4), grid=(4,), in_specs=blocks)
+    check(call, [a, b, np.int32([2])], 1 + a[:, :16] @ b[:16], loops=0)
+
+
+def test_scratch_memory_that_programs_share():
+    def kernel(x, out, total):
+        total[...] = jnp.where(pl.program_id(0) == 0, 0, total[...]) + x[...]
+        out[...] = total[...]
+
+    row, x = pl.BlockSpec((1, 4), lambda i: (i, 0)), normal(6, 4)
+    scratch = [tpu.VMEM((1, 4), jnp.float32)]
+    call = pl.pallas_call(kernel, like(6, 4), grid=(6,), in_specs=[row], out_specs=row, scratch_shapes=scratch)
+    check(call, [x], x.cumsum(0), loops=1)
+
+
+def test_an_update_in_place():
+    def kernel(x, out):
+        out[0] = 2 * x[1]
+
+    rows, x = pl.BlockSpec((2, 4), lambda i: (i, 0)), normal(6, 4)
+    options = {"grid": (3,), "in_specs": [rows], "out_specs": rows, "input_output_aliases": {0: 0}}
+    check_against_the_interpreter(functools.partial(pl.pallas_call, kernel, like(6, 4), **options), [x], loops=0)
+
+
+def test_a_wholly_masked_row_keeps_its_sum_of_zero():
+    def kernel(x, out):
+        start = jnp.full(8, -1e30), jnp.zeros(8)
+        out[...] = jnp.stack(lax.fori_loop(0, 3, lambda i, state: log_sum_exp(x[:, pl.ds(i * 8, 8)], state), start))
+
+    x = normal(8, 24)
+    x[2] = -np.inf
+    check_against_the_interpreter(functools.partial(pl.pallas_call, kernel, like(2, 8)), [x], loops=0)

@@ -1,5 +1,6 @@
 //! Facts about graphs. Nothing here changes one.
 
+pub mod affine;
 pub mod effort;
 pub mod induction;
 pub mod laws;

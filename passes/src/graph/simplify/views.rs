@@ -8,6 +8,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{Dims, TensorType};
 
 use super::Simplifier;
+use crate::analysis::affine;
 use crate::analysis::operands::{ScatterOperands, ViewOperands, as_plain_view, as_splat, varies_along};
 
 /// Views are left apart when composing them would need more atoms than this.
@@ -110,14 +111,10 @@ impl Simplifier {
 
     /// The elements of `indices`, clamped to `min..=max`, as an expression over its own dimensions.
     fn known_index(&self, indices: Value, min: i64, max: i64) -> Option<Expr> {
-        match self.graph.definition(indices).op {
-            Op::Splat(known) => Some(Expr::from(known.to_int().clamp(min.into(), max.into()) as i64)),
-            Op::Iota(dim) => {
-                let (extent, greatest) = (self.graph.dims(indices)[dim], self.graph.dtype(indices).integer_range().1);
-                (min <= 0 && i128::from(extent - 1) <= greatest.min(max.into())).then(|| Expr::axis(dim as u32, extent))
-            }
-            _ => None,
+        if let Some(known) = as_splat(&self.graph, indices) {
+            return Some(Expr::from(known.to_int().clamp(min.into(), max.into()) as i64));
         }
+        affine::of(&self.graph, indices).filter(|index| min <= index.bounds().0 && index.bounds().1 <= max)
     }
 
     pub(super) fn simplify_scatter(
