@@ -21,6 +21,8 @@ macro_rules! export {
 
 export! {
     XLAC_REGISTER_HANDLER = crate::extensions::ffi::register_handler;
+    XLAC_REGISTER_MOSAIC = crate::extensions::ffi::borrowed::register_mosaic;
+    XLAC_REGISTER_BUFFER_CALLBACK = crate::extensions::ffi::borrowed::register_buffer_callback;
     XLAC_WATCH_INTERRUPTS = watch_interrupts;
     XLAC_WATCH_SHARDINGS = crate::extensions::shardings::watch;
     XLAC_OPEN = crate::opened::open;

@@ -1,5 +1,7 @@
 """What unchanged programs and libraries ask of the platform that they find."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,16 +113,33 @@ def test_sparse_solve():
 
 
 def test_buffer_callback(backend):
+    arrays = np if backend == "cpu" else pytest.importorskip("cupy")
+
     def add(context, out, x, y):
         assert out.writeable and not y.writeable
-        np.asarray(out)[...] += np.asarray(y)
+        with contextlib.nullcontext() if backend == "cpu" else arrays.cuda.ExternalStream(context.stream):
+            arrays.asarray(out)[...] += arrays.from_dlpack(y)
 
     call = jax.jit(buffer_callback.buffer_callback(add, jax.typeof(X), input_output_aliases={0: 0}))
-    if backend == "cpu":
-        assert_array_equal(call(X, 2 * X), X + 2 * X)
-    else:
-        with pytest.raises(NotImplementedError, match="only on the CPU"):
-            call(X, X)
+    assert_array_equal(call(X, 2 * X), X + 2 * X)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="division by zero"):
+        buffer_callback.buffer_callback(lambda *_: 1 / 0, jax.typeof(X))(X).block_until_ready()
+
+
+def test_a_program_that_sets_its_platform_chooses_the_device():
+    code = """
+jax.config.update("jax_platforms", "cpu")
+assert jnp.ones(2).device in jax.devices("xlac") and jax.default_backend() == "cpu"
+"""
+    succeeds(code, JAX_PLATFORMS="xlac")
+
+
+def test_a_partitioned_callback_gets_each_devices_block(four_devices):
+    mesh, seen = jax.sharding.Mesh(np.array(jax.devices()[:4]), "a"), []
+    x = jax.device_put(np.arange(8), jax.NamedSharding(mesh, jax.P("a")))
+    jax.jit(lambda x: jax.debug.callback(lambda block: seen.append(block.tolist()), x + 1, partitioned=True))(x)
+    jax.effects_barrier()
+    assert sorted(seen) == [[1, 2], [3, 4], [5, 6], [7, 8]]
 
 
 def test_flops_before_compiling():

@@ -1,6 +1,7 @@
 """Pallas kernels. Those whose programs are independent, or only accumulate, must not become loops."""
 
 import functools
+import importlib.util
 
 import jax
 import jax.numpy as jnp
@@ -248,3 +249,18 @@ def test_a_wholly_masked_row_keeps_its_sum_of_zero():
     x = normal(8, 24)
     x[2] = -np.inf
     check_against_the_interpreter(functools.partial(pl.pallas_call, kernel, like(2, 8)), [x], loops=0)
+
+
+def test_a_mosaic_kernel(backend):
+    from jax.experimental.pallas import mosaic_gpu
+
+    def kernel(x, out):
+        part = pl.ds(lax.axis_index("blocks") * 128, 128)
+        out[part] = x[part] + 1
+
+    call, x = jax.jit(mosaic_gpu.kernel(kernel, out_type=like(256), grid=(2,), grid_names=("blocks",))), normal(256)
+    if backend == "cuda" and importlib.util.find_spec("jax_plugins.xla_cuda13"):
+        assert_allclose(call(call(x)), x + 2, atol=1e-6)
+    else:
+        with pytest.raises(NotImplementedError, match="JAX's CUDA plugin"):
+            call(x)

@@ -61,47 +61,62 @@ def _tensor_in(capsule: object) -> _Tensor:
     return _Tensor.from_address(_native.capsule_pointer(capsule) + (_VERSIONED_HEADER_BYTES if versioned else 0))
 
 
-class _SharedMemory:
-    """Holds an array's memory, whether or not the array is later deleted or donated."""
+class _Memory:
+    """What NumPy takes for an array of unsigned integers. It never reads them to make a capsule."""
 
-    def __init__(self, x: jax.Array, stream: int) -> None:
-        _native.call("BEGIN_SHARING")
-        address = x.unsafe_buffer_pointer()
-        (reference,) = _native.call("FINISH_SHARING", stream, results=[c_size_t])
-        weakref.finalize(self, _native.call, "RELEASE", reference).atexit = False
-        element = "<c16" if x.dtype.itemsize == 16 else f"<u{x.dtype.itemsize}"
-        self.__array_interface__ = {"version": 3, "shape": x.shape, "typestr": element, "data": (address, False)}
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        element = "<c16" if dtype.itemsize == 16 else f"<u{dtype.itemsize}"
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": element, "data": (address, False)}
+
+
+def unsigned_view(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    return np.asarray(_Memory(address, shape, dtype))
+
+
+def _shared_view(x: jax.Array, stream: int) -> np.ndarray[Any, Any]:
+    """It holds the array's memory, whether or not the array is later deleted or donated."""
+    _native.call("BEGIN_SHARING")
+    memory = _Memory(x.unsafe_buffer_pointer(), x.shape, x.dtype)
+    (reference,) = _native.call("FINISH_SHARING", stream, results=[c_size_t])
+    weakref.finalize(memory, _native.call, "RELEASE", reference).atexit = False
+    return np.asarray(memory)
 
 
 def _is_ours(x: jax.Array) -> bool:
     return all(is_xlac(device.client) for device in x.devices())
 
 
-def _location(x: jax.Array) -> tuple[DLDeviceType, int]:
-    (device,) = x.devices()
+def location_on(device: Any, is_pinned: bool) -> tuple[DLDeviceType, int]:
     if device.backend == "cpu":
         return DLDeviceType.kDLCPU, 0
     if device.backend not in _GPU_TYPES:
         raise BufferError(f"DLPack has no type for the memory of {device.backend}")
-    return _GPU_TYPES[device.backend][x.sharding.memory_kind == "pinned_host"], device.local_hardware_id
+    return _GPU_TYPES[device.backend][is_pinned], device.local_hardware_id
+
+
+def _location(x: jax.Array) -> tuple[DLDeviceType, int]:
+    (device,) = x.devices()
+    return location_on(device, x.sharding.memory_kind == "pinned_host")
 
 
 def _shares_memory(x: jax.Array, device: Any) -> bool:
     return device in x.devices() or (device.platform == "cpu" and _location(x)[0] == DLDeviceType.kDLCPU)
 
 
-def _export(x: jax.Array, stream: int | None) -> Any:
-    code = _NAMED_TYPE_CODES.get(x.dtype.name, _TYPE_CODES.get(x.dtype.kind))
+def capsule_of(view: np.ndarray[Any, Any], dtype: np.dtype[Any], location: tuple[DLDeviceType, int]) -> Any:
+    code = _NAMED_TYPE_CODES.get(dtype.name, _TYPE_CODES.get(dtype.kind))
     if code is None:
-        raise BufferError(f"DLPack has no type {x.dtype}")
-    device_type, device_id = _location(x)
-    if device_type != DLDeviceType.kDLCUDA or stream == -1:
-        stream = 0  # waits on the host
-    # NumPy makes the capsule, and frees it safely from any thread. It never reads the memory.
-    capsule = np.asarray(_SharedMemory(x, _LEGACY_DEFAULT_STREAM if stream is None else stream)).__dlpack__()
+        raise BufferError(f"DLPack has no type {dtype}")
+    capsule = view.__dlpack__()  # NumPy frees it safely from any thread
     tensor = _tensor_in(capsule)
-    tensor.device_type, tensor.device_id, tensor.type_code = device_type, device_id, code
+    (tensor.device_type, tensor.device_id), tensor.type_code = location, code
     return capsule
+
+
+def _export(x: jax.Array, stream: int | None) -> Any:
+    if _location(x)[0] != DLDeviceType.kDLCUDA or stream == -1:
+        stream = 0  # waits on the host
+    return capsule_of(_shared_view(x, _LEGACY_DEFAULT_STREAM if stream is None else stream), x.dtype, _location(x))
 
 
 def enable_export() -> None:

@@ -1,5 +1,6 @@
 //! The FFI extension: custom calls into handlers written against XLA's `ffi.h`.
 
+pub mod borrowed;
 mod frame;
 mod services;
 
@@ -8,14 +9,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xlac_runtime::{self as runtime, Result};
+use xlac_runtime::{self as runtime, CustomCallHandler, Result};
 
 use crate::abi::{Out, Ptr};
 use crate::error::ensure;
 use frame::Handler;
 
 /// Handlers and types belong to the process, as they may be registered before there is a client.
-static HANDLERS: Mutex<BTreeMap<String, Arc<Handler>>> = Mutex::new(BTreeMap::new());
+static HANDLERS: Mutex<BTreeMap<String, Arc<dyn CustomCallHandler>>> = Mutex::new(BTreeMap::new());
 static TYPES: Mutex<BTreeMap<String, i64>> = Mutex::new(BTreeMap::new());
 
 pub fn register_handler(name: Cow<str>, function: Ptr, _platform: &[u8], _traits: u32) -> Result<()> {

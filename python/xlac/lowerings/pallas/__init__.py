@@ -1,7 +1,7 @@
 """`pallas_call`, as array operations that xlac fuses like any others.
 
-`grid` makes array dimensions of the grid's independent axes. `loops` does the same for an axis or a `fori_loop` that only
-accumulates, so a blocked matmul becomes one matmul, and with `softmax` a flash attention becomes plain attention.
+`grid` makes array dimensions of the grid's independent axes. `loops` does the same for an axis or a `fori_loop` that
+only accumulates, so a blocked matmul becomes one matmul, and with `softmax` a flash attention becomes plain attention.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from xlac.lowerings.pallas import grid
 
 def lower(context: mlir.LoweringRuleContext, *operands: Any, interpret: Any, **parameters: Any) -> Any:
     if not interpret and "mosaic_gpu" in type(parameters["compiler_params"]).__module__:
-        raise NotImplementedError("xlac does not run Mosaic GPU kernels")
+        raise NotImplementedError("JAX runs a Mosaic GPU kernel through `plgpu.kernel`, and not `pallas_call`")
     if not interpret and (run := grid.in_parallel(**parameters)):
         return mlir.lower_fun(run)(context, *operands)
     theirs = mlir._lowerings[context.primitive].rule  # type: ignore[index]

@@ -75,7 +75,7 @@ def _move_resets_out(carries: list[Carry], index: Node) -> None:
 
 @dataclasses.dataclass
 class _Update:
-    """A carry's new value, in the iterations for which all of `guard` hold. Each is a scalar and the value it must have."""
+    """A carry's new value, in the iterations in which each scalar of `guard` has the value beside it."""
 
     value: Node
     guard: tuple[tuple[Node, int], ...]

@@ -1,4 +1,4 @@
-"""Reads a jaxpr as a dataflow graph. Calls are inlined, branches become selects, and loops that accumulate are closed."""
+"""Reads a jaxpr as a dataflow graph. Calls are inlined, branches become selects, and loops are closed if they can be."""
 
 import functools
 import operator

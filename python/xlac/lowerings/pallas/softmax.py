@@ -1,7 +1,7 @@
 """Recognises an online softmax: sums that are rescaled whenever a running maximum grows.
 
-Such a sum is `exp(-maximum)` times one that does not depend on the maximum. So every iteration may use the last maximum,
-and nothing needs rescaling.
+Such a sum is `exp(-maximum)` times one that does not depend on the maximum. So every iteration may use the last
+maximum, and nothing needs rescaling.
 """
 
 import functools
