@@ -62,7 +62,12 @@ impl CompileOptions {
     fn parse(bytes: &[u8]) -> Result<Self> {
         let options = Self::decode(bytes).map_err(|why| error!(InvalidArgument, "bad compile options: {why}"))?;
         ensure!(!options.tupled_arguments, Unimplemented, "tupled arguments are not supported");
-        Ok(options)
+        // XLA's options are ignored, so that programs which set them run.
+        let is_known = |name: &&String| ["xla_", "xlac_", "legacy_"].iter().any(|prefix| name.starts_with(prefix));
+        match options.overrides.keys().find(|name| !is_known(name)) {
+            Some(name) => Err(error!(InvalidArgument, "No such compile option: '{name}'")),
+            None => Ok(options),
+        }
     }
 
     /// What is known of an executable that was deserialized without options.

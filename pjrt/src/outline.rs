@@ -2,19 +2,19 @@
 //! and each collective.
 
 use xlac_runtime::Executable;
-use xlac_runtime::format::{ElementType, Operation, Shape};
+use xlac_runtime::format::{CollectiveKind, ElementType, Operation, Shape};
 
 pub fn outline(executable: &Executable) -> String {
     let (program, signature) = (executable.program(), &executable.main().signature);
     let (parameters, outputs) = (&signature.parameters, &signature.outputs);
     let mention = |target: &str, label: &str| {
         let call = format!("backend_config = {}, has_side_effect = true", quoted(label));
-        format!("    stablehlo.custom_call @xlac.{target}() {{{call}}} : () -> ()\n")
+        format!("    stablehlo.custom_call @\"xlac.{target}\"() {{{call}}} : () -> ()\n")
     };
     let collectives = executable.main().operations().filter_map(|operation| {
         let Operation::Collective(call) = operation else { return None };
         let results: String = call.results.iter().map(|result| format!(" {}", result.shape)).collect();
-        Some(mention("collective", &format!("{:?}{results}", call.kind())))
+        Some(mention(&format!("collective.{}", hlo_name(call.kind())), &format!("{:?}{results}", call.kind())))
     });
     let kernels = program.kernels.iter().map(|kernel| mention("kernel", &kernel.label)).chain(collectives);
     format!(
@@ -30,6 +30,18 @@ pub fn outline(executable: &Executable) -> String {
         assign = if outputs.is_empty() { "" } else { " = " },
         output_types = list(outputs, |_, shape| tensor_type(shape)),
     )
+}
+
+/// What users search a compiled program's text for.
+fn hlo_name(kind: CollectiveKind) -> &'static str {
+    match kind {
+        CollectiveKind::DeviceNumber => "partition-id",
+        CollectiveKind::AllReduce => "all-reduce",
+        CollectiveKind::AllGather => "all-gather",
+        CollectiveKind::ReduceScatter => "reduce-scatter",
+        CollectiveKind::AllToAll => "all-to-all",
+        CollectiveKind::Permute => "collective-permute",
+    }
 }
 
 fn list(shapes: &[Shape], item: impl Fn(usize, &Shape) -> String) -> String {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use xlac_runtime::format::Pjx;
 use xlac_runtime::{Buffer, Event, ExternalReference, Result};
 
-use crate::abi::{Function, entry};
+use crate::abi::{Function, Span, entry};
 use crate::error::error;
 
 type EntryError = crate::error::Error;
@@ -73,8 +73,11 @@ fn watch_interrupts(
     });
 }
 
-fn save(path: &[u8], executable: &[u8]) -> Result<()> {
-    Pjx::from_bytes(executable.to_vec().into())?.save(OsStr::from_bytes(path).as_ref())
+/// `constants` are the values of the first parameters.
+fn save(path: &[u8], executable: &[u8], constants: &[Span<u8>]) -> Result<()> {
+    // SAFETY: the package keeps the arrays until this returns.
+    let constants = constants.iter().map(|array| unsafe { array.get() }.to_vec().into()).collect();
+    Pjx::from_bytes(executable.to_vec().into())?.bind_parameters(constants)?.save(OsStr::from_bytes(path).as_ref())
 }
 
 thread_local! {

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from jax import lax
 from jax.experimental import buffer_callback, topologies
+from jax.experimental.sparse import _lowerings
 from jax.experimental.sparse.linalg import spsolve
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
@@ -205,3 +207,25 @@ def test_inspect_array_sharding(four_devices):
 
     assert inspected(jax.sharding.AxisType.Explicit) == [jax.P("b", "a")]
     assert inspected(jax.sharding.AxisType.Auto) == [jax.P("b", "a")]
+
+
+def test_only_xlas_compiler_options_are_ignored():
+    assert jax.jit(jnp.negative, compiler_options={"xla_gpu_autotune_level": 0})(1) == -1
+    with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option: 'gpu_autotune_level'"):
+        jax.jit(jnp.negative, compiler_options={"gpu_autotune_level": 0})(1)
+
+
+def test_an_export_for_one_device_runs_on_several(four_devices):
+    def on(count):
+        return jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()[:count]), "a"), jax.P("a"))
+
+    exported = jax.export.export(jax.jit(lambda x: x.sum(0), in_shardings=on(1)))(X)
+    assert_allclose(exported.call(jax.device_put(X, on(4))), X.sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_products_that_jax_leaves_to_cusparse(transpose):
+    dense = np.where(X[:8, :6] > 0, X[:8, :6], 0)
+    csr, x = scipy.sparse.csr_matrix(dense), X[:8, :3] if transpose else X[:6, :3]
+    product = _lowerings.csr_spmm_p.bind(csr.data, csr.indices, csr.indptr, x, transpose=transpose, shape=dense.shape)
+    assert_allclose(product, (dense.T if transpose else dense) @ x, atol=1e-5)

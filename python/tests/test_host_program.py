@@ -51,24 +51,18 @@ def test_a_refilled_host_buffer_changes_no_array(tmp_path, count, offset, step):
         assert [(batch.min(), batch.max()) for batch in map(np.asarray, batches)] == [(i, i) for i in range(4)]
 
 
-@pytest.fixture
-def embedded_constants():
-    before = jax.config.jax_embedded_constants_max_bytes
-    jax.config.update("jax_embedded_constants_max_bytes", -1)
-    yield
-    jax.config.update("jax_embedded_constants_max_bytes", before)
+def test_a_file_has_the_arrays_that_a_function_closes_over(tmp_path):
+    x, w, keys = np.ones(1000, "f4"), np.arange(1000.0), jax.random.split(jax.random.key(0), 1000)
+    matrix = jnp.eye(1000)[::-1]
+
+    def function(x, shift):
+        return jax.lax.fori_loop(0, 3, lambda _, x: matrix @ x, x * w) + shift + jax.vmap(jax.random.uniform)(keys)
+
+    xlac.save(jax.jit(function, donate_argnums=1).lower(x, x).compile(), tmp_path / "model.pjx")
+    assert_array_equal(xlac.load(tmp_path / "model.pjx")(x, 2 * x)[0], function(x, 2 * x))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12, 2), reason="this JAX embeds all constants")
-def test_a_file_never_lacks_the_arrays_that_a_function_closes_over(tmp_path):
-    x, w = np.ones(1000, "f4"), np.arange(1000, dtype="f4")
-    with pytest.raises(ValueError, match="closes over"):
-        xlac.save(jax.jit(lambda x: x * w).lower(x).compile(), tmp_path / "model.pjx")
-    xlac.export(lambda x: x * w, [x], tmp_path / "model.pjx")
-    assert_array_equal(xlac.load(tmp_path / "model.pjx")(x)[0], w)
-
-
-def test_a_loaded_model_outlives_its_file(tmp_path, embedded_constants):
+def test_a_loaded_model_outlives_its_file(tmp_path):
     x, w = np.ones(100_000, "f4"), np.arange(100_000, dtype="f4")
     for name, f in dict(served=lambda x: x * w, other=lambda x: x * (w + 7), tiny=lambda x: x + 1).items():
         xlac.save(jax.jit(f).lower(x).compile(), tmp_path / name)

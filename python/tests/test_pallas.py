@@ -11,7 +11,6 @@ import pytest
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu
-from jax.experimental.pallas.ops.gpu import attention
 from numpy.testing import assert_allclose
 from reference import normal
 
@@ -118,6 +117,7 @@ def test_an_online_softmax_becomes_attention(causal):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("causal", [False, True])
 def test_jaxs_own_attention_and_its_gradient(causal):
+    attention = pytest.importorskip("jax.experimental.pallas.ops.gpu.attention", reason="JAX 0.12 no longer has it")
     arrays, sizes = normal(3, 1, 64, 2, 16), attention.BlockSizes(*[16] * 6)
 
     def gradient(function):

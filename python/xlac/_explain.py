@@ -73,7 +73,7 @@ def _fastest_call(compiled: Any, dynamic: Any) -> float:
     times: list[float] = []
     while len(times) <= _MOST_CALLS and sum(times[1:]) < _MOST_SECONDS:
         copies = [jnp.copy(leaf) if is_donated else leaf for leaf, is_donated in zip(leaves, donated, strict=True)]
-        arguments, keywords = tree.unflatten(jax.block_until_ready(copies))
+        arguments, keywords = jax.tree.unflatten(tree, jax.block_until_ready(copies))
         start = time.perf_counter()
         jax.block_until_ready(compiled(*arguments, **keywords))
         times.append(time.perf_counter() - start)

@@ -13,17 +13,19 @@ from xlac._platform import JAX_PLATFORMS, PLATFORM, is_xlac
 def assume(backend: str, xla_platforms: set[str]) -> None:
     if backend not in JAX_PLATFORMS:
         return
-    kind = "cpu" if backend == "cpu" else "gpu"
+    kind = _kind(backend)
     names = {kind, JAX_PLATFORMS[backend]} - xla_platforms
     # Everything is looked up before anything is replaced, since half of this would be worse than none.
-    replacements = [
-        (xla_bridge, "canonicalize_platform", _answering_to(names)),
-        (xla_client.Client, "platform", _platform_of_clients(kind)),
-        (xla_client.Device, "platform", _platform_of_devices(kind)),
-        (mlir, "xb", _BridgeForLowering()),
+    replacements: list[tuple[Any, str, Any]] = [
+        (xla_bridge, "_backends", _Backends(names)),
+        (xla_client.Client, "platform", _platform_of_clients()),
+        (xla_client.Device, "platform", _platform_of_devices()),
         (mlir.ModuleContext, "get_backend", _backend_of_lowerings()),
         (_export, "default_export_platform", lambda: PLATFORM),
     ]
+    if "gpu" in names:
+        own = JAX_PLATFORMS[backend] if JAX_PLATFORMS[backend] in names else PLATFORM
+        replacements += [(xla_bridge, "canonicalize_platform", _naming_gpus(own))]
     if "cpu" in names:
         replacements += [(callback, "xb", _BridgeForCallbacks()), (debugging, "xla_bridge", _BridgeForCallbacks())]
     for owner, name, _ in replacements:
@@ -34,19 +36,38 @@ def assume(backend: str, xla_platforms: set[str]) -> None:
     xla_client.Client.supports_executable_serialization = property(lambda client: not is_xlac(client))
 
 
-def _answering_to(names: set[str]) -> Any:
+class _Backends(dict[str, Any]):
+    """JAX's table of clients, in which `get_backend` finds xlac under other names too.
+
+    A function could not be patched instead, since the first call of `get_backend` is what starts xlac.
+    """
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__(xla_bridge._backends)
+        self._names = names
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(PLATFORM if name in self._names else name, default)
+
+
+def _naming_gpus(name: str) -> Any:
+    """JAX knows that a `gpu` is `cuda` only if its own back end for that has started."""
     theirs = xla_bridge.canonicalize_platform
-    return lambda platform: PLATFORM if platform in names and PLATFORM in xla_bridge.backends() else theirs(platform)
+    return lambda platform: name if platform == "gpu" else theirs(platform)
 
 
-def _platform_of_clients(kind: str) -> property:
+def _kind(backend: str) -> str:
+    return "cpu" if backend == "cpu" else "gpu"
+
+
+def _platform_of_clients() -> property:
     theirs = vars(xla_client.Client)["platform"]
-    return property(lambda client: kind if is_xlac(client) else theirs.__get__(client))
+    return property(lambda client: _kind(client.devices()[0].backend) if is_xlac(client) else theirs.__get__(client))
 
 
-def _platform_of_devices(kind: str) -> property:
+def _platform_of_devices() -> property:
     theirs = vars(xla_client.Device)["platform"]
-    return property(lambda device: kind if is_xlac(device.client) else theirs.__get__(device))
+    return property(lambda device: _kind(device.backend) if is_xlac(device.client) else theirs.__get__(device))
 
 
 def _backend_of_lowerings() -> Any:
@@ -62,22 +83,11 @@ def _backend_of_lowerings() -> Any:
     return get_backend
 
 
-class _Bridge:
-    """`xla_bridge`, as one of JAX's modules is to see it."""
+class _BridgeForCallbacks:
+    """`xla_bridge` with XLA's CPU. A callback that computed on xlac would wait for the program that called it."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(xla_bridge, name)
-
-
-class _BridgeForLowering(_Bridge):
-    """An export for `cuda` or `cpu` must be lowered by that platform's own rules, so that XLA can run it."""
-
-    def canonicalize_platform(self, platform: str) -> str:
-        return platform if platform in JAX_PLATFORMS.values() else xla_bridge.canonicalize_platform(platform)
-
-
-class _BridgeForCallbacks(_Bridge):
-    """With XLA's CPU. A callback that computed on xlac would wait for the program that called it."""
 
     def local_devices(self, backend: str) -> Any:
         return xla_bridge.backends()[backend].local_devices()

@@ -15,7 +15,7 @@ def enable() -> None:
     functions = (ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in names)
     _native.call("WATCH_INTERRUPTS", *(function.value or 0 for function in functions))
 
-    to_numpy = array.ArrayImpl._single_device_array_to_np_array_did_copy
+    to_numpy = vars(array.ArrayImpl)["_value"].__get__
 
     def to_numpy_when_ready(x: Any) -> Any:
         try:
@@ -24,7 +24,7 @@ def enable() -> None:
             # The plugin can only end its wait with an error. Python's handler runs now, and need not raise.
             return to_numpy(x.block_until_ready())
 
-    array.ArrayImpl._single_device_array_to_np_array_did_copy = to_numpy_when_ready  # type: ignore[assignment]
+    array.ArrayImpl._value = property(to_numpy_when_ready)  # type: ignore[method-assign]
     atexit.register(_abandon_effects)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from xlac import _native
 from xlac._platform import PLATFORM, is_xlac
@@ -28,12 +29,22 @@ def save(compiled: jax.stages.Compiled, path: str | os.PathLike[str]) -> None:
     executable: Any = compiled.runtime_executable()
     if not is_xlac(executable.client):
         raise ValueError(f"the function was compiled for {executable.client.platform} by XLA, not for {PLATFORM}")
-    if compiled._params.const_args:
-        raise ValueError(
-            "JAX keeps the arrays that the function closes over outside the program, so the file would lack them: "
-            "use `xlac.export`, or set `jax_embedded_constants_max_bytes` to -1 and compile again"
-        )
-    _native.call("SAVE", os.fsencode(path), _without_header(executable.client.serialize_executable(executable)))
+    serialized = _without_header(executable.client.serialize_executable(executable))
+    constants = _hoisted_constants(compiled)
+    spans = np.array([(array.ctypes.data, array.nbytes) for array in constants], np.uintp)
+    _native.call("SAVE", os.fsencode(path), serialized, spans.ctypes.data, len(constants))
+
+
+def _hoisted_constants(compiled: Any) -> list[np.ndarray[Any, Any]]:
+    """JAX may pass the arrays that a function closes over as its first arguments."""
+    if not (hoisted := compiled._params.const_args):
+        return []
+    arrays = (jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x for x in hoisted)
+    types = compiled._executable.in_avals
+    return [
+        np.asarray(x, None if jnp.issubdtype(ty.dtype, jax.dtypes.prng_key) else ty.dtype, order="C")
+        for x, ty in zip(arrays, types, strict=False)
+    ]
 
 
 def _without_header(serialized: bytes) -> bytes:

@@ -55,7 +55,7 @@ fn are_independent(axes: &[MeshAxis]) -> bool {
 }
 
 impl<'m> Mesh<'m> {
-    /// `attr` is a mesh or names one. It has `devices` places, or no axes at all.
+    /// `attr` is a mesh or names one. It has `devices` places, or only one.
     pub fn read(op: Op<'m>, attr: Option<&'m Attr>, devices: u32) -> Result<Self> {
         let named = |name| op.module.symbol(name)?.attr("mesh");
         let mesh = attr.and_then(|attr| attr.as_str().map_or(Some(attr), named)).and_then(Attr::as_dict);
@@ -70,7 +70,10 @@ impl<'m> Mesh<'m> {
             return Ok(Self { axes, order: None });
         }
         let places = axes.iter().fold(1u64, |places, axis| places.saturating_mul(axis.1.into()));
-        if places != u64::from(devices) {
+        // What was exported for one device may be called on several.
+        if places == 1 && devices > 1 {
+            return Ok(Self { axes, order: None });
+        } else if places != u64::from(devices) {
             return Err(op.error(format!("its mesh has {places} devices, and the program has {devices}")));
         }
         let ids = mesh.get("device_ids").and_then(Attr::as_ints).unwrap_or_default();

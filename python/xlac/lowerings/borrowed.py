@@ -15,7 +15,12 @@ from xlac._patches import costing
 from xlac._platform import JAX_PLATFORMS, PLATFORM, is_xlac
 
 # Modules with a `lower` for primitives that JAX defines only when a program imports them.
-_LATE_RULES = {"buffer_callback": "buffer_callback", "mpmd_map": "mosaic", "pallas_call": "pallas", "spsolve": "sparse"}
+_LATE_RULES = {
+    "buffer_callback": "buffer_callback",
+    "mpmd_map": "mosaic",
+    "pallas_call": "pallas",
+    **dict.fromkeys(["spsolve", "coo_spmv", "coo_spmm", "csr_spmv", "csr_spmm"], "sparse"),
+}
 
 
 def _device_platform(client: Any = None) -> str | None:

@@ -24,7 +24,6 @@ _callbacks: weakref.WeakValueDictionary[bytes, Callable[[Any, int], None]] = wea
 _failures: dict[int, Any] = {}
 
 
-@ctypes.CFUNCTYPE(None, _Bytes, ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t, _Bytes)
 def _call(key: Any, addresses: Any, stream: int, failure: Any) -> None:
     try:
         _callbacks[ctypes.string_at(*key.contents)](addresses, stream)
@@ -34,9 +33,12 @@ def _call(key: Any, addresses: Any, stream: int, failure: Any) -> None:
         failure.contents[:] = ctypes.addressof(text), len(text.value)
 
 
+_CALL = ctypes.CFUNCTYPE(None, _Bytes, ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t, _Bytes)(_call)
+
+
 @functools.cache
 def _register() -> None:
-    _native.call("REGISTER_BUFFER_CALLBACK", ctypes.cast(_call, ctypes.c_void_p).value or 0)
+    _native.call("REGISTER_BUFFER_CALLBACK", ctypes.cast(_CALL, ctypes.c_void_p).value or 0)
 
 
 @dataclasses.dataclass(frozen=True)

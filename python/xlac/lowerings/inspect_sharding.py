@@ -20,12 +20,14 @@ _Bytes = ctypes.POINTER(ctypes.c_size_t * 2)
 _receivers: weakref.WeakValueDictionary[bytes, Callable[[Any], None]] = weakref.WeakValueDictionary()
 
 
-@ctypes.CFUNCTYPE(None, _Bytes, _Bytes)
 def _deliver(key: Any, serialized: Any) -> None:
     if receive := _receivers.get(ctypes.string_at(*key.contents)):
         sharding = xla_client.OpSharding()
         sharding.ParseFromString(ctypes.string_at(*serialized.contents))
         receive(xla_client.HloSharding.from_proto(sharding))
+
+
+_DELIVER = ctypes.CFUNCTYPE(None, _Bytes, _Bytes)(_deliver)
 
 
 def ask(context: mlir.LoweringRuleContext, value: Any, receive: Callable[[Any], None]) -> None:
@@ -59,5 +61,5 @@ def _lower(context: mlir.LoweringRuleContext, value: Any, *, callback: Any) -> A
 
 
 def register() -> None:
-    _native.call("WATCH_SHARDINGS", ctypes.cast(_deliver, ctypes.c_void_p).value or 0)
+    _native.call("WATCH_SHARDINGS", ctypes.cast(_DELIVER, ctypes.c_void_p).value or 0)
     mlir.register_lowering(debugging.inspect_sharding_p, _lower, platform=PLATFORM)

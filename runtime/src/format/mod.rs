@@ -2,6 +2,7 @@
 //!
 //! Field tags and enum numbers are the wire format. They are never changed or reused.
 
+mod bind;
 mod collective;
 mod container;
 mod describe;

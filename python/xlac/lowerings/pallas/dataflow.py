@@ -59,7 +59,7 @@ def stack(node: Node, over: Node) -> Node:
     return Node("over_index", tuple(substitute([node], {over: own})), aval, params={"index": own})
 
 
-def arange(node: Node) -> jax.Array:
+def arange(node: Node) -> Any:
     """All the values of an index."""
     values = node.params["values"]
     return jnp.arange(len(values), dtype=node.aval.dtype) + values.start

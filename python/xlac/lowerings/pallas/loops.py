@@ -98,7 +98,8 @@ class _Update:
 
 def _addends(node: Node, old: Node) -> tuple[list[Node], list[Node]] | None:
     """The terms and the factors, if `node` is `old` times some factors, plus some terms."""
-    terms, factors = [], []
+    terms: list[Node] = []
+    factors: list[Node] = []
     while node is not old:
         places = [place for place, source in enumerate(node.inputs) if old in source.leaves]
         if len(places) != 1 or node.aval.shape != old.aval.shape:

@@ -1,4 +1,4 @@
-"""Reads a jaxpr as a dataflow graph. Calls are inlined, branches become selects, and loops are closed if they can be."""
+"""Reads a jaxpr as a dataflow graph. Calls are inlined, branches become selects, and some loops are closed."""
 
 import functools
 import operator
