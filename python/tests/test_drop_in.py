@@ -76,6 +76,19 @@ assert jax.jit(lambda x: jax.pure_callback(abs, x, jnp.linalg.svdvals(x)[0] * x)
     assert messages.count("xlac could not set up") == 1 and "DLPack export" in messages and "_to_dlpack" in messages
 
 
+def test_the_client_outlives_a_numpy_view():
+    code = """
+import gc, weakref, jax.extend
+view, client = jax.device_get(jnp.arange(1024)), weakref.ref(jax.devices()[0].client)
+jax.extend.backend.clear_backends()
+jax.clear_caches()
+for _ in range(4):
+    gc.collect()
+assert view.flags.owndata or client() is not None
+"""
+    succeeds(code, XLAC_DEVICE="cpu")
+
+
 def test_platform_dependent(backend):
     def chosen(x, **branches):
         return lax.platform_dependent(x, **{name: lambda x, n=n: x + n for name, n in branches.items()})

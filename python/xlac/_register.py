@@ -1,5 +1,6 @@
 """Makes `xlac` a JAX platform."""
 
+import ctypes
 import functools
 import os
 import re
@@ -47,6 +48,9 @@ def _create_client(device: str | None) -> Any:
     if "XLAC_CPU_DEVICES" not in os.environ and (count := _requested_cpu_devices()):
         options["cpu_devices"] = count
     client = xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
+    if client.local_devices()[0].backend == "cpu":
+        # NumPy's view of an array does not keep the client, and jaxlib reads it when the view dies, perhaps at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
     platforms = chosen_platforms()
     if PLATFORM in platforms:
         _patches.apply()
