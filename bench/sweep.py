@@ -27,6 +27,9 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("device", choices=["cpu", "cuda"])
 parser.add_argument("--only", default="", help="a regular expression, searched for in GROUP:NAME/SHAPE/TYPE")
 parser.add_argument("--rounds", type=int, default=5, help="timed batches of about 5 ms, of which the best counts")
+parser.add_argument(
+    "--passes", type=int, default=3, help="each but the first times the slow cases again, on both sides"
+)
 parser.add_argument("--jobs", type=int, default=1)
 parser.add_argument("--lock", default=f"{tempfile.gettempdir()}/xlac-sweep.lock", help="the file held while timing")
 options = parser.parse_args()
@@ -60,7 +63,7 @@ def values(operand: Operand) -> np.ndarray:
     return x
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(3)
 def on_devices(operand: Operand) -> list[jax.Array]:
     host = values(operand)
     return jax.block_until_ready([jax.device_put(host, jax.devices(name)[0]) for name in (options.device, "xlac")])
@@ -82,8 +85,8 @@ def error(got: jax.Array, want: jax.Array) -> float:
     return float(np.linalg.norm(x[differs] - y[differs]) / max(np.linalg.norm(y[np.isfinite(y)]), 1e-30))
 
 
-def measure(index: int) -> float | None:
-    """Prints the case's line, and gives its speed-up if it is right."""
+def measure(index: int) -> list[float] | None:
+    """Prints the case's line. Gives the seconds of XLA and of xlac, if the results agree."""
     case = CASES[index]
     try:
         sides = []
@@ -92,39 +95,45 @@ def measure(index: int) -> float | None:
         with open(options.lock, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             want, got = (jax.block_until_ready(jax.tree.leaves(program(*arguments))) for program, arguments in sides)
-            first = [seconds(*side, 1) for side in sides]
-            best = list(first)
-            for turn in range(4 * options.rounds):
-                if turn >= options.rounds and best[0] >= best[1]:
-                    break  # A case that looks slow gets more rounds on both sides, in case that is noise.
+            best = [seconds(*side, 1) for side in sides]
+            for turn in range(options.rounds):
                 for number, side in enumerate(sides):
-                    if turn * first[number] < 0.05:
-                        best[number] = min(best[number], seconds(*side, max(1, min(30, int(5e-3 / best[number])))))
+                    if turn * best[number] < 0.02:
+                        best[number] = min(best[number], seconds(*side, max(1, min(20, int(5e-3 / best[number])))))
         worst = float(np.max([error(*pair) for pair in zip(got, want, strict=True)]))
     except Exception as failure:
         print(f"{case.name:40}FAILED: {str(failure)[:200]}", flush=True)
         return None
     is_right = worst <= (3e-2 if case.name.endswith("bf16") else 3e-3)
-    figures = f"{1e6 * best[0]:11.1f}{1e6 * best[1]:11.1f}{worst:9.0e}{best[0] / best[1]:9.2f}"
-    print(f"{case.name:40}{figures}{'' if is_right else ' WRONG'}", flush=True)
-    return best[0] / best[1] if is_right else None
+    print(line(index, best) + ("" if is_right else f" WRONG by {worst:.0e}"), flush=True)
+    return best if is_right else None
+
+
+def line(index: int, times: list[float]) -> str:
+    return f"{CASES[index].name:40}{1e6 * times[0]:11.1f}{1e6 * times[1]:11.1f}{times[0] / times[1]:9.2f}"
 
 
 def main() -> int:
     if not CASES:
         parser.error("--only matches no case")
-    print(f"{'case':40}{'XLA µs':>11}{'xlac µs':>11}{'error':>9}{'speed-up':>9}", flush=True)
+    print(f"{'case':40}{'XLA µs':>11}{'xlac µs':>11}{'speed-up':>9}", flush=True)
     # Cases that share their operands follow each other, so that those are made once.
-    order = sorted(range(len(CASES)), key=lambda index: repr(CASES[index].operands[0]))
+    pending = sorted(range(len(CASES)), key=lambda index: repr(CASES[index].operands[0]))
+    best: dict[int, list[float]] = {}
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        outcomes = zip(order, pool.map(measure, order, chunksize=8), strict=True)
-        ratios = {CASES[index].name: ratio for index, ratio in outcomes if ratio}
-    slow = sorted((ratio, name) for name, ratio in ratios.items() if ratio < 0.9)
-    print(f"\n{len(ratios)} of {len(CASES)} right; {len(slow)} below 0.9")
-    if ratios:
-        mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
-        print(f"speed-up geomean {mean:.2f}, median {median:.2f}", *(f"{n:40}{r:6.2f}" for r, n in slow), sep="\n")
-    return int(len(ratios) < len(CASES))
+        for _ in range(options.passes):
+            for index, times in zip(pending, pool.map(measure, pending, chunksize=6), strict=True):
+                if times:
+                    best[index] = list(map(min, times, best.get(index, times)))
+                else:
+                    best.pop(index, None)
+            pending = [index for index, (theirs, ours) in best.items() if theirs < 0.9 * ours]
+    print(f"\n{len(best)} of {len(CASES)} right")
+    if ratios := [theirs / ours for theirs, ours in best.values()]:
+        mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
+        print(f"speed-up geomean {mean:.2f}, median {median:.2f}; {len(pending)} below 0.9")
+        print(*sorted(line(index, best[index]) for index in pending), sep="\n")
+    return int(len(best) < len(CASES))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_like_xla, normal, run_on
 
 import xlac
+from xlac.lowerings.linalg import _solve_without_pivoting
 
 DTYPES = [np.float32, np.complex64, np.float64, np.complex128]
 # One size for each way through the routines: a single panel, several, and the divide-and-conquer solvers.
@@ -254,6 +256,25 @@ def test_tridiagonal_solve_pivots(dtype, n, perturb, shift):
     for i in range(2):
         want = scipy.linalg.solve_banded((1, 1), [np.roll(upper[i], 1), diagonal[i], np.roll(lower[i], -1)], b[i])
         assert_allclose(x[i], want, rtol=1e-4, atol=1e-5 * abs(want).max())
+
+
+@pytest.mark.parametrize("shape", [(1000, 1), (3, 67, 2), (2, 1, 3)])
+def test_cyclic_reduction_solves_dominant_systems(shape):
+    lower, upper = (np.tanh(normal(*shape[:-1], dtype=np.float64)) for _ in range(2))
+    arguments = lower, 2 + 0 * lower, upper, normal(*shape, dtype=np.float64)
+    (got,) = run(_solve_without_pivoting, *arguments)
+    assert_allclose(got, run(lax.linalg.tridiagonal_solve, *arguments)[0], atol=1e-12)
+
+
+@pytest.mark.skipif(os.environ.get("XLAC_DEVICE") != "cuda", reason="only a GPU has another method at this size")
+@pytest.mark.parametrize(("dtype", "shape"), [(np.float32, (300, 270)), (np.complex64, (260, 290))])
+def test_large_svd(dtype, shape):
+    for number, a in enumerate(hard_matrices(*shape, dtype)):
+        u, s, vh = run(functools.partial(jnp.linalg.svd, full_matrices=number % 2 == 0), a)
+        assert_orthonormal(u, a)
+        assert_orthonormal(adjoint(vh), a)
+        assert_close(u[:, : len(s)] * s @ vh[: len(s)], a, a)
+        assert_close(run(jnp.linalg.svdvals, a)[0][None], s[None], a)
 
 
 def test_every_routine_can_be_saved(tmp_path):

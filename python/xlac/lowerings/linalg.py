@@ -11,6 +11,10 @@ from jax._src.lax import linalg
 
 from xlac._platform import PLATFORM
 
+# A tridiagonal system is split until it is this short, or until there is a system for each of so many threads.
+_SHORT_SYSTEM = 16
+_BUSY_THREADS = 1 << 14
+
 
 def _custom_call(name: str, context: mlir.LoweringRuleContext, *operands: Any, **attributes: bool) -> Any:
     return ffi.ffi_lowering(name)(context, *operands, **attributes)
@@ -64,12 +68,46 @@ def _tridiagonal_solve(context: mlir.LoweringRuleContext, *operands: Any, pertur
 
 
 def _solve_with_pivoting_if_needed(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> Any:
-    """Diagonally dominant systems need no pivots, and on a GPU JAX's Thomas algorithm is several times faster."""
+    """Diagonally dominant systems need no pivots, and can then be split among a GPU's threads."""
     if b.size == 0:
         return b
-    is_dominant = (abs(diagonal) >= abs(lower.at[..., 0].set(0)) + abs(upper.at[..., -1].set(0))).all()
-    thomas = functools.partial(linalg._tridiagonal_solve_jax, perturb_singular=False)
-    return jax.lax.cond(is_dominant, thomas, _solve_with_pivoting, lower, diagonal, upper, b)
+    is_dominant = (abs(diagonal) >= abs(_without(lower, 0)) + abs(_without(upper, -1))).all()
+    return jax.lax.cond(is_dominant, _solve_without_pivoting, _solve_with_pivoting, lower, diagonal, upper, b)
+
+
+def _without(band: jax.Array, corner: int) -> jax.Array:
+    """The element of a band that lies outside the matrix counts as zero."""
+    return jnp.where(jax.lax.broadcasted_iota("int32", band.shape, band.ndim - 1) == corner % band.shape[-1], 0, band)
+
+
+def _solve_without_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> Any:
+    """Each step of parallel cyclic reduction splits a system into two interleaved ones. JAX's Thomas algorithm finishes."""
+    *batch, n, width = b.shape
+
+    def shifted(x: jax.Array, before: int, after: int) -> jax.Array:
+        return jax.lax.pad(x, x.dtype.type(0), [*[(0, 0, 0)] * len(batch), (before, after, 0), (0, 0, 0)])
+
+    below, above, x = (
+        part / diagonal[..., None] for part in (_without(lower, 0)[..., None], _without(upper, -1)[..., None], b)
+    )
+    stride = 1
+    while (
+        not jax.export.is_symbolic_dim(b.size) and n > _SHORT_SYSTEM * stride and b.size // n * stride < _BUSY_THREADS
+    ):
+        earlier, later = ([shifted(part, by, -by) for part in (below, above, x)] for by in (stride, -stride))
+        pivot = 1 - below * earlier[1] - above * later[0]
+        x = (x - below * earlier[2] - above * later[2]) / pivot
+        below, above, stride = -below * earlier[0] / pivot, -above * later[1] / pivot, 2 * stride
+
+    length = -(-n // stride)
+    below, above, x = (
+        shifted(part, 0, length * stride - n).reshape(*batch, length, stride, -1).swapaxes(-2, -3)
+        for part in (below, above, x)
+    )
+    x = linalg._tridiagonal_solve_jax(
+        below[..., 0], jnp.ones_like(below[..., 0]), above[..., 0], x, perturb_singular=False
+    )
+    return x.swapaxes(-2, -3).reshape(*batch, length * stride, width)[..., :n, :]
 
 
 def _solve_with_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> jax.Array:

@@ -61,8 +61,13 @@ pub trait Arithmetic {
 
     fn shuffled(&mut self, how: Shuffle, value: Reg, operand: impl Operand) -> Reg {
         let b = self.builder();
-        let operand = operand.reg(b, DType::I32);
-        b.inst(Inst::Shuffle(how, value, operand), b.ty(value))
+        let (operand, lanes) = (operand.reg(b, DType::I32), b.ty(value).lanes);
+        let shuffle = |lane| {
+            let scalar = b.extract(value, lane);
+            b.inst(Inst::Shuffle(how, scalar, operand), b.ty(scalar))
+        };
+        let scalars: Vec<Reg> = (0..lanes).map(shuffle).collect();
+        b.pack(&scalars)
     }
 
     /// Combines `value` over each aligned group of `group` threads of a warp. All of them get the result.

@@ -6,6 +6,7 @@ mod dot;
 mod fold;
 mod phases;
 mod reduce;
+mod replace;
 mod scatter;
 mod sort;
 mod window;
@@ -26,6 +27,7 @@ pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
             Op::Reduce { dims, combiner } => make_reorderable(out, dims, combiner, operands),
             Op::ReduceWindow { window, combiner } => Some(window::expand(out, window, combiner, operands)),
             Op::Scatter(scatter) if types.len() == 1 => scatter::as_select(out, scatter, operands).map(one),
+            Op::Scatter(scatter) if target.has_threads() => replace::one_by_one(out, scatter, types.len(), operands),
             Op::Sort { dim, order, keep } => {
                 let read = node.results.iter().map(|result| places_read[result.index()]).max()?;
                 Some(sort::expand(out, *dim, order, (*keep, read), operands))

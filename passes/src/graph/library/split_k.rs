@@ -8,6 +8,10 @@ use xlac_ir::{DType, TensorType, accuracy};
 
 use crate::analysis::library::split_length;
 
+/// The side of a library's usual tile of results, and how many tiles keep a GPU busy.
+const TILE: i64 = 128;
+const BUSY_TILES: i64 = 512;
+
 /// Multiplies two batches of matrices. A long K is cut into more batches, whose products are then summed.
 pub fn multiply(graph: &mut Graph, dot: &Dot, matrices: [Value; 2], ty: &TensorType, tf32: bool) -> Value {
     let (operands, (left, right)) = (graph.dtype(matrices[0]), dot.contracting[0]);
@@ -18,7 +22,11 @@ pub fn multiply(graph: &mut Graph, dot: &Dot, matrices: [Value; 2], ty: &TensorT
         _ => accuracy::matrix_unit_run(operands, operands == DType::F32 || ty.dtype.bits() <= 16),
     };
     let op = Op::Dot(Arc::new(dot.clone()));
-    let Some(run) = split_length([m, n, k], accurate) else { return graph.push(op, &matrices, ty.clone()) };
+    let Some(longest) = split_length([m, n, k], accurate) else { return graph.push(op, &matrices, ty.clone()) };
+    // A library does not split a batch any further, so the parts have to fill the GPU.
+    let tiles = batch * ((m + TILE - 1) / TILE) * ((n + TILE - 1) / TILE);
+    let busy = (tiles.saturating_mul(k) / BUSY_TILES).max(accuracy::SERIAL_TERMS);
+    let run = split_length([m, n, k], busy.min(accurate)).unwrap_or(longest);
     // The sum of `splits` products, each of `length` along K, from `start` on.
     let mut sum_of_splits = |start: i64, splits: i64, length: i64| {
         let parts = [(matrices[0], left), (matrices[1], right)].map(|(matrix, along)| {

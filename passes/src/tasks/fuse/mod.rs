@@ -66,8 +66,11 @@ fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) 
     let ty = graph.ty(node.results[0]);
     let is_unrolled = ty.dims[dim] <= UNROLLED_AXIS;
     let repeats = if are_interleaved(graph, node, dim) { node.operands.len() as i64 } else { 1 };
+    // Separate launches would each write parts of the same sectors.
+    let has_short_rows = ty.dims[dim..].iter().product::<i64>() * ty.dtype.bytes() < LONG_RUN_BYTES;
+    let shares_sectors = target.has_threads() && has_short_rows && repeats == 1;
     node.operands.len() > MAX_GUARDED_PARTS
-        || !is_unrolled && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
+        || !is_unrolled && !shares_sectors && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
 }
 
 /// Whether parts of one shape alternate in memory so often that each, if written alone, would fill cache lines only in part.

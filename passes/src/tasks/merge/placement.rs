@@ -241,7 +241,9 @@ impl Group {
             if theirs.kind == Kind::Write && matches!(self.form, Form::Contraction { .. }) && ours.kind == Kind::Read {
                 return Err(NotMerged::MatmulOperand);
             }
-            shares_link |= ours.value == link && ours.offset == theirs.offset;
+            // Neighbours, such as the parts of a complex number, come with the same cache line.
+            let distance = || (ours.offset.clone() - theirs.offset.clone()).as_constant();
+            shares_link |= ours.value == link && distance().is_some_and(|distance| distance.abs() <= 1);
         }
         let member = |member: &Member| Member {
             task: member.task,

@@ -10,7 +10,7 @@ use super::access::{Place, is_consecutive};
 use super::index::{Indexing, lane_steps};
 use crate::schedule::common::arithmetic::Arithmetic;
 
-pub(super) struct Update<'a> {
+pub struct Update<'a> {
     pub places: &'a [Place],
     pub combiner: &'a ScalarFn,
     pub offset: &'a Expr,

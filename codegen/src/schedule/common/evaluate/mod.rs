@@ -10,7 +10,7 @@ mod register_loop;
 
 pub use access::Place;
 pub use accumulator::{Accumulator, Cascade, Counter, neutral};
-pub use combine::native_atomic;
+pub use combine::{Update, native_atomic};
 pub use index::{Indexing, LANE, at_lane, lane, thread, variable};
 use index::{alignment, lane_steps};
 pub use reduction::{Partial, Reduction, cascade, reductions};

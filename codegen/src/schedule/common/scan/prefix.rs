@@ -5,7 +5,7 @@ use xlac_ir::lir::{Builder, Reg, Shuffle, Stmt};
 use xlac_ir::scalar::ScalarFn;
 
 use crate::schedule::common::arithmetic::Arithmetic;
-use crate::schedule::common::evaluate::{Indexing, Place, variable};
+use crate::schedule::common::evaluate::{Indexing, Place, lane, variable};
 
 /// One register for each value that the combiner takes.
 pub type Tuple = Vec<Reg>;
@@ -86,9 +86,11 @@ impl Monoid<'_> {
         let threads = i64::from(b.program.threads);
         let thread = variable(b.thread_id(), threads);
         let (own, leads) = (thread.floor_div(warp), b.holds(&Guard::within(&thread.modulo(warp), 1)));
+        let lanes = totals.iter().map(|&total| b.ty(total).lanes).max().unwrap_or(1);
+        let slot = |warp: Expr| warp * lanes.into() + lane(lanes);
         let publish = |&total: &Reg| {
-            let place = Place::shared(b, b.ty(total).dtype, threads / warp);
-            place.store(b, &own, leads, total, 1);
+            let place = Place::shared(b, b.ty(total).dtype, threads / warp * i64::from(lanes));
+            place.store(b, &slot(own.clone()), leads, total, lanes);
             place
         };
         let places: Vec<Place> = totals.iter().map(publish).collect();
@@ -98,7 +100,8 @@ impl Monoid<'_> {
         for other in 0..threads / warp {
             let is_own = b.equal(own, other);
             prefix.before = b.select_all(is_own, &prefix.total, &prefix.before);
-            let total: Tuple = places.iter().map(|at| at.load(b, &Expr::from(other), &Guard::default(), 1)).collect();
+            let total: Tuple =
+                places.iter().map(|at| at.load(b, &slot(other.into()), &Guard::default(), lanes)).collect();
             prefix.total = self.combine(b, &prefix.total, &total);
         }
         prefix

@@ -102,7 +102,13 @@ impl Tiling {
     /// Spreads the `steps` of one thread over groups and segments, until there are about `wanted` threads.
     fn over_threads(self, wanted: i64) -> Self {
         let group = power_below(wanted / self.lines).clamp(self.warp, THREADS).min(power_above(self.steps));
-        let group = if self.across.is_some() { 1 } else { group };
+        // Across rows, a group's loads are far apart. That is accepted only if segments alone make too few threads.
+        let group = if self.across.is_some() && (8 * self.lines * self.steps.isqrt() >= wanted || self.steps < THREADS)
+        {
+            1
+        } else {
+            group
+        };
         let unroll = (16 / i64::from(self.lanes)).min(8).min(ceil_div(self.steps, group));
         let steps = ceil_div(self.steps, group * unroll);
         let spare = wanted / (self.lines * group);

@@ -16,7 +16,7 @@ use crate::schedule::common::phase::{Context, Phase};
 use crate::schedule::common::sort::record::Sort;
 
 /// A shorter row is sorted whole, however few of its elements are kept.
-const MIN_SELECTED: i64 = 1024;
+const MIN_SELECTED: i64 = 512;
 
 /// A `tile` is the most records that a block holds in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -57,7 +57,7 @@ macro_rules! wrappers {
         wrappers!($($rest)*);
     };
 }
-wrappers!(A B C D E F G H I J K L M N O P Q R);
+wrappers!(A B C D E F G H I J K L M N O P Q R S T U V W X);
 
 /// A function's name and address, looked up at its first call.
 pub type Symbol = OnceLock<Result<(String, usize)>>;

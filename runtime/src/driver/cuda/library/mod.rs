@@ -32,9 +32,8 @@ fn get<T>(cell: &OnceLock<Result<T>>, create: impl FnOnce() -> Result<T>) -> Res
 pub struct Solver {
     blas: Handle<cublas::sys::cublasContext>,
     dense: Handle<cusolver::sys::cusolverDnContext>,
-    /// The default options of the generic routines, and of the Jacobi SVD.
+    /// The default options of the generic routines.
     options: Handle<cusolver::sys::cusolverDnParams>,
-    jacobi: Handle<cusolver::sys::gesvdjInfo>,
 }
 
 /// A handle that one function of the `sys` module in scope makes, and another destroys.
@@ -55,7 +54,6 @@ impl Solver {
             },
             dense: handle!(cusolverDnCreate, cusolverDnDestroy)?,
             options: handle!(cusolverDnCreateParams, cusolverDnDestroyParams)?,
-            jacobi: handle!(cusolverDnCreateGesvdjInfo, cusolverDnDestroyGesvdjInfo)?,
         })
     }
 

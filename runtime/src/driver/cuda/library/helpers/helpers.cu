@@ -1,12 +1,12 @@
 // What cuSOLVER, cuBLAS and cuFFT leave to their caller, or get wrong.
 //
-// scripts/make-helper-ptx compiles this into ptx.zip, once for each element type T, so that the runtime needs no
-// compiler. Matrices are dense and row-major. Every parameter is 64 bits wide.
+// scripts/make-helper-ptx compiles this and jacobi.cu into ptx.zip, once for each element type T, so that the runtime
+// needs no compiler. Matrices are dense and row-major. Every parameter is 64 bits wide.
 
 typedef long long Index;
 typedef REAL Real;
 
-// Of the triangular matrices that `substitute` takes.
+// Of the matrices that `substitute` and Jacobi's methods take.
 const int LARGEST_ORDER = 64;
 
 #if COMPLEX

@@ -1,4 +1,5 @@
-//! The kernels of `helpers.cu`. `ptx.zip` holds their PTX for each element type, which is loaded when first needed.
+//! The kernels of `helpers.cu` and `jacobi.cu`. `ptx.zip` holds their PTX for each element type, which is loaded when
+//! first needed.
 
 use std::io::{Cursor, Read};
 use std::sync::{Arc, OnceLock};

@@ -1,7 +1,7 @@
 //! What the routines share: their matrices, temporary memory, and the kernels that move matrices about.
 
 use crate::Result;
-use crate::driver::cuda::context::Context;
+use crate::driver::cuda::context::{Context, call};
 use crate::driver::cuda::library::helpers::Grid;
 use crate::driver::cuda::library::{Scratch, Solver};
 use crate::format::{ElementType, LinAlg};
@@ -164,6 +164,12 @@ impl<'a> Call<'a> {
         unsafe { self.context.compute.copy(to.address, from.address, (self.batch * from.bytes()) as u64) }
     }
 
+    /// Zeroes temporary memory.
+    pub fn clear(&self, address: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the callers have taken the memory.
+        unsafe { call!(cuMemsetD8Async(address as u64, 0, bytes, self.context.compute.raw())) }
+    }
+
     /// `from` is disjoint from `to`, or its plain view.
     pub fn gather(&self, to: Matrices, from: View) -> Result<()> {
         let sizes = [self.batch * to.rows * to.columns, to.rows, to.columns, to.address, from.address];
@@ -188,7 +194,7 @@ impl<'a> Call<'a> {
         self.launch_grid(kernel, grid, &[&[shared_bytes], parameters].concat())
     }
 
-    fn launch_grid(&self, kernel: &str, grid: Grid, parameters: &[usize]) -> Result<()> {
+    pub fn launch_grid(&self, kernel: &str, grid: Grid, parameters: &[usize]) -> Result<()> {
         let kernel = self.context.libraries.helpers.kernel(kernel, self.element, grid)?;
         // SAFETY: the callers pass the parameters that the kernel declares.
         unsafe { kernel.launch(&self.context.compute, parameters) }

@@ -82,7 +82,7 @@ impl Call<'_> {
     }
 
     /// Multiplies `c` in place, given the side and whether to take the adjoint of Q. Without those, `c` becomes Q.
-    fn reflect(
+    pub fn reflect(
         &self,
         reflectors: Matrices,
         scales: Matrices,

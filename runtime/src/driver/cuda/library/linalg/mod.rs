@@ -5,6 +5,7 @@
 
 mod call;
 mod householder;
+mod jacobi;
 mod spectral;
 mod triangular;
 
@@ -25,7 +26,10 @@ pub fn runs_on_card(command: &LinAlg) -> bool {
         Routine::Cholesky | Routine::TriangularSolve | Routine::Qr | Routine::Eigh => true,
         Routine::HouseholderProduct | Routine::HouseholderMultiply => true,
         Routine::Lu => m == n || m.max(n) as usize <= triangular::MAX_SMALL_ORDER || !(is_batch && is_small),
-        Routine::Svd => m.max(n) as usize <= spectral::MAX_JACOBI_ORDER || !is_small,
+        Routine::Svd => {
+            let (count, bytes) = (batch.iter().product::<i64>(), command.operands[0].shape.element().bytes());
+            jacobi::fits(count as usize, [m as usize, n as usize], bytes as usize) || !is_small
+        }
         Routine::Eig | Routine::Schur | Routine::Hessenberg | Routine::Tridiagonal | Routine::PivotedQr => false,
         Routine::TridiagonalSolve | Routine::CholeskyUpdate => false,
     };
@@ -46,6 +50,9 @@ pub unsafe fn run_linalg(context: &Context, command: &LinAlg, addresses: &[usize
         (Routine::HouseholderProduct, &[reflectors, scales, q]) => call.householder_product(reflectors, scales, q),
         (Routine::HouseholderMultiply, &[reflectors, scales, c, product]) => {
             call.householder_multiply(reflectors, scales, c, product)
+        }
+        (Routine::Eigh, &[a, ref vectors @ .., values]) if call.suits_jacobi(a) => {
+            call.jacobi_eigh(a, vectors.first().copied(), values)
         }
         (Routine::Eigh, &[a, values]) => call.eigenvalues(a, values),
         (Routine::Eigh, &[a, vectors, values]) => call.eigh(a, vectors, values),

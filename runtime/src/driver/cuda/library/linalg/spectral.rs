@@ -10,12 +10,11 @@ use cudarc::cusolver::sys::cusolverEigMode_t::{CUSOLVER_EIG_MODE_NOVECTOR, CUSOL
 
 use super::call::{Call, Matrices, typed};
 use crate::Result;
-use crate::driver::cuda::context::call;
 use crate::driver::cuda::library::binding::status;
 use crate::driver::cuda::library::type_index;
 
-/// The limit of the batched SVD.
-pub const MAX_JACOBI_ORDER: usize = 32;
+/// Below this order, a polar decomposition's many calls take longer than reducing the matrix does.
+const MIN_POLAR_ORDER: usize = 256;
 /// The batched routines count in 32 bits, and their workspace is many times their matrices.
 const MAX_BYTES_PER_CALL: usize = 32 << 20;
 const MAX_MATRICES_PER_CALL: usize = 1 << 14;
@@ -52,7 +51,7 @@ impl Call<'_> {
     }
 
     /// A normalised, column-major copy of the triangle that the command names, and its units.
-    fn scaled_triangle(&mut self, a: Matrices) -> Result<(Matrices, usize)> {
+    pub fn scaled_triangle(&mut self, a: Matrices) -> Result<(Matrices, usize)> {
         let packed = self.temporary(a.rows, a.rows)?;
         self.gather(packed, a.transposed().triangle(!self.command.lower))?;
         Ok((packed, self.normalise(packed)?))
@@ -64,8 +63,7 @@ impl Call<'_> {
         // SAFETY: the sizes are those of the matrices, and the workspaces are as large as the library asks.
         unsafe {
             if self.batch > 1 {
-                let [full, real] = [element, element.real()]
-                    .map(|element| [CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F][type_index(element)]);
+                let [full, real] = self.data_types();
                 let (options, order) = (self.solver.options.0, n as i64);
                 self.in_chunks(packed, |call, first, count| {
                     let (a, w, count) =
@@ -102,15 +100,68 @@ impl Call<'_> {
     }
 
     pub fn svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
-        if a.rows.max(a.columns) <= MAX_JACOBI_ORDER {
+        if self.suits_jacobi(a) {
             return self.jacobi_svd(a, values, vectors);
         }
-        // The library takes only tall matrices. A wide one is tall as the library sees it, and the factors of that
-        // transpose, read row-major, are ours in the other order.
+        if a.rows.min(a.columns) >= MIN_POLAR_ORDER && self.polar_svd(a, values, vectors)? {
+            return Ok(());
+        }
+        self.bidiagonal_svd(a, values, vectors)
+    }
+
+    /// A normalised, column-major copy of a tall matrix or of the transpose of any other, and its units.
+    pub fn scaled_tall(&mut self, a: Matrices) -> Result<(Matrices, usize)> {
+        let packed = self.temporary(a.rows.min(a.columns), a.rows.max(a.columns))?;
+        if a.rows > a.columns { self.gather(packed, a.transposed()) } else { self.copy(packed, a) }?;
+        Ok((packed, self.normalise(packed)?))
+    }
+
+    /// Through a polar decomposition, which is mostly matmuls. The library perturbs a matrix that is nearly singular,
+    /// and this then gives false.
+    fn polar_svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<bool> {
+        let (packed, units) = self.scaled_tall(a)?;
+        let (handle, options, m, n) = (self.solver.dense.0, self.solver.options.0, packed.columns, packed.rows);
+        let width = vectors.map_or(n, |[u, vh]| u.columns.max(vh.rows));
+        let (left, right) = (self.temporary(width, m)?, self.temporary(n, n)?);
+        let (job, thin) = (vectors.map_or(CUSOLVER_EIG_MODE_NOVECTOR, |_| VECTORS), i32::from(width == n));
+        let ([full, real], m, n) = (self.data_types(), m as i64, n as i64);
+        for index in 0..self.batch {
+            let [a, s, u, v] = [packed, values, left, right].map(|matrices| matrices.at(index) as *mut c_void);
+            let (mut size, mut host_size, mut perturbation, held) = (0, 0, 0.0, self.scratch.extra.len());
+            // SAFETY: the sizes are those of the matrices, and the workspaces are as large as the library asks.
+            unsafe {
+                status! { cusolverDnXgesvdp_bufferSize(
+                    handle, options, job, thin, m, n, full, a, m, real, s, full, u, m, full, v, n, full,
+                    &mut size, &mut host_size
+                ) }?;
+                let (work, mut host) = (self.scratch.take(size)?, vec![0u8; host_size]);
+                status! { cusolverDnXgesvdp(
+                    handle, options, job, thin, m, n, full, a, m, real, s, full, u, m, full, v, n, full, work as _, size,
+                    host.as_mut_ptr().cast(), host_size, (self.statuses + 4 * index) as _, &mut perturbation
+                ) }?;
+                self.context.compute.synchronize()?;
+            }
+            self.scratch.extra.truncate(held);
+            if perturbation != 0.0 {
+                return Ok(false);
+            }
+        }
+        self.restore(values, units)?;
+        let Some([u, vh]) = vectors else { return Ok(true) };
+        let factors = match a.rows > a.columns {
+            true => [left.transposed(), right.view().conjugated(true)],
+            false => [right.transposed().conjugated(true), left.view()],
+        };
+        self.gather(u, factors[0].checked())?;
+        self.gather(vh, factors[1].checked()).map(|()| true)
+    }
+
+    /// The library takes only tall matrices. A wide one is tall as the library sees it, and the factors of that
+    /// transpose, read row-major, are ours in the other order.
+    fn bidiagonal_svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
         let (handle, element, tall) = (self.solver.dense.0, self.element, a.rows > a.columns);
-        let (m, n) = (a.rows.max(a.columns), a.rows.min(a.columns));
-        let packed = self.temporary(n, m)?;
-        if tall { self.gather(packed, a.transposed()) } else { self.copy(packed, a) }?;
+        let (packed, units) = self.scaled_tall(a)?;
+        let (m, n) = (packed.columns, packed.rows);
         let (job, left, right) = match vectors {
             None => (b'N', packed, packed),
             Some([u, vh]) => {
@@ -118,7 +169,7 @@ impl Call<'_> {
                 if tall { (job, self.temporary(u.columns, m)?, self.temporary(n, n)?) } else { (job, vh, u) }
             }
         };
-        let (units, unconverged) = (self.normalise(packed)?, self.scratch.take(8 * n)?);
+        let unconverged = self.scratch.take(8 * n)?;
         // SAFETY: the sizes are those of the matrices, and the workspace is as large as the library asks.
         unsafe {
             let (work, size) =
@@ -136,30 +187,10 @@ impl Call<'_> {
         self.gather(vh, if tall { right.transposed() } else { vh.view() }.checked())
     }
 
-    /// The library sees the transpose, `left · s · rightᴴ`, and gives both factors in full.
-    fn jacobi_svd(&mut self, a: Matrices, values: Matrices, vectors: Option<[Matrices; 2]>) -> Result<()> {
-        let (handle, options, element, m, n) =
-            (self.solver.dense.0, self.solver.jacobi.0, self.element, a.columns, a.rows);
-        let (packed, left, right) = (self.temporary(n, m)?, self.temporary(m, m)?, self.temporary(n, n)?);
-        self.copy(packed, a)?;
-        let (units, job) = (self.normalise(packed)?, vectors.map_or(CUSOLVER_EIG_MODE_NOVECTOR, |_| VECTORS));
-        // SAFETY: the sizes are those of the matrices, and the workspace is as large as the library asks.
-        self.in_chunks(packed, |call, first, count| unsafe {
-            let ([a, s, u, v], statuses) =
-                ([packed, values, left, right].map(|x| x.at(first)), call.statuses + 4 * first);
-            let (work, size) = call.workspace(|size| {
-                typed! { element, cusolverDnSgesvdjBatched_bufferSize(
-                    handle, job, m, n, a, m, s, u, m, v, n, size, options, count
-                ) }
-            })?;
-            typed! { element, cusolverDnSgesvdjBatched(
-                handle, job, m, n, a, m, s, u, m, v, n, work, size, statuses, options, count
-            ) }
-        })?;
-        self.restore(values, units)?;
-        let Some([u, vh]) = vectors else { return Ok(()) };
-        self.gather(u, right.transposed().conjugated(true).checked())?;
-        self.gather(vh, left.view().checked())
+    /// Those of the elements, and of their real parts.
+    fn data_types(&self) -> [sys::cudaDataType; 2] {
+        let data_type = |element| [CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F][type_index(element)];
+        [self.element, self.element.real()].map(data_type)
     }
 
     /// Calls `routine` with the first matrix and the count of each chunk. Their workspaces share memory.
@@ -174,15 +205,14 @@ impl Call<'_> {
     /// Divides each matrix by a power of two, and gives the address of those.
     fn normalise(&mut self, matrices: Matrices) -> Result<usize> {
         let (size, units) = (matrices.rows * matrices.columns, self.scratch.take(8 * self.batch)?);
-        // SAFETY: the memory was just taken.
-        unsafe { call!(cuMemsetD8Async(units as u64, 0, 8 * self.batch, self.context.compute.raw())) }?;
+        self.clear(units, 8 * self.batch)?;
         let parameters = [self.batch * size, size, matrices.address, units];
         self.launch("measure", &parameters)?;
         self.launch("normalise", &parameters).map(|()| units)
     }
 
     /// Undoes that in the eigenvalues or singular values, and makes them NaNs for a matrix that failed.
-    fn restore(&self, values: Matrices, units: usize) -> Result<()> {
+    pub fn restore(&self, values: Matrices, units: usize) -> Result<()> {
         self.launch("restore", &[self.batch * values.rows, values.rows, values.address, units, self.statuses])
     }
 }
