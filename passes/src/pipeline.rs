@@ -10,8 +10,8 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, hide_constants, hoist_matmuls, if_conversion, inline, layout, pack_weights,
-    quantized_matmuls, scatter, sparse_updates, speculate, split_reductions, unshare_fills,
+    attention, expand, fma, grouped_matmuls, hide_constants, hoist_matmuls, if_conversion, inline, layout,
+    pack_weights, quantized_matmuls, scatter, sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -25,6 +25,9 @@ pub const PASSES: &[Pass] = &[
     optional("inline", Run::Program(|graph, context| inline::inline(graph, &mut context.call_sites))),
     required("hide-constants", Run::Function(|graph, _| hide_constants::hide_constants(graph)))
         .only_if(|options| !options.fold_constants),
+    required("grouped-matmuls", Run::Function(|graph, options| {
+        grouped_matmuls::expand(graph, &options.target, options.tf32)
+    })),
     required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
     required("offload", Run::Function(|graph, options| options.tidy(offload(graph, &options.target), graph))),
     optional("prefetch", Run::Function(|graph, options| options.tidy(prefetch(graph), graph))),

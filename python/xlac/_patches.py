@@ -18,6 +18,7 @@ _WHEN_USED = {
     "inspect_array_sharding": "lowerings.inspect_sharding:register",
     "offloading to the host's memory": "lowerings.memories:register",
     "linear algebra": "lowerings.linalg:register",
+    "lax.ragged_dot": "lowerings.ragged_dot:register",
     "lax.platform_dependent": "lowerings.borrowed:register_platform_dependent",
     "calling exports for other platforms": "lowerings.borrowed:register_exports",
     'implementation="cudnn"': "_attention:enable",

@@ -102,3 +102,49 @@ fn weights_of_4_bits_are_expanded_in_registers() {
     check(text, 2, &[]);
     assert!(!crate::support::listing(text, GPU_TARGET, Listing::Ir).contains("tmp"));
 }
+
+/// A ragged dot and the gradients of its operands, for groups of these sizes.
+fn grouped_matmuls(dtype: &str, sizes: [i32; 4]) -> (String, Vec<Literal>) {
+    let [x, w, y] = ["150x72", "4x72x40", "150x40"].map(|dims| format!("tensor<{dims}x{dtype}>"));
+    let dot = |operands: &str, [left, right]: [usize; 2], groups: &str, types: [&String; 3]| {
+        format!(
+            "\"chlo.ragged_dot\"({operands}, %sizes) {{ragged_dot_dimension_numbers = #chlo.ragged_dot<
+                lhs_contracting_dimensions = [{left}], rhs_contracting_dimensions = [{right}],
+                lhs_ragged_dimensions = [0]{groups}>}} : ({}, {}, tensor<4xi32>) -> {}",
+            types[0], types[1], types[2]
+        )
+    };
+    let text = format!(
+        "func.func @main(%x: {x}, %w: {w}, %dy: {y}, %sizes: tensor<4xi32>) -> ({y}, {x}, {w}) {{
+            %y = {}
+            %dx = {}
+            %dw = {}
+            return %y, %dx, %dw : {y}, {x}, {w}
+        }}",
+        dot("%x, %w", [1, 1], ", rhs_group_dimensions = [0]", [&x, &w, &y]),
+        dot("%dy, %w", [1, 2], ", rhs_group_dimensions = [0]", [&y, &w, &x]),
+        dot("%x, %dy", [0, 0], "", [&x, &y, &w]),
+    );
+    let mut arguments = whole_numbers(&import(&text));
+    let ty = arguments[3].ty.clone();
+    arguments[3] = Literal::from_scalars(ty.clone(), sizes.map(|size| Scalar::from_int(ty.dtype, size.into())));
+    (text, arguments)
+}
+
+#[test]
+fn groups_may_be_empty_and_need_not_cover_the_rows() {
+    for (dtype, sizes, cores) in
+        [("f16", [3, 0, 131, 9], 3), ("f32", [70, -5, 200, 1], 2), ("f16", [0, 150, 0, 0], 132)]
+    {
+        let (text, arguments) = grouped_matmuls(dtype, sizes);
+        check_on(&text, &arguments, cores, &["persistent"]);
+    }
+}
+
+#[test]
+fn other_devices_multiply_groups_block_by_block() {
+    for sizes in [[3, 0, 131, 9], [40, 40, 0, 200]] {
+        let (text, arguments) = grouped_matmuls("f32", sizes);
+        crate::support::agrees_on(&text, &arguments);
+    }
+}

@@ -124,6 +124,7 @@ fn rounds(op: &Op) -> bool {
 fn has_tf32_matmul(op: &Op) -> bool {
     match op.split_epilogue().0 {
         Op::Dot(dot) => !dot.exact,
+        Op::GroupedDot(grouped) => !grouped.exact,
         Op::Convolution(convolution) | Op::ConvolutionGradient(convolution, _) => !convolution.exact,
         Op::Attention(_) => true,
         _ => op.subgraphs().iter().flat_map(|inner| inner.nodes()).any(|node| has_tf32_matmul(&node.op)),

@@ -34,7 +34,7 @@ impl Builder<'_> {
 
     pub fn contract(&mut self, dot: Dot, lhs: &[Value], rhs: &[Value], dtype: DType) -> Vec<Value> {
         let dims = dot.result_dims(self.graph.dims(lhs[0]), self.graph.dims(rhs[0]));
-        self.bilinear(&GraphOp::Dot(Arc::new(dot)), lhs, rhs, &TensorType { dtype, dims })
+        self.bilinear(&GraphOp::Dot(Arc::new(dot)), [lhs, rhs], &[], &TensorType { dtype, dims })
     }
 
     pub fn convolution(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
@@ -77,15 +77,21 @@ impl Builder<'_> {
 
         let groups = op.int_or("feature_group_count", 1)? * batch_groups;
         let convolution = GraphOp::Convolution(Arc::new(Convolution { window, groups, exact: is_exact(op)? }));
-        let output = self.bilinear(&convolution, &input, &kernel, &ty);
+        let output = self.bilinear(&convolution, [&input, &kernel], &[], &ty);
         Ok(self.each(&output, |graph, part| {
             let canonical = graph.reshape(part, &dims);
             graph.broadcast(canonical, &result.dims, &output_layout)
         }))
     }
 
-    /// Applies `product`, which is linear in each operand, to real or complex operands of any types.
-    fn bilinear(&mut self, product: &GraphOp, lhs: &[Value], rhs: &[Value], result: &TensorType) -> Vec<Value> {
+    /// Applies `product`, which is linear in each operand, to real or complex operands of any types. It takes `rest` after them.
+    pub fn bilinear(
+        &mut self,
+        product: &GraphOp,
+        [lhs, rhs]: [&[Value]; 2],
+        rest: &[Value],
+        result: &TensorType,
+    ) -> Vec<Value> {
         let (operand, sum) = product_types(self.graph.dtype(lhs[0]), self.graph.dtype(rhs[0]), result.dtype);
         let [lhs, rhs] = [lhs, rhs].map(|parts| self.each(parts, |graph, part| graph.convert(part, operand)));
         let empty = self.is_empty(lhs[0]) || self.is_empty(rhs[0]);
@@ -94,7 +100,7 @@ impl Builder<'_> {
             for (right, &b) in rhs.iter().enumerate() {
                 let term = match empty {
                     true => self.graph.splat(Scalar::zero(sum), &result.dims),
-                    false => self.graph.push(product.clone(), &[a, b], result.with_dtype(sum)),
+                    false => self.graph.push(product.clone(), &[&[a, b], rest].concat(), result.with_dtype(sum)),
                 };
                 let combine = if left + right == 2 { ScalarOp::Sub } else { ScalarOp::Add };
                 match sums.get_mut((left + right) % 2) {

@@ -85,7 +85,7 @@ impl Builder<'_> {
     fn chlo(&mut self, op: Op, name: &str, x: &[Parts], types: &[TensorType]) -> Result<Vec<Value>> {
         match (name, name.strip_prefix("broadcast_")) {
             ("top_k", _) => Ok(self.top_k(x[0][0], types)),
-            ("ragged_dot", _) => self.ragged_dot(op, x, &types[0]),
+            ("ragged_dot", _) => self.ragged_dot(op, op.fields("ragged_dot_dimension_numbers")?, x, &types[0]),
             ("constant_like", _) => self.constant_like(op, types),
             (_, Some(name)) => self.broadcasting(op, name, x, types),
             _ => self.elementwise(op, name, x, types),
@@ -120,6 +120,9 @@ impl Builder<'_> {
         match (name.split_once('.')?, &operands[..]) {
             (("chlo" | "mhlo", name @ ("erf" | "tan")), [ty]) if ty.dtype.is_float() => {
                 Some(self.elementwise(op, name, x, types))
+            }
+            (("xlac", "ragged_dot"), [_, _, sizes]) if sizes.dtype.is_integer() && types.len() == 1 => {
+                Some(op.fields("composite_attributes").and_then(|numbers| self.ragged_dot(op, numbers, x, &types[0])))
             }
             (("chlo", "mulhi"), [a, b]) if a == b && a.dtype.is_integer() => {
                 Some(self.elementwise(op, "mulhi", x, types))

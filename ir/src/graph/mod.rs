@@ -13,7 +13,9 @@ use std::sync::OnceLock;
 
 pub use distributed::{Annotation, Collective, Constraint, Groups, MeshAxis, Placement, Sharding};
 pub use epilogue::{Activation, Epilogue};
-pub use op::{Attempt, ConvOperand, Convolution, Dot, External, Loop, Op, Scatter, SortOrder, Window};
+pub use op::{
+    Attempt, ConvOperand, Convolution, Dot, External, GroupedDot, Loop, Op, Ragged, Scatter, SortOrder, Window,
+};
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 pub use transfer::Transfer;

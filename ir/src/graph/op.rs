@@ -49,6 +49,8 @@ pub enum Op {
         keep: i64,
     },
     Dot(Arc<Dot>),
+    /// After the pass `grouped-matmuls`, only those are left that a tile pipeline computes.
+    GroupedDot(GroupedDot),
     Convolution(Arc<Convolution>),
     /// The gradient of a convolution's input or kernel, which a library computes. See [`ConvOperand::forward_order`].
     ConvolutionGradient(Arc<Convolution>, ConvOperand),
@@ -119,6 +121,24 @@ pub struct Dot {
     pub exact: bool,
     /// A generated kernel computes it, whose copy engine reads the operands as matrices in memory.
     pub pipelined: bool,
+}
+
+/// A matmul for each of `G` groups of consecutive rows, as a mixture of experts has them. Types as for [`Dot`].
+///
+/// The last operand is `G + 2` `I32` offsets, which ascend from 0 to `M`. Group `g` has the rows from offset `g` to before
+/// the next, and the rows after the last group belong to none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupedDot {
+    pub ragged: Ragged,
+    pub exact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ragged {
+    /// `[1, M, K]` times `[G, K, N]` gives `[1, M, N]`: each row meets its group's matrix. Rows of no group give zeros.
+    Rows,
+    /// `[1, M, K]` and `[1, M, N]` give `[G, K, N]`: each group sums over its rows.
+    Sums,
 }
 
 /// Takes an input `[batch, spatial.., channels]` and a kernel `[outputs, spatial.., channels / groups]`, and gives
@@ -271,6 +291,7 @@ impl Op {
             Self::Scatter(_) => "scatter",
             Self::Sort { .. } => "sort",
             Self::Dot(_) => "dot",
+            Self::GroupedDot(_) => "grouped_dot",
             Self::Convolution(_) => "convolution",
             Self::ConvolutionGradient(..) => "convolution_gradient",
             Self::WithEpilogue(matmul, _) => matmul.name(),

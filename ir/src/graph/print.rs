@@ -71,6 +71,7 @@ fn attributes(op: &Op) -> String {
             dot.contracting,
             if dot.pipelined { " pipelined" } else { "" }
         ),
+        Op::GroupedDot(grouped) => format!("ragged={:?}", grouped.ragged),
         Op::Convolution(convolution) => format!("{:?} groups={}", convolution.window, convolution.groups),
         Op::ConvolutionGradient(forward, factor) => format!("of {factor:?} {:?}", forward.window),
         Op::WithEpilogue(matmul, epilogue) => format!("{} {epilogue}", attributes(matmul)),

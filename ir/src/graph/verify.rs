@@ -107,12 +107,20 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             }
         }
         (Op::Dot(dot), [lhs, rhs], [result]) => check_dot(dot, lhs, rhs, result),
+        (Op::GroupedDot(grouped), [lhs, rhs, offsets], [result]) => {
+            let (stack, rows) = if grouped.ragged == super::Ragged::Rows { (rhs, result) } else { (result, rhs) };
+            let (&[1, m, k], &[groups, _, n]) = (&lhs.dims[..], &stack.dims[..]) else {
+                return Err("the ranks are wrong");
+            };
+            require(stack.dims[1] == k && rows.dims[..] == [1, m, n], "the shapes do not go together")?;
+            require(*offsets == TensorType::new(DType::I32, &[groups + 2]), "the offsets do not suit the groups")?;
+            check_matmul_types(lhs, rhs, result)
+        }
         (Op::Convolution(convolution), [input, kernel], [result]) => {
             check_convolution(convolution, input, kernel, result)
         }
         (Op::ConvolutionGradient(forward, factor), [first, second], [result]) => {
             let [input, kernel, output] = ConvOperand::forward_order(Some(*factor), [first, second, result]);
-            require(forward.groups == 1, "it has groups")?;
             check_convolution(forward, input, kernel, output)
         }
         (Op::WithEpilogue(matmul, epilogue), [lhs, rhs, rest @ ..], [result]) => {

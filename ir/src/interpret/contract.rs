@@ -2,7 +2,7 @@
 
 use super::reduce::under_window;
 use super::{for_each_point, offsets, tabulate};
-use crate::graph::{ConvOperand, Convolution, Dot};
+use crate::graph::{ConvOperand, Convolution, Dot, Ragged};
 use crate::scalar::Scalar;
 use crate::{DType, Dims, Literal, TensorType};
 
@@ -53,6 +53,23 @@ pub fn dot(dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &TensorType) -> Literal 
     })
 }
 
+pub fn grouped_dot(ragged: Ragged, operands: &[Literal], ty: &TensorType) -> Literal {
+    let (factors, k, n) = (Factors::new([&operands[0], &operands[1]]), operands[0].ty.dims[2], ty.dims[2]);
+    let offsets: Vec<i64> = operands[2].iter().map(|offset| offset.to_int() as i64).collect();
+    let groups: Vec<_> = offsets[..offsets.len() - 1].windows(2).map(|ends| ends[0]..ends[1]).collect();
+    let along_k: Vec<_> = (0..k).map(|place| (place, place * n)).collect();
+    tabulate(ty, |_, point| match ragged {
+        Ragged::Rows => match groups.iter().position(|rows| rows.contains(&point[1])) {
+            Some(group) => factors.sum((point[1] * k, group as i64 * k * n + point[2]), &along_k, ty.dtype),
+            None => Scalar::zero(ty.dtype),
+        },
+        Ragged::Sums => {
+            let steps: Vec<_> = groups[point[0] as usize].clone().map(|row| (row * k, row * n)).collect();
+            factors.sum((point[1], point[2]), &steps, ty.dtype)
+        }
+    })
+}
+
 pub fn convolution(convolution: &Convolution, input: &Literal, kernel: &Literal, ty: &TensorType) -> Literal {
     let last = ty.rank() - 1;
     let (channels, group_channels) = (input.ty.dims[last], kernel.ty.dims[last]);
@@ -76,7 +93,7 @@ pub fn convolution(convolution: &Convolution, input: &Literal, kernel: &Literal,
     })
 }
 
-/// Of a convolution of floats that has one group.
+/// Of a convolution of floats.
 pub fn convolution_gradient(
     forward: &Convolution,
     of: ConvOperand,
@@ -92,9 +109,10 @@ pub fn convolution_gradient(
     for_each_point(output, |in_output, point| {
         for_each_point(&kernel[1..last], |tap, place| {
             let Some(pixel) = under_window(&forward.window, &input[1..], &point[1..], place) else { return };
-            for channel in 0..input[last] {
-                let in_input = (point[0] * image + pixel * input[last] + channel) as usize;
-                let in_kernel = (point[last] * filter + tap * input[last] + channel) as usize;
+            let first_channel = point[last] / (output[last] / forward.groups) * kernel[last];
+            for channel in 0..kernel[last] {
+                let in_input = (point[0] * image + pixel * input[last] + first_channel + channel) as usize;
+                let in_kernel = (point[last] * filter + tap * kernel[last] + channel) as usize;
                 match of {
                     ConvOperand::Input => sums[in_input] += first[in_output as usize] * second[in_kernel],
                     ConvOperand::Kernel => sums[in_kernel] += first[in_input] * second[in_output as usize],

@@ -63,6 +63,7 @@ pub fn evaluate(
         Op::ReduceWindow { window, combiner } => reduce::reduce_window(window, combiner, &x, types),
         Op::Scan { dim, reverse, combiner } => reduce::scan(*dim, *reverse, combiner, &x, types),
         Op::Dot(dot) => vec![contract::dot(dot, &x[0], &x[1], &types[0])],
+        Op::GroupedDot(grouped) => vec![contract::grouped_dot(grouped.ragged, &x, &types[0])],
         Op::Convolution(convolution) => vec![contract::convolution(convolution, &x[0], &x[1], &types[0])],
         Op::ConvolutionGradient(forward, factor) => {
             vec![contract::convolution_gradient(forward, *factor, [&x[0], &x[1]], &types[0])]

@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod expand;
 pub mod fma;
+pub mod grouped_matmuls;
 pub mod hide_constants;
 pub mod hoist_matmuls;
 pub mod if_conversion;

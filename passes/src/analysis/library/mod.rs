@@ -3,7 +3,7 @@
 mod prologue;
 
 pub use prologue::computed_operand;
-use xlac_ir::graph::{Convolution, Graph, Node, Op, Value};
+use xlac_ir::graph::{Convolution, Graph, Node, Op, Ragged, Value};
 use xlac_ir::{DType, Target, TensorType};
 
 use super::storage::{Strided, storage};
@@ -75,11 +75,16 @@ pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strid
 
 /// The values that must have a buffer for the copy engine of a pipelined dot.
 pub fn copied_operands(graph: &Graph, node: &Node, target: &Target) -> Vec<Value> {
-    if !matches!(&node.op, Op::Dot(dot) if dot.pipelined) {
-        return Vec::new();
+    let (operands, computed) = (&node.operands, computed_operand(graph, node, target));
+    let source = |side: usize| stored_matrix(graph, operands[side]).source;
+    match &node.op {
+        Op::Dot(dot) if dot.pipelined => (0..2).filter(|&side| computed != Some(side)).map(source).collect(),
+        Op::GroupedDot(grouped) => {
+            let transposed = matrix_along(graph, operands[1], [1, 2]).filter(|_| grouped.ragged == Ragged::Rows);
+            vec![source(0), transposed.map_or_else(|| source(1), |found| found.source), operands[2]]
+        }
+        _ => Vec::new(),
     }
-    let computed = computed_operand(graph, node, target);
-    (0..2).filter(|&side| computed != Some(side)).map(|side| stored_matrix(graph, node.operands[side]).source).collect()
 }
 
 fn dense(graph: &Graph, operand: Value) -> Strided {
@@ -92,11 +97,16 @@ fn stored_matrix(graph: &Graph, operand: Value) -> Strided {
 
 /// The strides of a canonical operand, if a library can read it in place, and as fast as a dense copy.
 pub fn matrix(graph: &Graph, operand: Value) -> Option<Strided> {
-    let (found, ty) = (Strided::of(graph, operand)?, graph.ty(operand));
-    let [batch_stride, row_stride, column_stride] = found.strides[..] else { return None };
+    matrix_along(graph, operand, [2, 1])
+}
+
+/// The same, where neighbours in memory are to lie along the `fast` dimension.
+fn matrix_along(graph: &Graph, operand: Value, [fast, slow]: [usize; 2]) -> Option<Strided> {
+    let (found, ty) = (Strided::of(graph, operand).filter(|found| found.strides.len() == 3)?, graph.ty(operand));
+    let [batch_stride, row_stride, column_stride] = [0, slow, fast].map(|dim| found.strides[dim]);
     let aligned = |elements: i64| elements * ty.dtype.bytes() % ROW_ALIGNMENT == 0;
-    let keeps_alignment = !aligned(ty.dims[2]) || aligned(row_stride) && aligned(batch_stride);
+    let keeps_alignment = !aligned(ty.dims[fast]) || aligned(row_stride) && aligned(batch_stride);
     let is_stored = !matches!(graph.definition(found.source).op, Op::Splat(_) | Op::Iota(_));
-    let usable = column_stride == 1 && row_stride >= ty.dims[2] && batch_stride >= 0 && aligned(found.offset);
+    let usable = column_stride == 1 && row_stride >= ty.dims[fast] && batch_stride >= 0 && aligned(found.offset);
     (usable && keeps_alignment && is_stored).then_some(found)
 }

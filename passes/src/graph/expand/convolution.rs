@@ -159,11 +159,11 @@ fn as_kernel_gradient(
         ..*window
     });
     let forward = forward_of(convolution, windows, graph.dims(input), graph.dims(kernel))?;
-    let operands = [input, kernel].map(|operand| exchange_ends(graph, operand));
+    let operands = [exchange_ends(graph, input, 1, convolution.groups), exchange_ends(graph, kernel, 1, 1)];
     let mut stored = ty.clone();
     stored.dims.swap(0, ty.rank() - 1);
     let gradient = library_call(graph, forward, Some(ConvOperand::Kernel), operands, &stored);
-    Some(exchange_ends(graph, gradient))
+    Some(exchange_ends(graph, gradient, 1, 1))
 }
 
 /// A dilated input is mostly zeros, which the gradient of the matching strided convolution skips.
@@ -185,7 +185,7 @@ fn as_input_gradient(
     });
     let forward = forward_of(convolution, windows, &ty.dims, graph.dims(input))?;
     let reversed = graph.reverse(kernel, &Vec::from_iter(1..ty.rank() - 1));
-    let kernel = exchange_ends(graph, reversed);
+    let kernel = exchange_ends(graph, reversed, convolution.groups, 1);
     Some(library_call(graph, forward, Some(ConvOperand::Input), [input, kernel], ty))
 }
 
@@ -202,7 +202,7 @@ fn forward_of(
         (has_ordinary_padding(&window) && window.positions(extent) == positions).then_some(window)
     };
     let window = windows.zip(spatial(input).iter().zip(spatial(output))).map(fit).collect::<Option<_>>()?;
-    (gradient.groups == 1).then_some(Convolution { window, ..*gradient })
+    Some(Convolution { window, ..*gradient })
 }
 
 /// How far the last place of a window lies from the first.
@@ -214,11 +214,17 @@ fn has_ordinary_padding(window: &Window) -> bool {
     <[i64; 2]>::from(window.padding).iter().all(|padding| (0..=reach(window)).contains(padding))
 }
 
-fn exchange_ends(graph: &mut Graph, value: Value) -> Value {
-    let last = graph.ty(value).rank() - 1;
-    let mut order = Vec::from_iter(0..=last);
-    order.swap(0, last);
-    graph.transpose(value, &order)
+/// Exchanges the first and the last dimension, but for so many groups of each, which stay outermost where they are:
+/// `[first * a, .., last * b]` becomes `[first * b, .., last * a]`.
+fn exchange_ends(graph: &mut Graph, value: Value, first: i64, last: i64) -> Value {
+    let mut dims = graph.dims(value).to_vec();
+    let end = dims.len() - 1;
+    let (a, b) = (dims[0] / first, dims[end] / last);
+    (dims[0], dims[end]) = (first * b, last * a);
+    let mut coords = axes_of(&dims);
+    let (slow, fast) = (coords[0].clone(), coords[end].clone());
+    (coords[0], coords[end]) = (slow.floor_div(b) * a + fast.modulo(a), fast.floor_div(a) * b + slow.modulo(b));
+    graph.view(value, coords, &dims)
 }
 
 fn pad_with_zeros(graph: &mut Graph, value: Value, padding: &[(i64, i64, i64)]) -> Value {

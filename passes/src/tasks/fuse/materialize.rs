@@ -52,7 +52,7 @@ pub fn role(graph: &Graph, node: &Node, target: &Target) -> Role {
         Op::Map(_) | Op::View(_) | Op::Concatenate(_) => Role::Inlinable,
         Op::Reduce { .. } if node.results.len() == 1 && reduced_elements(graph, node) <= UNROLLED => Role::Inlinable,
         Op::Dot(_) if library::operands(graph, node, target).is_none() => Role::Anchor,
-        Op::Reduce { .. } | Op::Scan { .. } | Op::Sort { .. } | Op::Scatter(_) => Role::Anchor,
+        Op::Reduce { .. } | Op::Scan { .. } | Op::Sort { .. } | Op::Scatter(_) | Op::GroupedDot(_) => Role::Anchor,
         _ => Role::Opaque,
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
-use xlac_ir::index::{Coords, Expr, Guard, linearize};
+use xlac_ir::graph::{Dot, Graph, GroupedDot, Node, Op, Ragged, Value};
+use xlac_ir::index::{Coords, Expr, Guard, IndexMap, linearize};
 use xlac_ir::kernel::{self, Form, Nest, Span, Store};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
@@ -96,6 +96,7 @@ impl<'a> NestWriter<'a> {
         let (node, count) = (self.node, self.node.results.len());
         let inner = match &node.op {
             Op::Dot(dot) => return self.matmul(dot),
+            Op::GroupedDot(grouped) => return self.grouped_matmul(*grouped),
             Op::Scatter(_) => return self.scatter(),
             Op::Reduce { dims, .. } => &dims[..],
             Op::Scan { dim, .. } | Op::Sort { dim, .. } => std::slice::from_ref(dim),
@@ -142,10 +143,48 @@ impl<'a> NestWriter<'a> {
         let (graph, operands, result) = (self.graph, &self.node.operands, self.node.results[0]);
         let (coords, outer) = self.rows(result, &[]);
         let k = self.axes(dot.contracting.iter().map(|pair| graph.dims(operands[0])[pair.0]));
-        let dtype = graph.dtype(result).arithmetic();
-        let mut factors = Vec::new();
-        for (&operand, there) in operands.iter().zip(operand_coords(graph, self.node, dot, &coords, &k)) {
-            let point = self.lowerer.point(there);
+        let sum = self.sum_of_products(operand_coords(graph, self.node, dot, &coords, &k).map(IndexMap::new))?;
+        let store = self.store(result, &coords, sum);
+        Ok(self.finish(Form::Contraction { exact: dot.exact }, outer, vec![store], Writes::Pointwise))
+    }
+
+    /// Each group is a batch with an axis for all rows, of which a guard keeps as many as the group has.
+    fn grouped_matmul(mut self, GroupedDot { ragged, exact }: GroupedDot) -> Lowered<Task> {
+        let (graph, operands, result) = (self.graph, &self.node.operands, self.node.results[0]);
+        let ([m, k], n) = ([1, 2].map(|dim| graph.dims(operands[0])[dim]), graph.dims(result)[2]);
+        let groups = graph.dims(operands[2])[0] - 2;
+        let axes = self.axes(if ragged == Ragged::Rows { [groups + 1, m, n, k] } else { [groups, k, n, m] });
+        let (place, along_k) = if ragged == Ragged::Rows { (&axes[1], &axes[3]) } else { (&axes[3], &axes[1]) };
+        let [start, end] = [0, 1].map(|next| {
+            let point = self.lowerer.point(vec![axes[0].clone() + next]);
+            self.lowerer.exact(TOP, operands[2], point).map(|offset| Expr::symbol(offset.0, 0, m))
+        });
+        let row = start? + place.clone();
+        let guard = Guard::default().and_at_least_zero(end? - row.clone() - 1);
+        let in_row =
+            |column: &Expr| IndexMap { coords: vec![0.into(), row.clone(), column.clone()], guard: guard.clone() };
+        let (form, outer) = (Form::Contraction { exact }, self.extents.len() - 1);
+        if ragged == Ragged::Sums {
+            let sum = self.sum_of_products([in_row(along_k), in_row(&axes[2])])?;
+            let store = self.store(result, &axes[..3], sum);
+            return Ok(self.finish(form, outer, vec![store], Writes::Pointwise));
+        }
+        // One more batch writes zeros to the rows of no group.
+        let matrix = IndexMap::new(vec![axes[0].modulo(groups), along_k.clone(), axes[2].clone()]);
+        let sum = self.sum_of_products([in_row(along_k), matrix])?;
+        let (builder, dtype) = (&mut self.lowerer.builder, graph.dtype(result));
+        let is_group = builder.push(kernel::Op::Holds(Guard::within(&axes[0], groups)), xlac_ir::DType::Bool);
+        let choices = [is_group, builder.convert(sum, dtype), builder.constant(Scalar::zero(dtype))];
+        let element = builder.map(ScalarOp::Select, &choices, dtype);
+        let store = Store { guard: guard.clone(), ..self.store(result, &in_row(&axes[2]).coords, element) };
+        Ok(self.finish(form, outer, vec![store], Writes::Opaque))
+    }
+
+    /// The sum along the row of the product of the first two operands, each at its place.
+    fn sum_of_products(&mut self, places: [IndexMap; 2]) -> Lowered<kernel::NodeId> {
+        let (dtype, mut factors) = (self.graph.dtype(self.node.results[0]).arithmetic(), Vec::new());
+        for (&operand, place) in self.node.operands.iter().zip(places) {
+            let point = self.lowerer.guarded_point(place);
             let element = self.lowerer.exact(TOP, operand, point)?;
             factors.push(self.lowerer.builder.convert(element, dtype));
         }
@@ -154,9 +193,7 @@ impl<'a> NestWriter<'a> {
             (vec![builder.map(ScalarOp::Mul, &factors, dtype)], vec![builder.constant(Scalar::zero(dtype))]);
         let combiner = Arc::new(ScalarFn::binary(ScalarOp::Add, dtype));
         let sum = builder.push(kernel::Op::Reduce { span: Span::Row, combiner, inputs, inits }, dtype);
-        let sum = builder.push(kernel::Op::Result(sum, 0), dtype);
-        let store = self.store(result, &coords, sum);
-        Ok(self.finish(Form::Contraction { exact: dot.exact }, outer, vec![store], Writes::Pointwise))
+        Ok(builder.push(kernel::Op::Result(sum, 0), dtype))
     }
 
     fn scatter(mut self) -> Lowered<Task> {

@@ -138,7 +138,7 @@ impl<'a> Lowerer<'a> {
         self.guarded_point(IndexMap::new(coords))
     }
 
-    fn guarded_point(&mut self, place: IndexMap) -> Point {
+    pub fn guarded_point(&mut self, place: IndexMap) -> Point {
         *self.point_ids.entry(Rc::new(place)).or_insert_with_key(|place| {
             self.points.push(place.clone());
             Point(self.points.len() - 1)
