@@ -57,6 +57,8 @@ const NVIDIA: &[(u32, &str, Target)] = &[
 
 /// Its code uses instructions that no other card has, such as `wgmma`.
 pub(crate) const HOPPER: u32 = 90;
+/// The first that converts 8-bit floats.
+pub(crate) const ADA: u32 = 89;
 /// The first with bf16, TF32, asynchronous copies, and a minimum and maximum that keep NaN.
 pub(crate) const AMPERE: u32 = 80;
 

@@ -15,11 +15,16 @@ fn whole_numbers(program: &Program) -> Vec<Literal> {
     arguments(program).iter().map(|x| Literal::from_scalars(x.ty.clone(), x.iter().map(whole))).collect()
 }
 
+fn generating(cores: u32) -> Options {
+    let mut options = Options::new(GPU_TARGET);
+    (options.matrix_libraries, options.cores) = (false, Some(cores));
+    options
+}
+
 /// Checks the module as it is planned for so many `cores`, with a schedule that has all these `words`.
 #[track_caller]
 fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
-    let mut options = Options::new(GPU_TARGET);
-    (options.matrix_libraries, options.cores) = (false, Some(cores));
+    let mut options = generating(cores);
     let schedules = COMPILER.emit("test.mlir", source(text), &options, Listing::After(Stage::Schedule)).unwrap();
     assert!(["warp-specialised"].iter().chain(words).all(|word| schedules.contains(word)), "{schedules}");
     let program = import(text);
@@ -146,5 +151,22 @@ fn other_devices_multiply_groups_block_by_block() {
     for sizes in [[3, 0, 131, 9], [40, 40, 0, 200]] {
         let (text, arguments) = grouped_matmuls("f32", sizes);
         crate::support::agrees_on(&text, &arguments);
+    }
+}
+
+#[test]
+fn two_matmuls_of_one_operand_share_a_kernel() {
+    for (dtype, rows, cores) in [("f16", 136, 1), ("f32", 8, 4)] {
+        let [x, w, y] = [[rows, 200], [200, 136], [rows, 136]].map(|[m, n]| format!("tensor<{m}x{n}x{dtype}>"));
+        let text = format!(
+            "func.func @main(%x: {x}, %gate: {w}, %up: {w}) -> {y} {{
+                %g = stablehlo.dot_general %x, %gate, contracting_dims = [1] x [0] : ({x}, {w}) -> {y}
+                %u = stablehlo.dot_general %x, %up, contracting_dims = [1] x [0] : ({x}, {w}) -> {y}
+                %y = stablehlo.subtract %g, %u : {y}
+                return %y : {y}
+            }}"
+        );
+        check(&text, cores, &[]);
+        assert_eq!(compile(&text, &generating(cores)).program().kernels.len(), 1);
     }
 }

@@ -252,6 +252,11 @@ fn intrinsic(which: Intrinsic, first: Scalar, second: Scalar) -> u64 {
     let value = match which {
         Intrinsic::Pair(half) => return second.convert(half).bits() << 16 | first.convert(half).bits(),
         Intrinsic::Dot(_) => unreachable!("it has three operands"),
+        Intrinsic::Narrow(to) => {
+            let largest = Scalar::from_bits(to, to.float_format().expect("it is a float").largest()).to_f64();
+            return Scalar::from_f64(to, x.clamp(-largest, largest)).bits();
+        }
+        Intrinsic::Widen(from) => return Scalar::from_bits(from, first.bits()).convert(DType::F32).bits(),
         Intrinsic::Exp2 => flush(x.exp2()),
         Intrinsic::Reciprocal => flush(flush(x).recip()),
         Intrinsic::Rsqrt => x.sqrt().recip(),

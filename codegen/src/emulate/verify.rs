@@ -134,6 +134,8 @@ impl Verifier<'_> {
             Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
                 result.dtype.is_float() == dtype.is_float() && operands.iter().all(|a| ty(a) == result)
             }
+            Inst::Intrinsic(Intrinsic::Narrow(_), x) => (ty(&x[0]).dtype, result.dtype) == (DType::F32, DType::U32),
+            Inst::Intrinsic(Intrinsic::Widen(_), x) => (ty(&x[0]).dtype, result.dtype) == (DType::U32, DType::F32),
             Inst::Intrinsic(_, operands) => result.dtype.is_float() && operands.iter().all(|a| ty(a) == result),
             Inst::BlockId | Inst::Blocks | Inst::ThreadId => result == ID,
             Inst::Ramp => result.dtype.is_integer(),

@@ -1,6 +1,7 @@
 //! Conversions between all element types. A type that machines lack is held as its bits in an unsigned integer.
 
 use xlac_ir::DType::{self, BF16, Bool, F32, F64, I8, I32, U8, U16, U32};
+use xlac_ir::lir::Intrinsic;
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{FloatFormat, Specials};
 
@@ -30,6 +31,7 @@ pub fn widen(x: Value, from: DType) -> Value {
         None => x,
         Some(_) if from == BF16 => (x.to(U32) << 16).bitcast(F32),
         Some(_) if x.context.native.convert.contains(&from) => x.bitcast(from).to(F32),
+        Some(_) if x.context.native.float8.contains(&from) => x.to(U32).intrinsic_to(Intrinsic::Widen(from), F32),
         Some(format) => decode(x.to(U32), format),
     }
 }
@@ -107,6 +109,12 @@ fn narrow(x: Value, to: DType, format: FloatFormat) -> Value {
     let bits = x.bits();
     let encoded = match format.specials {
         _ if to == BF16 => round_off(bits, 16).unless(x.is_nan(), bits >> 16 | 0x40),
+        _ if x.context.native.float8.contains(&to) => {
+            // The code after that of the largest number is infinity or NaN. A tie goes to the even one.
+            let [largest, before] = [0, 1].map(|less| Scalar::from_bits(to, format.largest() - less).to_f64());
+            let (tie, code) = (largest + (largest - before) / 2.0, x.intrinsic_to(Intrinsic::Narrow(to), U32));
+            code.unless(if format.largest() % 2 == 0 { x.abs().gt(tie) } else { x.abs().ge(tie) }, code + 1)
+        }
         Specials::PowerOfTwo => {
             // The least two powers are a subnormal and the least normal `F32`.
             let exponent = ((bits + (1 << 22)) >> 23).unless(bits.lt(3 << 21), 0);

@@ -1,9 +1,9 @@
 //! What each machine can do beyond the operations that all have.
 
-use xlac_ir::DType::{self, BF16, F16, F32, F64};
+use xlac_ir::DType::{self, BF16, F8E4M3FN, F8E5M2, F16, F32, F64};
 use xlac_ir::Target;
 
-use crate::machine::{AMPERE, Cpu, Machine};
+use crate::machine::{ADA, AMPERE, Cpu, Machine};
 
 /// Each list has the float types that have the instruction.
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub struct Native {
     pub scale: &'static [DType],
     /// The `Pair` intrinsic.
     pub pair: &'static [DType],
+    /// The `Narrow` and `Widen` intrinsics.
+    pub float8: &'static [DType],
     /// This and `f64` are the target's capabilities.
     pub float_atomics: bool,
     pub f64: bool,
@@ -39,6 +41,7 @@ const PLAIN: Native = Native {
     rough_rsqrt: &[],
     scale: &[],
     pair: &[],
+    float8: &[],
     float_atomics: false,
     simd: true,
     f64: true,
@@ -59,8 +62,9 @@ impl Native {
             Machine::Ascend => Self { convert: &[], simd: false, ..PLAIN },
             Machine::Amd(_) | Machine::Intel { .. } => Self { simd: false, ..PLAIN },
             Machine::Nvidia { sm: ..AMPERE } | Machine::Nvrtc { sm: ..AMPERE } => TURING,
-            Machine::Nvidia { .. } | Machine::Nvrtc { .. } => {
-                Self { min_max: &[F32], convert: &[F16, BF16], pair: &[F16, BF16], ..TURING }
+            Machine::Nvidia { sm } | Machine::Nvrtc { sm } => {
+                let float8: &[DType] = if *sm >= ADA { &[F8E4M3FN, F8E5M2] } else { &[] };
+                Self { min_max: &[F32], convert: &[F16, BF16], pair: &[F16, BF16], float8, ..TURING }
             }
         };
         Self { float_atomics, f64, ..own }

@@ -134,6 +134,11 @@ impl<'a> Value<'a> {
         number.beside(self)
     }
 
+    /// An intrinsic of one operand that changes its type.
+    pub fn intrinsic_to(self, which: Intrinsic, dtype: DType) -> Self {
+        self.build(|b| b.inst(Inst::Intrinsic(which, [self.reg][..].into()), b.ty(self.reg).with_dtype(dtype)))
+    }
+
     pub fn unary(self, op: ScalarOp) -> Self {
         self.build(|b| b.map(op, &[self.reg]))
     }

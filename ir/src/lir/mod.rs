@@ -124,6 +124,10 @@ pub enum Intrinsic {
     Scale,
     /// Two `F32`s rounded to this 16-bit type, as a `U32` with the first in its low half.
     Pair(DType),
+    /// An `F32` rounded to this 8-bit float, as a `U32`. What is too large for it gives its largest number.
+    Narrow(DType),
+    /// The 8-bit float of this type in a `U32`, as an `F32`.
+    Widen(DType),
     /// The bits of the first two operands are each two elements of this 16-bit type. Both their products are added to
     /// the third, an `F32` or a 32-bit integer. Subnormal floats count as zero.
     Dot(DType),

@@ -79,6 +79,14 @@ const HELPERS: &[Helper] = &[
     r#"inline u32 pair_bf16(float low, float high) {
     u32 r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high)); return r;
 }"#,
+    r#"inline u32 narrow_f8E4M3FN(float x) {
+    u16 r; asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(r) : "f"(x)); return r;
+}"#,
+    r#"inline float widen_f8E4M3FN(u32 x) { u32 r; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(r) : "h"(u16(x))); return from_f16(r); }"#,
+    r#"inline u32 narrow_f8E5M2(float x) {
+    u16 r; asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(r) : "f"(x)); return r;
+}"#,
+    r#"inline float widen_f8E5M2(u32 x) { u32 r; asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(r) : "h"(u16(x))); return from_f16(r); }"#,
     "inline Lanes<float, 2> atomic_add2(float* to, Lanes<float, 2> x) {
     return bit_cast<Lanes<float, 2>>(atomicAdd((float2*)to, bit_cast<float2>(x)));
 }",

@@ -93,6 +93,8 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
         Inst::Intrinsic(Intrinsic::Reciprocal, _) => call("estimate_reciprocal"),
         Inst::Intrinsic(Intrinsic::Rsqrt, _) => call("estimate_rsqrt"),
         Inst::Intrinsic(Intrinsic::Pair(half), _) => call(&format!("pair_{half}")),
+        Inst::Intrinsic(Intrinsic::Narrow(to), _) => call(&format!("narrow_{to}")),
+        Inst::Intrinsic(Intrinsic::Widen(from), _) => call(&format!("widen_{from}")),
         Inst::Shuffle(Shuffle::Xor, ..) => call("shuffle_xor"),
         Inst::Shuffle(Shuffle::Up, ..) => call("shuffle_up"),
         Inst::Shuffle(Shuffle::From, ..) => call("shuffle_from"),

@@ -14,6 +14,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::emitter::{Built, Emitter, Platform, Value};
 use super::failure;
+use crate::emit::ptx::float8;
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
 use crate::emit::ptx::pipeline::AWAIT_EARLIER_LAUNCHES;
 
@@ -73,18 +74,21 @@ impl<'c> Platform<'c> for Nvptx {
             Inst::Blocks => e.call("llvm.nvvm.read.ptx.sreg.nctaid.x", &[], &[]),
             Inst::ThreadId => e.call("llvm.nvvm.read.ptx.sreg.tid.x", &[], &[]),
             Inst::Intrinsic(which, operands) => {
+                let unary = |text: &str| Ok(inline(e, text, &[ty.dtype], &[e.get(operands[0])], Effect::None)?[0]);
                 let name = match which {
                     Intrinsic::Pair(half) => {
                         let (text, halves) =
                             (format!("cvt.rn.{half}x2.f32 $0, $2, $1;"), [0, 1].map(|at| e.get(operands[at])));
                         return Ok(inline(e, &text, &[U32], &halves, Effect::None)?[0]);
                     }
+                    Intrinsic::Narrow(to) => return unary(&float8::narrow(*to)),
+                    Intrinsic::Widen(from) => return unary(&float8::widen(*from)),
                     Intrinsic::Exp2 => "ex2.approx.ftz",
                     Intrinsic::Reciprocal => "rcp.approx.ftz",
                     Intrinsic::Rsqrt => "rsqrt.approx",
                     Intrinsic::Scale | Intrinsic::Dot(_) => return Err(failure(format!("PTX has no {which:?}"))),
                 };
-                Ok(inline(e, &format!("{name}.f32 $0, $1;"), &[ty.dtype], &[e.get(operands[0])], Effect::None)?[0])
+                unary(&format!("{name}.f32 $0, $1;"))
             }
             Inst::Load(address) => load(e, address, ty),
             Inst::LoadFresh(address) => {

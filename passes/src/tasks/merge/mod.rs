@@ -16,6 +16,7 @@ use xlac_ir::kernel::Form;
 
 use super::dag::Dag;
 use super::{Footprint, Region, Task, Writes};
+use crate::analysis::library::copied_operands;
 use crate::remarks::{NotMerged, Remark};
 
 const MAX_NODES: usize = 1500;
@@ -81,7 +82,10 @@ fn choose(
         footprint.writes.iter().any(|new| donated.get(new).is_some_and(|old| footprint.reads.contains(old)))
     };
     let group = |(number, task): (usize, &Task)| {
-        (task.writes != Writes::Opaque).then(|| Group::of(number, task, in_place(&task.footprint)))
+        let is_plain_pipeline = |&result: &Value| copied_operands(graph, graph.definition(result), target).len() == 2;
+        let pairs_up = task.footprint.writes.first().is_some_and(is_plain_pipeline);
+        (task.writes != Writes::Opaque)
+            .then(|| Group { pairs_up, ..Group::of(number, task, in_place(&task.footprint)) })
     };
     let groups = tasks.iter().enumerate().map(group).collect();
     let dag = Dag::new(tasks.iter().map(|task| &task.footprint));

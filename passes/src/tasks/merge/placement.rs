@@ -20,6 +20,8 @@ pub struct Group {
     pub scatters: bool,
     /// It writes over a donated argument, which takes a store at every point.
     pub in_place: bool,
+    /// It has one matmul, whose tile pipeline can take a second that shares an operand.
+    pub pairs_up: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +98,7 @@ impl Group {
             nodes: nest.nodes.len(),
             scatters: !updates.is_empty(),
             in_place,
+            pairs_up: false,
         }
     }
 
@@ -117,6 +120,7 @@ impl Group {
         self.nodes += other.nodes;
         self.scatters |= other.scatters;
         self.in_place |= other.in_place;
+        self.pairs_up &= other.form == Form::Map;
     }
 
     /// Row-major positions among the rows, and along the row.
@@ -165,6 +169,7 @@ impl Group {
             (Form::Reduce | Form::Contraction { .. }, Form::Map) if other.rows() == rows => {
                 as_map(Fit::Rows, self.outer)
             }
+            (Form::Contraction { .. }, _) if self.pairs_with(other) => vec![(Fit::Rows, axes_of(&self.extents))],
             (Form::Reduce, Form::Map) if other.rows() == rows * length => as_map(Fit::Whole, self.extents.len()),
             (Form::Reduce, Form::Reduce) => {
                 let mut fits = Vec::new();
@@ -178,6 +183,15 @@ impl Group {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Whether the two are matmuls of one shape and one shared operand, as the gate and the value of a SwiGLU are.
+    fn pairs_with(&self, other: &Group) -> bool {
+        let is_shared = |access: &Access| access.offset.uses_axis(self.outer as u32) && other.accesses.contains(access);
+        self.pairs_up
+            && other.pairs_up
+            && (self.form, &self.extents, self.outer) == (other.form, &other.extents, other.outer)
+            && self.accesses.iter().any(is_shared)
     }
 
     fn writes_by_row(&self, access: &Access) -> bool {
@@ -238,7 +252,8 @@ impl Group {
             if kinds.contains(&Kind::Write) && ours.offset != theirs.offset {
                 return Err(NotMerged::ReadsOtherPoints);
             }
-            if theirs.kind == Kind::Write && matches!(self.form, Form::Contraction { .. }) && ours.kind == Kind::Read {
+            let is_prologue = matches!((self.form, other.form), (Form::Contraction { .. }, Form::Map));
+            if theirs.kind == Kind::Write && is_prologue && ours.kind == Kind::Read {
                 return Err(NotMerged::MatmulOperand);
             }
             // Neighbours, such as the parts of a complex number, come with the same cache line.
