@@ -99,6 +99,15 @@ pub fn generate_batched_loop(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.batched_loop_step()])
 }
 
+/// A program of one matmul of about so many `multiplications`, which no library takes.
+pub fn generate_tiled_matmul(seed: u64, multiplications: i64) -> Program {
+    let mut program = build(seed, &[(1, multiplications)], |builder| vec![builder.tiled_matmul_step()]);
+    program.variations.retain(|&name| name != "test.tf32");
+    program.variations.extend(["test.tf32", "test.generated"]);
+    program.variations.extend((seed % 3 == 0).then_some("test.few_cores"));
+    program
+}
+
 /// A program of one step that fills a tiny device.
 pub fn generate_filling_step(seed: u64) -> Program {
     let mut program = build(seed, &[(1, 6000)], |builder| vec![builder.filling_step(seed as usize)]);

@@ -140,7 +140,10 @@ fn varied(main: Function, mut options: Options) -> Options {
     let has = |name| main.op.attr(name).is_some();
     (options.deterministic, options.fold_constants) = (has("test.deterministic"), !has("test.unfolded"));
     (options.tf32, options.miniature) = (has("test.tf32"), has("test.miniature"));
-    options.tune = has("test.tuned");
+    (options.tune, options.matrix_libraries) = (has("test.tuned"), !has("test.generated"));
+    if has("test.few_cores") && options.machine.target().has_threads() {
+        options.cores = Some(4);
+    }
     if has("test.portable") {
         let older = match &options.machine.to_string()[..] {
             name if name.starts_with("x86-64-v4") => "x86-64-v3",

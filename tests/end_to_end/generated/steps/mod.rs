@@ -13,6 +13,7 @@ mod recurrence;
 mod reduction;
 mod rounding;
 mod stencil;
+mod tiles;
 
 use super::builder::Builder;
 use super::program::Value;

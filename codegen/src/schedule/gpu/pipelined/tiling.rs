@@ -194,7 +194,7 @@ impl<'a> Tiled<'a> {
     pub fn has_enough_registers(&self) -> bool {
         let even = self.even_registers();
         self.registers_by_role().map_or(self.consumer_registers() <= even, |[consumer, helper]| {
-            helper >= HELPER_REGISTERS && consumer <= self.target.registers.into()
+            self.tiling.helpers == 1 && helper >= HELPER_REGISTERS && consumer <= self.target.registers.into()
         })
     }
 
