@@ -31,6 +31,8 @@ pub enum MatrixUnit {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub execution: Execution,
+    /// It is not a whole device, but one block of a parallel region. See [`Self::for_one_of`].
+    pub is_block: bool,
 
     // Capabilities.
     pub matrix_unit: Option<MatrixUnit>,
@@ -121,6 +123,41 @@ impl Target {
     /// One core's share of `ops_per_ns`.
     pub fn core_ops_per_ns(&self) -> i64 {
         (self.ops_per_ns / self.cores).max(1).into()
+    }
+
+    /// The target that one block of a parallel region sees: one core, whose main memory is its scratch memory, and whose
+    /// launches are barriers. Blocks that share the core hide each other's waits.
+    pub fn for_one_of(&self, blocks: i64) -> Self {
+        let sharers = if self.has_threads() { (blocks / i64::from(self.cores)).clamp(1, 16) as u32 } else { 1 };
+        Self {
+            is_block: true,
+            matrix_unit: None,
+            matrix_types: &[],
+            matrix_library: false,
+            fft_library: false,
+            vector_atomics: false,
+            dependent_launch: false,
+            cores: 1,
+            cache_bytes: self.l1_bytes,
+            bytes_per_ns: self.scratch_bytes_per_ns,
+            ops_per_ns: self.core_ops_per_ns() as u32,
+            matrix_flops_per_ns: 0,
+            launch_ns: (self.barrier_ns() / sharers).min(self.launch_ns),
+            ..self.clone()
+        }
+    }
+
+    /// The scratch memory for the buffers of one of so many blocks. It may keep a few others off its core, and leaves room for
+    /// what its schedules need.
+    pub fn on_chip_bytes(&self, blocks: i64) -> i64 {
+        let (all, sharers) =
+            (i64::from(self.scratch_bytes), if self.has_threads() { blocks / i64::from(self.cores) } else { 1 });
+        (all / sharers.max(1)).clamp(all * 15 / 64, all * 5 / 8)
+    }
+
+    /// The least time of a step within one block: a load from scratch memory, a store to it, and a barrier.
+    pub fn barrier_ns(&self) -> u32 {
+        self.step_ns / 3
     }
 
     pub fn has_mma(&self) -> bool {

@@ -15,6 +15,7 @@ impl Target {
     /// AVX2. The CPU benchmarks ran on AMD's Zen 3.
     pub const X86_64_V3: Self = Self {
         execution: Execution::Cpu,
+        is_block: false,
         matrix_unit: None,
         matrix_types: &[],
         dot_types: &[I16],
@@ -70,6 +71,7 @@ impl Target {
     /// NVIDIA's H100 and H200. The GPU benchmarks ran on an H200.
     pub const SM_90: Self = Self {
         execution: Execution::Gpu { warp: 32 },
+        is_block: false,
         matrix_unit: Some(MatrixUnit::Mma),
         matrix_types: &[F16, BF16, F32, F8E4M3FN, F8E5M2, I8, U8],
         dot_types: &[],

@@ -32,6 +32,12 @@ impl TensorType {
         self.elements() * self.dtype.bytes()
     }
 
+    pub fn with_extent(&self, dim: usize, extent: i64) -> Self {
+        let mut ty = self.clone();
+        ty.dims[dim] = extent;
+        ty
+    }
+
     pub fn with_dtype(&self, dtype: DType) -> Self {
         Self { dtype, dims: self.dims.clone() }
     }

@@ -10,8 +10,9 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, expand, fma, grouped_matmuls, hide_constants, hoist_matmuls, if_conversion, inline, layout,
-    pack_weights, quantized_matmuls, scatter, sparse_updates, speculate, split_reductions, unshare_fills,
+    attention, carried_conditions, defer_votes, expand, fma, grouped_matmuls, hide_constants, hoist_matmuls,
+    if_conversion, inline, layout, pack_weights, parallel, quantized_matmuls, scatter, sink_finals, sparse_updates,
+    speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -40,6 +41,13 @@ pub const PASSES: &[Pass] = &[
     }))
         .only_if(|options| options.target.execution != Execution::Cpu),
     optional("sparse-updates", Run::Function(|graph, options| options.tidy(sparse_updates::sink(graph), graph))),
+    optional("sink-finals", Run::Function(|graph, options| options.tidy(sink_finals::sink(graph), graph))),
+    optional("carried-conditions", Run::Function(|graph, options| {
+        options.tidy(carried_conditions::recompute(graph, options.constants()), graph)
+    })),
+    // Before any choice that depends on the target, since a region's body is compiled for one core of it.
+    optional("parallel-regions", Run::Program(parallel::form))
+        .only_if(|options| options.target.execution != Execution::Npu),
     // A CPU's schedules give each element's updates to one thread, and so are deterministic already.
     required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))
         .only_if(|options| options.deterministic && options.target.has_threads()),
@@ -65,27 +73,26 @@ pub const PASSES: &[Pass] = &[
         .only_if(|options| options.target.tile_pipelines),
     optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
         .only_if(|options| options.target.matrix_library),
+    optional("defer-votes", Run::Function(|graph, options| defer_votes::defer(graph, &options.target, options.constants())))
+        .only_if(|options| !options.target.is_block),
     required("cleanup", Run::Function(|graph, options| simplify(graph, options.constants()))),
     // An NPU's vector unit has no FMA.
     optional("fma", Run::Function(|graph, _| fma::contract(graph)))
         .only_if(|options| options.target.execution != Execution::Npu),
     optional("unshare-fills", Run::Function(|graph, _| unshare_fills::unshare_fills(graph))),
     // It is last because no other pass knows an attempt.
-    optional("speculate", Run::Function(|graph, options| speculate::speculate(graph, &options.target))),
+    optional("speculate", Run::Function(|graph, options| speculate::speculate(graph, &options.target)))
+        .only_if(|options| !options.target.is_block),
 
     // Graph to tasks.
     required("regions", Run::ToTasks(|graph, context| regions::build(graph, context.donated))),
-    optional("register-loops", Run::Region(|region, context| {
-        register_loops::form(region, &context.options.target, &mut context.remarks)
-    })),
-    required("fuse", Run::Region(|region, context| fuse::fuse(region, &context.options.target, &mut context.remarks))),
-    optional("merge-nests", Run::Region(|region, context| {
-        merge::merge(region, &context.options.target, &mut context.remarks)
-    })),
-    required("normalize-axes", Run::Region(|region, _| normalize::normalize_axes(region))),
-    optional("dead-fills", Run::Region(|region, _| dead_fills::remove(region))),
-    optional("order", Run::Region(|region, context| order::order(region, &context.options.target))),
-    required("remove-barriers", Run::Region(|region, _| barriers::remove(region))),
+    optional("register-loops", Run::Region(register_loops::form)),
+    required("fuse", Run::Region(fuse::fuse)),
+    optional("merge-nests", Run::Region(merge::merge)),
+    required("normalize-axes", Run::Region(|region, target, _| normalize::normalize_axes(region, target))),
+    optional("dead-fills", Run::Region(|region, _, _| dead_fills::remove(region))),
+    optional("order", Run::Region(|region, target, _| order::order(region, target))),
+    required("remove-barriers", Run::Region(|region, _, _| barriers::remove(region))),
 
     // Tasks to plan.
     required("assign-buffers", Run::ToPlan(|tasks, context| {
@@ -146,11 +153,11 @@ pub struct Pass {
 pub enum Run {
     /// The entry function, with all that it calls.
     Program(fn(&Graph, &mut Context) -> Graph),
-    /// Each function that was not inlined. The pass enters loops and branches itself.
+    /// Each function that was not inlined, and each parallel region's body, with the target of one block. The pass enters loops and branches itself.
     Function(fn(&Graph, &Options) -> Graph),
     ToTasks(fn(Graph, &mut Context) -> Tasks),
     /// Each region, from the outside in.
-    Region(fn(&mut Region, &mut Context)),
+    Region(fn(&mut Region, &Target, &mut Vec<Remark>)),
     ToPlan(fn(Tasks, &mut Context) -> Plan),
     Routine(fn(&mut Routine, &mut Context)),
 }
@@ -173,12 +180,15 @@ impl Pass {
         let _span = tracing::debug_span!("pass", name = self.name).entered();
         let ir = match (self.run, ir) {
             (Run::Program(run), Ir::Graph(graph)) => Ir::Graph(run(&graph, context)),
-            (Run::Function(run), Ir::Graph(graph)) => {
-                Ir::Graph(map_functions(&graph, &|function| run(function, context.options)))
-            }
+            (Run::Function(run), Ir::Graph(graph)) => Ir::Graph(map_functions(&graph, &|function, instances| {
+                let options = context.options.within(instances);
+                if (self.applies)(&options) { run(function, &options) } else { function.clone() }
+            })),
             (Run::ToTasks(run), Ir::Graph(graph)) => Ir::Tasks(run(graph, context)),
             (Run::Region(run), Ir::Tasks(mut tasks)) => {
-                tasks.for_each_region(|region| run(region, context));
+                tasks.for_each_region(|region| {
+                    run(region, &context.options.within(region.instances).target, &mut context.remarks)
+                });
                 Ir::Tasks(tasks)
             }
             (Run::ToPlan(run), Ir::Tasks(tasks)) => Ir::Plan(run(tasks, context)),
@@ -225,12 +235,18 @@ impl<'a> Context<'a> {
 }
 
 impl Options {
-    fn constants(&self) -> Constants {
+    pub(crate) fn constants(&self) -> Constants {
         if self.fold_constants { Constants::Fold } else { Constants::Opaque }
     }
 
+    /// The options for code that may be in a parallel region of so many `instances`.
+    fn within(&self, instances: Option<i64>) -> Self {
+        let target = instances.map_or_else(|| self.target.clone(), |blocks| self.target.for_one_of(blocks));
+        Self { target, ..self.clone() }
+    }
+
     /// Simplifies what a pass has `changed`, if anything.
-    fn tidy(&self, changed: Option<Graph>, original: &Graph) -> Graph {
+    pub(crate) fn tidy(&self, changed: Option<Graph>, original: &Graph) -> Graph {
         changed.map_or_else(|| original.clone(), |graph| simplify(&graph, self.constants()))
     }
 }

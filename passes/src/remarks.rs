@@ -20,6 +20,8 @@ impl Remark {
 pub enum Reason {
     #[display("the loop's state is not kept in registers: {_0}")]
     NotInRegisters(NotInRegisters),
+    #[display("the loop is not a parallel region: {_0}")]
+    NotParallel(NotParallel),
     #[display("not recomputed by its users: {_0}")]
     Materialized(Materialized),
     #[display("not fused with a user: {_0}")]
@@ -52,14 +54,25 @@ pub enum NotInRegisters {
     IndexTooComplex,
     #[display("it holds too many loops")]
     TooManyLoops,
-    #[display("it has so few rows that sharing each step is faster")]
-    FewRows,
     #[display("its rows depend on each other")]
     RowsDepend,
     #[display("its rows may write the same element")]
     RowsCollide,
     #[display("its rows stop together")]
     RowsStopTogether,
+}
+
+/// Why a loop does not run within blocks.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash)]
+pub enum NotParallel {
+    #[display("it has side effects")]
+    SideEffects,
+    #[display("it sorts, or calls a library or a large function")]
+    NeedsTheDevice,
+    #[display("its rows depend on each other or stop together, and it is too much work for one block")]
+    RowsDepend,
+    #[display("its steps are faster with the whole device")]
+    LongSteps,
 }
 
 /// Why a value gets a buffer, and is not fused into its users.
@@ -136,10 +149,6 @@ pub enum NotPersistent {
     OwnSchedule,
     #[display("its steps are long enough to launch one by one")]
     LongSteps,
-    #[display("the body has attention")]
-    Attention,
-    #[display("the body branches")]
-    Branches,
     #[display("the body makes calls")]
     Calls,
 }

@@ -8,6 +8,8 @@ use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, import, listing, n
 #[derive(Debug, PartialEq)]
 enum Form {
     Registers,
+    /// A parallel region of several blocks.
+    Blocks,
     OneKernel,
     Launches,
 }
@@ -18,6 +20,7 @@ fn form(text: &str) -> Form {
     let repeats = |part: &str| part.contains("repeat ") || part.contains("test\n");
     match (repeats(plan), repeats(kernels)) {
         (true, _) => Form::Launches,
+        _ if kernels.contains(" instances\n") && !kernels.contains("parallel 1 instances") => Form::Blocks,
         (_, true) => Form::OneKernel,
         _ => Form::Registers,
     }
@@ -41,12 +44,18 @@ loops! {
     gradient: Registers,
     nested: Registers,
     rotating_state: Registers,
+    batched_filter: Blocks,
+    rows_with_long_state: Blocks,
+    carried_condition: Blocks,
+    factorisations: Blocks,
+    branches: OneKernel,
+    converges_together: Launches,
     zero_trips: OneKernel,
     early_exit: OneKernel,
     aliased_state: OneKernel,
     stencil: OneKernel,
     reads_its_output: OneKernel,
-    recurrent: Launches,
+    recurrent: Blocks,
 }
 
 #[test]
@@ -58,6 +67,7 @@ fn a_large_stencil_takes_several_steps_in_a_pass_and_keeps_its_bits() {
     let (program, usual) = (import(&text), Options::new(GPU_TARGET));
     let mut miniature = usual.clone();
     miniature.miniature = true;
+    miniature.disabled_passes.insert("parallel-regions");
     let ir = COMPILER.emit("test.mlir", source(&text), &miniature, Listing::Ir).unwrap();
     assert!(ir.contains("repeat 2 times") && ir.contains("repeat 3 times"), "11 steps are 2 of 4, and 3:\n{ir}");
     let run = |options| emulate::run(&program, options, &arguments(&program), &mut no_externals).unwrap();

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use xlac_compiler::{Listing, Machine, Options};
 
-use crate::support::{GPU_TARGET, agrees, compile, listing};
+use crate::support::{COMPILER, GPU_TARGET, agrees, compile, listing, source};
 
 macro_rules! program {
     ($name:literal) => {
@@ -81,7 +81,11 @@ fn nested_calls_are_not_inlined_without_bound() {
 #[test]
 fn products_of_a_loops_inputs_are_taken_before_it() {
     for text in [program!("joined_recurrence"), program!("reverse_recurrence")] {
-        let (plan, _) = checked_plan(text);
+        agrees(text);
+        let mut options = Options::new(GPU_TARGET);
+        options.disabled_passes.insert("parallel-regions");
+        let ir = COMPILER.emit("test.mlir", source(text), &options, Listing::Ir).unwrap();
+        let plan: Vec<String> = ir.split_once("main\n").unwrap().1.lines().map(|line| line.trim().into()).collect();
         let (before, within) = plan.split_at(plan.iter().position(|line| line.starts_with("repeat")).unwrap());
         let products = |part: &[String]| part.iter().filter(|line| line.starts_with("library dot")).count();
         assert_eq!((products(before), products(within)), (1, 1), "{plan:?}");

@@ -45,7 +45,7 @@ pub fn alternatives(kernel: &Kernel, target: &Target) -> Vec<Schedule> {
     let is_tunable = |step: &Step| match step {
         Step::Nest(nest) => is_regular(nest),
         Step::Attention(_) => true,
-        Step::Loop(_) => false,
+        _ => false,
     };
     let mut distinct = vec![Schedule::choose(kernel, target)];
     if kernel.steps.iter().all(is_tunable) {

@@ -269,6 +269,11 @@ fn shape(kernel: &Kernel) -> String {
             (_, 1, length) => format!("1 row of {length}"),
             (_, rows, length) => format!("{rows} rows of {length}"),
         },
+        KernelStep::Parallel(region) => {
+            let (steps, blocks) = (region.body.nests().len(), region.instances);
+            let scope = if blocks == 1 { "one block".into() } else { format!("each of {blocks} independent blocks") };
+            format!("{scope} runs {steps} steps with their loops, and keeps {} bytes on the chip", region.on_chip_bytes)
+        }
         _ => format!("persistent kernel, a loop of {} steps", kernel.nests().len()),
     };
     commas(kernel.steps.iter().map(describe))

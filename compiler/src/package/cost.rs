@@ -89,6 +89,8 @@ fn of_steps(kernel: &Kernel, steps: &[Step]) -> Cost {
             bytes: kernel.buffers.iter().map(|buffer| (buffer.elements * buffer.dtype.bytes()) as f64).sum(),
             transcendentals: inner.extents.iter().map(|&extent| extent as f64).product(),
         },
+        Step::Parallel(region) => times(region.instances, of_kernel(&region.body)),
+        Step::Branch(inner) => sum(inner.branches.iter().map(|branch| of_steps(kernel, branch))),
         Step::Loop(inner) => match &inner.repeat {
             kernel::Repeat::Times(count) => times(*count, of_steps(kernel, &inner.body)),
             kernel::Repeat::While { condition, .. } => {

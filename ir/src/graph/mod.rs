@@ -14,7 +14,8 @@ use std::sync::OnceLock;
 pub use distributed::{Annotation, Collective, Constraint, Groups, MeshAxis, Placement, Sharding};
 pub use epilogue::{Activation, Epilogue};
 pub use op::{
-    Attempt, ConvOperand, Convolution, Dot, External, GroupedDot, Loop, Op, Ragged, Scatter, SortOrder, Window,
+    Attempt, ConvOperand, Convolution, Dot, External, GroupedDot, Loop, Op, Parallel, Ragged, Scatter, SortOrder,
+    Window,
 };
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;

@@ -65,6 +65,7 @@ pub enum Op {
     /// A loop that may give up. Operands and results as for `While`, and one more result of `Bool`s. If any of those is
     /// true, the other results mean nothing. It never has an effect: it gives up where the loop would have one.
     Attempt(Arc<Attempt>),
+    Parallel(Arc<Parallel>),
     /// Operands: an i32 scalar that picks the branch (the last, when out of range), then every branch's parameters.
     Case(Vec<Arc<Graph>>),
     /// Calls of one function share one `Arc`.
@@ -172,6 +173,18 @@ pub struct Attempt {
     pub observed: Vec<bool>,
 }
 
+/// A parallel region: independent instances of one graph, each on its own slices. It is one kernel, with a block for each instance.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parallel {
+    pub instances: i64,
+    /// Takes the number of its instance, as an i32 scalar, and then the operands. It has no effects.
+    pub body: Graph,
+    /// For each operand, the dimension that is cut into equal slices. Without one, each instance sees all of it.
+    pub operand_dims: Vec<Option<usize>>,
+    /// For each result, the dimension along which the instances' results are joined.
+    pub result_dims: Vec<usize>,
+}
+
 /// A complex operand or result has a last dimension of 2, for its real and imaginary parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct External {
@@ -249,6 +262,7 @@ impl Op {
             Self::While(inner) => vec![&inner.condition, &inner.body],
             Self::Attempt(attempt) => vec![&attempt.inner.condition, &attempt.inner.body],
             Self::Case(branches) => branches.iter().map(|branch| &**branch).collect(),
+            Self::Parallel(region) => vec![&region.body],
             Self::Call(callee) => vec![callee],
             _ => Vec::new(),
         }
@@ -299,6 +313,7 @@ impl Op {
             Self::Barrier => "barrier",
             Self::While(_) => "while",
             Self::Attempt(_) => "attempt",
+            Self::Parallel(_) => "parallel",
             Self::Case(_) => "case",
             Self::Call(_) => "call",
             Self::External(_) => "external",

@@ -76,6 +76,7 @@ fn attributes(op: &Op) -> String {
         Op::ConvolutionGradient(forward, factor) => format!("of {factor:?} {:?}", forward.window),
         Op::WithEpilogue(matmul, epilogue) => format!("{} {epilogue}", attributes(matmul)),
         Op::Attention(inner) => format!("{:?}", inner.extents),
+        Op::Parallel(region) => format!("instances={}", region.instances),
         Op::Collective(collective) => collective.to_string(),
         Op::Shard(annotation) => annotation.to_string(),
         Op::Transfer(_) => String::new(),

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Collective, ConvOperand, Convolution, Dot, Graph, Loop, Node, Op, SortOrder, Window};
+use super::{Collective, ConvOperand, Convolution, Dot, Graph, Loop, Node, Op, Parallel, SortOrder, Window};
 use crate::index::{IndexMap, Variable};
 use crate::scalar::{ScalarFn, ScalarInst, ScalarOp};
 use crate::{Class, DType, Dims, TensorType, commas};
@@ -151,6 +151,7 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             require(*index == scalar(DType::I32) && !branches.is_empty(), "it needs an i32 index and a branch")?;
             branches.iter().try_for_each(|branch| check_call(branch, arguments, &results))
         }
+        (Op::Parallel(region), ..) => check_parallel(region, &x, &results),
         (Op::Call(callee), ..) => check_call(callee, &x, &results),
         (Op::External(call), ..) => {
             let bytes = |types: &[TensorType], place: usize| types.get(place).map(TensorType::bytes);
@@ -319,6 +320,20 @@ fn check_loop(inner: &Loop, operands: &[TensorType], state: &[TensorType]) -> Ch
     require(operands.starts_with(state), "the results are not like the first operands")?;
     check_call(&inner.condition, operands, &[TensorType::new(DType::Bool, &[])])?;
     check_call(&inner.body, operands, state)
+}
+
+fn check_parallel(region: &Parallel, operands: &[TensorType], results: &[TensorType]) -> Checked {
+    let Parallel { instances, body, operand_dims, result_dims } = region;
+    require([operand_dims.len(), result_dims.len()] == [operands.len(), results.len()], "it lacks a dimension to cut")?;
+    let slice = |(ty, dim): (&TensorType, Option<usize>)| match dim {
+        Some(dim) if ty.dims.get(dim).is_none_or(|extent| extent % instances != 0) => Err("its slices are not equal"),
+        Some(dim) => Ok(ty.with_extent(dim, ty.dims[dim] / instances)),
+        None => Ok(ty.clone()),
+    };
+    let number = [Ok(TensorType::new(DType::I32, &[]))];
+    let arguments = number.into_iter().chain(operands.iter().zip(operand_dims.iter().copied()).map(slice));
+    let results = results.iter().zip(result_dims.iter().copied().map(Some)).map(slice);
+    check_call(body, &arguments.collect::<Result<Vec<_>, _>>()?, &results.collect::<Result<Vec<_>, _>>()?)
 }
 
 fn check_call(callee: &Graph, arguments: &[TensorType], results: &[TensorType]) -> Checked {

@@ -5,6 +5,7 @@
 mod attention;
 mod contract;
 mod movement;
+mod parallel;
 mod reduce;
 
 use smallvec::SmallVec;
@@ -96,6 +97,7 @@ pub fn evaluate(
             let branch = usize::try_from(x[0].get(0).to_int()).ok().and_then(|index| branches.get(index));
             run(branch.unwrap_or(&branches[branches.len() - 1]), &x[1..], externals)?
         }
+        Op::Parallel(region) => parallel::run_instances(region, &x, types, externals)?,
         Op::Call(callee) => run(callee, &x, externals)?,
         Op::External(call) => externals(call, &x, types)?,
         Op::Collective(collective) if collective.stays_home() => {

@@ -4,6 +4,7 @@
 
 mod build;
 mod nest;
+mod parallel;
 mod print;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use build::NestBuilder;
 pub use nest::{AxisSet, Form, Nest, Node, NodeId, Op, RegisterLoop, Span, Store, Trip, Write};
+pub use parallel::{Parallel, Storage};
 
 use crate::attention::Attention;
 use crate::{DType, Target, TensorType, id_type};
@@ -40,8 +42,18 @@ pub struct Kernel {
 pub enum Step {
     Nest(Nest),
     Loop(StepLoop),
-    /// Always the only step of its kernel.
+    /// Only within a loop or a parallel region.
+    Branch(StepBranch),
+    /// These two are always the only step of their kernel.
     Attention(Arc<Attention>),
+    Parallel(Arc<Parallel>),
+}
+
+/// The one element of `index` picks a branch, and the last if it is out of range.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StepBranch {
+    pub index: BufferId,
+    pub branches: Vec<Vec<Step>>,
 }
 
 /// A loop around whole nests, whose state lives in buffers.
@@ -74,14 +86,12 @@ impl Kernel {
 
     /// Every nest, those inside loops included.
     pub fn nests(&self) -> Vec<&Nest> {
-        let mut nests = Vec::new();
-        collect_nests(&self.steps, &mut nests);
-        nests
+        self.steps.iter().flat_map(Step::nests).collect()
     }
 
     /// Whether its running time depends on its data.
     pub fn has_while_loop(&self) -> bool {
-        has_while_loop(&self.steps)
+        self.steps.iter().any(Step::depends_on_data)
     }
 
     /// The least time that `target` needs for one run of `nest`, by its memory traffic or by its arithmetic.
@@ -98,39 +108,47 @@ impl Kernel {
         match &self.steps[..] {
             [Step::Nest(nest)] => nest.label(),
             [Step::Attention(inner)] => inner.label().into(),
+            [Step::Parallel(_)] => "parallel".into(),
             steps if steps.iter().any(|step| matches!(step, Step::Loop(_))) => "loop".into(),
             steps => format!("group_of_{}", steps.len()),
         }
     }
 }
 
-impl StepLoop {
-    /// Every nest of the condition and the body.
-    pub fn nests(&self) -> Vec<&Nest> {
-        let mut nests = Vec::new();
-        if let Repeat::While { condition, .. } = &self.repeat {
-            collect_nests(condition, &mut nests);
+impl Step {
+    /// The lists of steps that are nested directly in this one. A parallel region's are in a kernel of their own.
+    pub fn bodies(&self) -> Vec<&[Step]> {
+        match self {
+            Self::Loop(StepLoop { repeat: Repeat::While { condition, .. }, body, .. }) => vec![condition, body],
+            Self::Loop(inner) => vec![&inner.body],
+            Self::Branch(inner) => inner.branches.iter().map(Vec::as_slice).collect(),
+            _ => Vec::new(),
         }
-        collect_nests(&self.body, &mut nests);
-        nests
     }
-}
 
-fn has_while_loop(steps: &[Step]) -> bool {
-    let is_while = |op: &Op| matches!(op, Op::Loop(looped) if matches!(looped.trip, Trip::While(_)));
-    steps.iter().any(|step| match step {
-        Step::Nest(nest) => nest.nodes.iter().any(|node| is_while(&node.op)),
-        Step::Loop(looped) => matches!(looped.repeat, Repeat::While { .. }) || has_while_loop(&looped.body),
-        Step::Attention(_) => false,
-    })
-}
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Self::Loop(StepLoop { repeat: Repeat::While { condition, .. }, body, .. }) => vec![condition, body],
+            Self::Loop(inner) => vec![&mut inner.body],
+            Self::Branch(inner) => inner.branches.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
 
-fn collect_nests<'a>(steps: &'a [Step], nests: &mut Vec<&'a Nest>) {
-    for step in steps {
-        match step {
-            Step::Nest(nest) => nests.push(nest),
-            Step::Loop(inner) => nests.extend(inner.nests()),
-            Step::Attention(_) => {}
+    /// The step if it is a nest, or else those within it, in order.
+    pub fn nests(&self) -> Vec<&Nest> {
+        match self {
+            Self::Nest(nest) => vec![nest],
+            _ => self.bodies().into_iter().flatten().flat_map(Self::nests).collect(),
+        }
+    }
+
+    fn depends_on_data(&self) -> bool {
+        match self {
+            Self::Nest(nest) => nest.has_while_loop(),
+            Self::Loop(StepLoop { repeat: Repeat::While { .. }, .. }) => true,
+            Self::Parallel(region) => region.body.has_while_loop(),
+            _ => self.bodies().into_iter().flatten().any(Self::depends_on_data),
         }
     }
 }

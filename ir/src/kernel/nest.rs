@@ -243,11 +243,33 @@ impl Nest {
         self.stores.iter().chain(loops.flat_map(|inner| &inner.stores))
     }
 
+    /// Whether its running time depends on its data.
+    pub fn has_while_loop(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(&node.op, Op::Loop(inner) if matches!(inner.trip, Trip::While(_))))
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = (BufferId, &Expr)> {
         self.nodes.iter().filter_map(|node| match &node.op {
             Op::Load { buffer, offset, .. } => Some((*buffer, offset)),
             _ => None,
         })
+    }
+
+    /// Visits the buffer and the offset of each load and store, and tells whether it is a store.
+    pub fn for_each_access_mut(&mut self, mut visit: impl FnMut(&mut BufferId, &mut Expr, bool)) {
+        fn visit_stores(stores: &mut [Store], visit: &mut impl FnMut(&mut BufferId, &mut Expr, bool)) {
+            for Store { buffers, offset, .. } in stores {
+                buffers.iter_mut().for_each(|buffer| visit(buffer, offset, true));
+            }
+        }
+        for node in &mut self.nodes {
+            match &mut node.op {
+                Op::Load { buffer, offset, .. } => visit(buffer, offset, false),
+                Op::Loop(inner) => visit_stores(&mut inner.stores, &mut visit),
+                _ => {}
+            }
+        }
+        visit_stores(&mut self.stores, &mut visit);
     }
 
     /// For each node, the axes along which its value may change.

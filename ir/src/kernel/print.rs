@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Kernel, Nest, Op, Repeat, Span, Step, Store, Trip, Write};
+use super::{Kernel, Nest, Op, Repeat, Span, Step, Storage, Store, Trip, Write};
 use crate::commas;
 use crate::graph::SortOrder;
 use crate::index::Guard;
@@ -26,6 +26,19 @@ impl fmt::Display for Step {
         let inner = match self {
             Self::Nest(nest) => return nest.fmt(f),
             Self::Attention(inner) => return inner.fmt(f),
+            Self::Parallel(region) => {
+                writeln!(f, "parallel {} instances", region.instances)?;
+                for (id, (buffer, storage)) in region.body.buffers.iter().zip(&region.storage).enumerate() {
+                    writeln!(f, "  b{id}: {}[{}] {storage}", buffer.dtype, buffer.elements)?;
+                }
+                return write_steps(f, &region.body.steps);
+            }
+            Self::Branch(inner) => {
+                return inner.branches.iter().enumerate().try_for_each(|(number, branch)| {
+                    writeln!(f, "branch {number} of {}", inner.index)?;
+                    write_steps(f, branch)
+                });
+            }
             Self::Loop(inner) => inner,
         };
         match &inner.repeat {
@@ -38,6 +51,16 @@ impl fmt::Display for Step {
         }
         write_steps(f, &inner.body)?;
         inner.swaps.iter().try_for_each(|(current, next)| writeln!(f, "  swap {current}, {next}"))
+    }
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Outer { buffer, start, step } => write!(f, "in the kernel's {buffer} at {start} + {step}*instance"),
+            Self::OnChip { start } => write!(f, "on the chip at {start}"),
+            Self::Instance => f.write_str("is the instance"),
+        }
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Builder {
     scopes: Vec<Scope>,
     /// For each register, the depth of its scope and its value if that is known.
     facts: Vec<(usize, Option<Scalar>)>,
+    /// What stands for the thread's number within [`Self::as_block`].
+    thread: Option<Reg>,
 }
 
 impl Builder {
@@ -44,7 +46,7 @@ impl Builder {
             vars: Vec::new(),
             body: Block::new(),
         };
-        Self { program, scopes: vec![Scope::default()], facts: Vec::new() }
+        Self { program, scopes: vec![Scope::default()], facts: Vec::new(), thread: None }
     }
 
     pub fn finish(mut self) -> Program {
@@ -113,7 +115,14 @@ impl Builder {
     }
 
     pub fn thread_id(&mut self) -> Reg {
-        self.inst(Inst::ThreadId, Type::scalar(DType::I32))
+        self.thread.unwrap_or_else(|| self.inst(Inst::ThreadId, Type::scalar(DType::I32)))
+    }
+
+    /// Emits `body` for some whole warps, as if they were a block of `count` threads numbered by `thread`. It must have no barrier.
+    pub fn as_block(&mut self, thread: Reg, count: u32, body: impl FnOnce(&mut Self)) {
+        let whole = (self.thread.replace(thread), std::mem::replace(&mut self.program.threads, count));
+        body(self);
+        (self.thread, self.program.threads) = whole;
     }
 
     /// Widens a scalar to `lanes`; a vector is returned as it is.
@@ -248,6 +257,13 @@ impl Builder {
 
     pub fn close(&mut self) -> Block {
         self.scopes.pop().map(|scope| scope.block).unwrap_or_default()
+    }
+
+    /// Emits `body` here, with nothing hoisted out of it or shared with later code. That bounds the registers in use.
+    pub fn apart(&mut self, body: impl FnOnce(&mut Self)) {
+        self.open(false);
+        body(self);
+        self.close().into_iter().for_each(|stmt| self.stmt(stmt));
     }
 
     pub fn when(&mut self, condition: Reg, then: impl FnOnce(&mut Self)) {

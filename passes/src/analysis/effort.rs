@@ -13,8 +13,6 @@ pub struct Effort {
     pub reductions: i64,
     pub scatters: i64,
     pub dots: i64,
-    /// The elements of the largest value that is computed.
-    pub widest: i64,
 }
 
 /// Nothing if the region has control flow, effects, or work whose cost only a later pass knows.
@@ -42,7 +40,6 @@ pub fn of(graph: &Graph) -> Option<Effort> {
             _ => return None,
         };
         effort.operations = effort.operations.saturating_add(points.saturating_mul(each));
-        effort.widest = effort.widest.max(points);
     }
     Some(effort)
 }

@@ -9,4 +9,5 @@ pub mod operands;
 pub mod signed_zeros;
 pub mod stacking;
 pub mod storage;
+pub mod votes;
 pub mod write_only;

@@ -56,3 +56,20 @@ impl<'a> ScatterOperands<'a> {
         Self { destinations, updates, mask: operands[2 * count], symbols: &operands[2 * count + 1..] }
     }
 }
+
+/// Whether a few simple operations make `value` from coordinates and constants, so that computing it costs less than loading it.
+pub fn is_generated(graph: &Graph, value: Value) -> bool {
+    fn within(graph: &Graph, value: Value, budget: &mut u32) -> bool {
+        let node = graph.definition(value);
+        let cost = match &node.op {
+            Op::Splat(_) | Op::Iota(_) => return true,
+            Op::View(_) if node.operands.len() == 1 => 0,
+            Op::Map(op) => op.cost().max(1),
+            _ => return false,
+        };
+        budget.checked_sub(cost).map(|rest| *budget = rest).is_some()
+            && node.operands.iter().all(|&operand| within(graph, operand, budget))
+    }
+    const MAX_OPERATIONS: u32 = 4;
+    within(graph, value, &mut { MAX_OPERATIONS })
+}

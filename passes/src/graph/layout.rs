@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value, Values};
-use xlac_ir::index::{Expr, axes_of, linearize};
+use xlac_ir::index::{Expr, linearize};
 use xlac_ir::{Dims, TensorType};
 
 use crate::graph::simplify::{Constants, Simplifier};
@@ -65,13 +65,6 @@ fn order_of(graph: &Graph, value: Value) -> Option<Order> {
     Some(order)
 }
 
-fn permute(out: &mut Simplifier, value: Value, order: &[usize]) -> Value {
-    let dims: Dims = order.iter().map(|&dim| out.graph.dims(value)[dim]).collect();
-    let mut coords = vec![Expr::default(); dims.len()];
-    order.iter().zip(axes_of(&dims)).for_each(|(&dim, axis)| coords[dim] = axis);
-    out.view(value, coords, &dims)
-}
-
 /// Computes `node` on operands in `order`, and gives views of the results in their own order.
 fn reorder(out: &mut Simplifier, node: &Node, operands: &[Value], types: &[TensorType], order: &[usize]) -> Values {
     let place = |dim: usize| order.iter().position(|&found| found == dim).unwrap_or(dim);
@@ -86,7 +79,7 @@ fn reorder(out: &mut Simplifier, node: &Node, operands: &[Value], types: &[Tenso
     let kept = order.iter().filter(|dim| !reduced.contains(dim));
     let result_order: Order = kept.map(|&dim| dim - reduced.iter().filter(|&&gone| gone < dim).count()).collect();
     let permuted =
-        |&operand: &Value| if out.graph.ty(operand).rank() == 0 { operand } else { permute(out, operand, order) };
+        |&operand: &Value| if out.graph.ty(operand).rank() == 0 { operand } else { out.permute(operand, order) };
     let operands: Values = operands.iter().map(permuted).collect();
     compute_in_order(out, op, &operands, types, &result_order)
 }

@@ -1,6 +1,8 @@
 //! The passes from graph to graph, one in each module. [`crate::pipeline`] gives their order.
 
 pub mod attention;
+pub mod carried_conditions;
+pub mod defer_votes;
 pub mod expand;
 pub mod fma;
 pub mod grouped_matmuls;
@@ -12,10 +14,12 @@ pub mod layout;
 pub mod library;
 pub mod offload;
 pub mod pack_weights;
+pub mod parallel;
 pub mod partition;
 pub mod quantized_matmuls;
 pub mod scatter;
 pub mod simplify;
+pub mod sink_finals;
 pub mod sparse_updates;
 pub mod speculate;
 pub mod split_reductions;

@@ -10,8 +10,9 @@ use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value, Values};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, Execution, Target, TensorType};
 
+use crate::analysis::votes::usual_answer;
 use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
-use crate::tasks::{register_loops, usual_answer};
+use crate::tasks::register_loops;
 
 /// After each failed attempt the written loop does this many times more iterations, so that there are few attempts.
 const BACKOFF: f64 = 16.0;
@@ -20,19 +21,20 @@ const MAX_STRETCH: f64 = (1 << 26) as f64;
 pub fn speculate(graph: &Graph, target: &Target) -> Graph {
     let uses = graph.use_counts();
     rebuild(graph, |out, node, operands| {
-        if let Op::While(inner) = &node.op
-            && might_guess(node)
-        {
-            let observed = node.results.iter().map(|result| uses[result.index()] > 0).collect();
-            let attempt = Attempt { inner: inner.clone(), observed };
-            if let Some(rows) =
-                rows_of(graph.types(&node.operands), &attempt, target).filter(|&rows| repays(rows, target))
-            {
-                return Some(retry(out, attempt, rows, operands));
-            }
+        if let Some((attempt, rows)) = attempt_at(graph, node, &uses, target) {
+            return Some(retry(out, attempt, rows, operands));
         }
         Some(out.add(map_regions(&node.op, |region| speculate(region, target))?, operands, graph.types(&node.results)))
     })
+}
+
+/// The attempt to make in place of `node`, and its rows.
+pub fn attempt_at(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Option<(Attempt, i64)> {
+    let Op::While(inner) = &node.op else { return None };
+    let observed = node.results.iter().map(|result| uses[result.index()] > 0).collect();
+    let attempt = might_guess(node).then(|| Attempt { inner: inner.clone(), observed })?;
+    let rows = rows_of(graph.types(&node.operands), &attempt, target)?;
+    repays(rows, target).then_some((attempt, rows))
 }
 
 /// A CPU's launches cost little, and skip the branches that no row takes. There an attempt gains only once it has a vector of

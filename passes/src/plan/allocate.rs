@@ -23,6 +23,11 @@ pub fn allocate<'a>(routine: &'a Routine, mut workspace_bytes: impl FnMut(&'a Co
     for command in walk(&routine.commands) {
         sizes[command.workspace.index()] = workspace_bytes(command);
     }
+    pack(routine, sizes, ALIGNMENT)
+}
+
+/// Places the temporary slots, given the bytes that each takes.
+pub(super) fn pack(routine: &Routine, sizes: Vec<i64>, alignment: i64) -> Arena {
     let mut lifetimes = vec![None; sizes.len()];
     measure(&routine.commands, &mut 0, &mut lifetimes, &mut vec![usize::MAX; sizes.len()]);
 
@@ -38,7 +43,7 @@ pub fn allocate<'a>(routine: &'a Routine, mut workspace_bytes: impl FnMut(&'a Co
     events.sort_unstable();
     let (mut device, mut host, mut offsets) = (Heap::default(), Heap::default(), vec![0; sizes.len()]);
     for (_, ends, _, slot) in events {
-        let size = (sizes[slot] + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        let size = (sizes[slot] + alignment - 1) / alignment * alignment;
         let heap = if routine.slots[slot].home == Home::Temp { &mut device } else { &mut host };
         if ends { heap.free(offsets[slot], size) } else { offsets[slot] = heap.take(size) }
     }

@@ -10,7 +10,7 @@ use xlac_ir::{Target, TensorType};
 use super::outline::{Outliner, may_overwrite};
 use super::reference::{ReferenceGraph, excerpt};
 use super::{Action, Command, Home, Operand, Plan, Repeat, Routine, Slot, SlotId};
-use super::{host_slots, overlap};
+use super::{host_slots, overlap, parallel};
 use crate::analysis::library;
 use crate::analysis::operands::as_splat;
 use crate::analysis::storage::{Strided, owner};
@@ -288,6 +288,17 @@ impl Emitter<'_, '_> {
                 branches[0].aliases.iter().for_each(|&(result, parameter)| inputs[parameter + 1] = outputs[result]);
                 let plan = |branch| self.planner.body_into(branch, &inputs[1..], &outputs);
                 Action::Case { index: inputs[0], branches: branches.into_iter().map(plan).collect() }
+            }
+            Work::Parallel { node, body } => {
+                let Node { op: Op::Parallel(region), operands, results, .. } = graph.node(node) else {
+                    unreachable!("the task is of a parallel region")
+                };
+                let (operands, results) = (self.find_all(operands), self.find_all(results));
+                let (target, aliases) = (self.planner.target.for_one_of(region.instances), body.aliases.clone());
+                let remarks = &mut *self.planner.remarks;
+                let body = Planner { target: &target, references: false, remarks, slots: Vec::new() }.routine(*body);
+                let call = parallel::Call { region, operands: &operands, results: &results, aliases: &aliases };
+                call.launch(body, &mut self.planner.slots, self.planner.target)
             }
             Work::Call { node, function } => {
                 let Node { operands, results, .. } = graph.node(node);

@@ -11,6 +11,7 @@ mod allocate;
 mod host_slots;
 mod outline;
 mod overlap;
+mod parallel;
 mod print;
 mod reference;
 mod verify;

@@ -1,11 +1,15 @@
-//! Makes nests into a kernel in canonical form, whose buffers are numbered in the order of their first use.
+//! Makes nests or commands into a kernel in canonical form, whose buffers are numbered in the order of their first use.
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::{Buffer, BufferId, Form, Kernel, Nest, NestBuilder, Op, Step, Store, Write};
+use xlac_ir::kernel::{
+    self, Buffer, BufferId, Form, Kernel, Nest, NestBuilder, Op, Step, StepBranch, StepLoop, Store, Write,
+};
 
-use super::{Action, Slot, SlotId};
+use super::{Action, Command, Repeat, Slot, SlotId};
+use crate::remarks::NotPersistent;
 use crate::tasks::normalize::is_dense;
 
 /// Makes one buffer of each slot that it meets.
@@ -13,38 +17,80 @@ pub struct Outliner<'a> {
     slots: &'a [Slot],
     arguments: Vec<SlotId>,
     buffers: Vec<Buffer>,
+    numbers: FxHashMap<SlotId, BufferId>,
 }
 
 impl<'a> Outliner<'a> {
     pub fn new(slots: &'a [Slot]) -> Self {
-        Self { slots, arguments: Vec::new(), buffers: Vec::new() }
+        Self { slots, arguments: Vec::new(), buffers: Vec::new(), numbers: FxHashMap::default() }
     }
 
     pub fn buffer(&mut self, slot: SlotId, written: bool) -> BufferId {
-        let number = self.arguments.iter().position(|&known| known == slot).unwrap_or_else(|| {
+        let buffer = *self.numbers.entry(slot).or_insert_with(|| {
             let Slot { dtype, elements, .. } = self.slots[slot.index()];
             self.arguments.push(slot);
             self.buffers.push(Buffer { dtype, elements, written });
-            self.arguments.len() - 1
+            BufferId::new(self.arguments.len() - 1)
         });
-        self.buffers[number].written |= written;
-        BufferId::new(number)
+        self.buffers[buffer.index()].written |= written;
+        buffer
     }
 
     /// Renumbers the buffers of `nest`, which are in the slots that `slot_of` gives.
     pub fn nest(&mut self, mut nest: Nest, slot_of: &dyn Fn(BufferId) -> SlotId) -> Nest {
-        let mut rename = |buffer: &mut BufferId, written| *buffer = self.buffer(slot_of(*buffer), written);
-        for node in &mut nest.nodes {
-            match &mut node.op {
-                Op::Load { buffer, .. } => rename(buffer, false),
-                Op::Loop(inner) => {
-                    inner.stores.iter_mut().flat_map(|store| &mut store.buffers).for_each(|buffer| rename(buffer, true))
-                }
-                _ => {}
-            }
-        }
-        nest.stores.iter_mut().flat_map(|store| &mut store.buffers).for_each(|buffer| rename(buffer, true));
+        nest.for_each_access_mut(|buffer, _, written| *buffer = self.buffer(slot_of(*buffer), written));
         nest
+    }
+
+    /// The steps that do what `commands` do.
+    pub fn steps(&mut self, commands: &[Command]) -> Result<Vec<Step>, NotPersistent> {
+        Ok(commands.iter().map(|command| self.steps_of(&command.action)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    pub fn steps_of(&mut self, action: &Action) -> Result<Vec<Step>, NotPersistent> {
+        Ok(vec![match action {
+            Action::Launch { kernel, arguments } => {
+                return kernel.steps.iter().map(|step| self.renamed(step.clone(), arguments)).collect();
+            }
+            Action::Copy { from, to } => Step::Nest(self.copy(*from, *to)),
+            Action::Loop { repeat, body, swaps, .. } => {
+                let repeat = match repeat {
+                    Repeat::Times(count) => kernel::Repeat::Times(*count),
+                    Repeat::While { condition, predicate } => kernel::Repeat::While {
+                        condition: self.steps(condition)?,
+                        predicate: self.buffer(*predicate, false),
+                    },
+                };
+                let body = self.steps(body)?;
+                let swaps = swaps.iter().map(|&(current, next)| (self.buffer(current, true), self.buffer(next, true)));
+                Step::Loop(StepLoop { repeat, body, swaps: swaps.collect() })
+            }
+            Action::Case { index, branches } => {
+                let branches = branches.iter().map(|branch| self.steps(branch)).collect::<Result<_, _>>()?;
+                Step::Branch(StepBranch { index: self.buffer(*index, false), branches })
+            }
+            _ => return Err(NotPersistent::Calls),
+        }])
+    }
+
+    /// A step of a kernel that was launched on `arguments`.
+    fn renamed(&mut self, mut step: Step, arguments: &[SlotId]) -> Result<Step, NotPersistent> {
+        for body in step.bodies_mut() {
+            *body = body.drain(..).map(|inner| self.renamed(inner, arguments)).collect::<Result<_, _>>()?;
+        }
+        let mut rename = |buffer: &mut BufferId, written| *buffer = self.buffer(arguments[buffer.index()], written);
+        match &mut step {
+            Step::Nest(nest) => nest.for_each_access_mut(|buffer, _, written| rename(buffer, written)),
+            Step::Loop(StepLoop { repeat, swaps, .. }) => {
+                if let kernel::Repeat::While { predicate, .. } = repeat {
+                    rename(predicate, false);
+                }
+                swaps.iter_mut().flat_map(|(current, next)| [current, next]).for_each(|buffer| rename(buffer, true));
+            }
+            Step::Branch(branch) => rename(&mut branch.index, false),
+            Step::Attention(_) | Step::Parallel(_) => return Err(NotPersistent::OwnSchedule),
+        }
+        Ok(step)
     }
 
     /// The nest that copies one slot to another.

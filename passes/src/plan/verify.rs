@@ -1,6 +1,7 @@
 //! Checks that each command of a plan suits the slots that it is given.
 
 use rustc_hash::FxHashSet;
+use xlac_ir::kernel::Step;
 
 use super::{Action, Home, Plan, Slot, SlotId, walk};
 
@@ -26,7 +27,8 @@ fn check(action: &Action, slots: &[Slot], routine: usize) -> Result<(), &'static
             require(arguments.iter().copied().map(ty).eq(buffers), "its arguments do not suit the kernel")?;
             let overlaps = |slot: &SlotId| arguments.iter().filter(|other| *other == slot).count() > 1;
             require(!action.written().iter().any(overlaps), "a written buffer overlaps another")?;
-            kernel.nests().iter().try_for_each(|nest| nest.verify())
+            let own = if let [Step::Parallel(region)] = &kernel.steps[..] { &region.body } else { &**kernel };
+            own.nests().iter().try_for_each(|nest| nest.verify())
         }
         Action::Copy { from, to } => {
             require(slots[from.index()].bytes() == slots[to.index()].bytes(), "it copies between different sizes")

@@ -1,8 +1,8 @@
-//! Dead code elimination (DCE) of nodes, and of the state, operands and results of loops and branches.
+//! Dead code elimination (DCE) of nodes, and of the state, operands and results of loops, branches and parallel regions.
 
 use std::sync::Arc;
 
-use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
+use xlac_ir::graph::{Graph, Loop, Node, Op, Parallel, Value, Values};
 
 use super::{copy_node, replay, with_parameters};
 
@@ -70,6 +70,7 @@ fn restrict(graph: &Graph, parameters: &[bool], results: &[bool]) -> Graph {
         match &node.op {
             Op::While(inner) => dce_loop(&mut out, inner, operands, &wanted),
             Op::Case(branches) => dce_case(&mut out, graph, node, branches, operands, &wanted),
+            Op::Parallel(region) => dce_parallel(&mut out, graph, node, region, operands, &wanted),
             _ => copy_node(&mut out, graph, node, operands),
         }
     });
@@ -112,4 +113,24 @@ fn dce_case(
     let branches = branches.iter().map(|branch| Arc::new(restrict(branch, &needed, wanted))).collect();
     let operands = [vec![operands[0]], kept(&operands[1..], &needed)].concat();
     spread(&out.add(Op::Case(branches), &operands, graph.types(&kept(&node.results, wanted))), wanted)
+}
+
+fn dce_parallel(
+    out: &mut Graph,
+    graph: &Graph,
+    node: &Node,
+    Parallel { instances, body, operand_dims, result_dims }: &Parallel,
+    operands: &[Value],
+    wanted: &[bool],
+) -> Values {
+    let mut needed = Liveness::new(body, kept(&body.results, wanted)).of(body.parameters());
+    needed[0] = true;
+    let region = Parallel {
+        instances: *instances,
+        body: restrict(body, &needed, wanted),
+        operand_dims: kept(operand_dims, &needed[1..]),
+        result_dims: kept(result_dims, wanted),
+    };
+    let types = graph.types(&kept(&node.results, wanted));
+    spread(&out.add(Op::Parallel(Arc::new(region)), &kept(operands, &needed[1..]), types), wanted)
 }

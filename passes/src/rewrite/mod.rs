@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use dce::dce;
 use rustc_hash::FxHashMap;
 use xlac_ir::TensorType;
-use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
+use xlac_ir::graph::{Graph, Loop, Node, Op, Parallel, Value, Values};
 use xlac_ir::scalar::{ScalarFn, ScalarInst};
 
 /// Replays the nodes of `graph` on `arguments`, and gives what its results became.
@@ -72,32 +72,37 @@ pub fn rebuild_nested(
     })
 }
 
-/// Applies `pass` to `graph`, and once to each function that it calls, directly or not.
-pub fn map_functions(graph: &Graph, pass: &dyn Fn(&Graph) -> Graph) -> Graph {
-    fn map_callees(
-        graph: &Graph,
-        pass: &dyn Fn(&Graph) -> Graph,
-        done: &mut FxHashMap<*const Graph, Arc<Graph>>,
-    ) -> Graph {
+/// A pass over one function. For the body of a parallel region it is also given the number of instances.
+type FunctionPass<'a> = dyn Fn(&Graph, Option<i64>) -> Graph + 'a;
+
+/// Applies `pass` to `graph`, once to each function that it calls, directly or not, and to each parallel region's body.
+pub fn map_functions(graph: &Graph, pass: &FunctionPass) -> Graph {
+    fn map_callees(graph: &Graph, pass: &FunctionPass, done: &mut FxHashMap<*const Graph, Arc<Graph>>) -> Graph {
         rebuild(graph, |out, node, operands| {
             let op = match &node.op {
                 Op::Call(callee) => {
                     if !done.contains_key(&Arc::as_ptr(callee)) {
-                        let mapped = pass(&map_callees(callee, pass, done));
+                        let mapped = pass(&map_callees(callee, pass, done), None);
                         done.insert(Arc::as_ptr(callee), Arc::new(mapped));
                     }
                     Op::Call(done[&Arc::as_ptr(callee)].clone())
+                }
+                Op::Parallel(region) => {
+                    let (operand_dims, result_dims) = (region.operand_dims.clone(), region.result_dims.clone());
+                    let body = pass(&region.body, Some(region.instances));
+                    Op::Parallel(Arc::new(Parallel { body, operand_dims, result_dims, ..**region }))
                 }
                 op => map_regions(op, |region| map_callees(region, pass, done))?,
             };
             Some(out.add(op, operands, graph.types(&node.results)))
         })
     }
-    if has_calls(graph) { pass(&map_callees(graph, pass, &mut FxHashMap::default())) } else { pass(graph) }
+    if has_calls(graph) { pass(&map_callees(graph, pass, &mut FxHashMap::default()), None) } else { pass(graph, None) }
 }
 
 fn has_calls(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| matches!(node.op, Op::Call(_)) || node.op.subgraphs().into_iter().any(has_calls))
+    let calls = |op: &Op| matches!(op, Op::Call(_) | Op::Parallel(_)) || op.subgraphs().into_iter().any(has_calls);
+    graph.nodes().iter().any(|node| calls(&node.op))
 }
 
 /// Appends `value`, which is of the `outer` graph, to a loop's `operands`, and gives it as the loop's body sees it.

@@ -18,7 +18,7 @@ mod verify;
 
 use std::collections::BTreeSet;
 
-pub(crate) use lower::guesses::usual_answer;
+pub(crate) use lower::operand_coords;
 pub use verify::verify;
 use xlac_ir::graph::{Graph, NodeId, Origin, Value};
 use xlac_ir::kernel::{BufferId, Nest};
@@ -31,7 +31,7 @@ pub struct Tasks {
     pub functions: Vec<Region>,
 }
 
-/// The tasks of a function, a loop's body or condition, or a branch.
+/// The tasks of a function, a loop's body or condition, a branch, or a parallel region's body.
 #[derive(Clone, Debug)]
 pub struct Region {
     pub graph: Graph,
@@ -41,6 +41,8 @@ pub struct Region {
     pub aliases: Vec<(usize, usize)>,
     /// A loop's state can swap buffers with its next value, rather than be overwritten.
     pub is_loop_body: bool,
+    /// Of the parallel region that it is in, if any.
+    pub instances: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +67,10 @@ pub enum Work {
     Case {
         node: NodeId,
         branches: Vec<Region>,
+    },
+    Parallel {
+        node: NodeId,
+        body: Box<Region>,
     },
     Call {
         node: NodeId,
@@ -168,7 +174,7 @@ impl Work {
     pub fn regions(&self) -> Vec<&Region> {
         match self {
             Self::Loop { trips: Trips::While(condition), body, .. } => vec![condition, body],
-            Self::Loop { body, .. } => vec![body],
+            Self::Loop { body, .. } | Self::Parallel { body, .. } => vec![body],
             Self::Case { branches, .. } => branches.iter().collect(),
             _ => Vec::new(),
         }
@@ -177,7 +183,7 @@ impl Work {
     fn regions_mut(&mut self) -> Vec<&mut Region> {
         match self {
             Self::Loop { trips: Trips::While(condition), body, .. } => vec![condition, body],
-            Self::Loop { body, .. } => vec![body],
+            Self::Loop { body, .. } | Self::Parallel { body, .. } => vec![body],
             Self::Case { branches, .. } => branches.iter_mut().collect(),
             _ => Vec::new(),
         }

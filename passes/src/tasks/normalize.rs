@@ -1,6 +1,7 @@
 //! Gives a nest the axes that make its offsets simplest: split where they divide, joined where they run on, and
 //! unrolled where that shares work.
 
+use xlac_ir::Target;
 use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of};
 use xlac_ir::kernel::{AxisSet, Form, Nest, NestBuilder, Op, Span, Store, Write};
 use xlac_ir::scalar::ScalarOp;
@@ -11,20 +12,22 @@ pub const UNROLLED_AXIS: i64 = 4;
 const MAX_UNROLLED: usize = 800;
 const MAX_AXES: usize = 12;
 
-pub fn normalize_axes(region: &mut Region) {
+pub fn normalize_axes(region: &mut Region, target: &Target) {
+    // The threads of a block are better used side by side.
+    let shares_work = !(target.is_block && target.has_threads());
     let rewrite = |mut task: Task| {
         let Work::Nests(nests) = &mut task.work else { return task };
-        Task::of_nest(normalize(nests.remove(0)), task.footprint.updates, task.origins, task.writes)
+        Task::of_nest(normalize(nests.remove(0), shares_work), task.footprint.updates, task.origins, task.writes)
     };
     region.tasks = std::mem::take(&mut region.tasks).into_iter().map(rewrite).collect();
 }
 
-fn normalize(nest: Nest) -> Nest {
+fn normalize(nest: Nest, shares_work: bool) -> Nest {
     let mut nest = with_axes(&nest, nest.extents.clone(), nest.outer, &[axes_of(&nest.extents)]);
     while let Some(next) = split(&nest) {
         nest = next;
     }
-    while let Some(next) = unroll(&nest).or_else(|| join(&nest)) {
+    while let Some(next) = unroll(&nest, shares_work).or_else(|| join(&nest)) {
         nest = next;
     }
     share_loads(nest)
@@ -140,8 +143,8 @@ fn join(nest: &Nest) -> Option<Nest> {
     }))
 }
 
-/// Unrolls a short outer axis if that settles guards, or lets its points share what does not depend on it.
-fn unroll(nest: &Nest) -> Option<Nest> {
+/// Unrolls a short outer axis if that settles guards, or with `shares_work` lets its points share what does not depend on it.
+fn unroll(nest: &Nest, shares_work: bool) -> Option<Nest> {
     let across = nest.nodes.iter().any(|node| matches!(node.op, Op::Reduce { span: Span::Column, .. }));
     if !matches!(nest.form, Form::Map | Form::Reduce)
         || across
@@ -153,7 +156,7 @@ fn unroll(nest: &Nest) -> Option<Nest> {
     let pays = |&axis: &usize| {
         let gains = nest.nodes.iter().zip(&dependence).any(|(node, &axes)| match &node.op {
             Op::Holds(_) => axes == 1 << axis,
-            Op::Map(..) | Op::Load { .. } => axes == all & !(1 << axis) && axes != 0,
+            Op::Map(..) | Op::Load { .. } => shares_work && axes == all & !(1 << axis) && axes != 0,
             _ => false,
         });
         nest.extents[axis] <= UNROLLED_AXIS && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && gains

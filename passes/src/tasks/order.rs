@@ -26,7 +26,8 @@ const NEIGHBOURHOOD: usize = 12;
 pub fn order(region: &mut Region, target: &Target) {
     let (graph, mut overwrites) = (&region.graph, region.overwrites());
     // On a GPU, swapping a loop's counter is better than making it wait for its readers.
-    overwrites.retain(|&(new, _)| !(region.is_loop_body && target.has_threads() && graph.ty(new).elements() == 1));
+    let swaps_counters = region.is_loop_body && target.has_threads() && !target.is_block;
+    overwrites.retain(|&(new, _)| !(swaps_counters && graph.ty(new).elements() == 1));
     // So is swapping a prefetched slice.
     overwrites
         .retain(|&(new, _)| !(region.is_loop_body && graph.definition(new).op == Op::Transfer(Transfer::ReadSlice)));

@@ -33,6 +33,7 @@ impl Region {
             Work::Loop { trips: Trips::Count(count), .. } => format!("repeat {count} times"),
             Work::Loop { .. } => "while".into(),
             Work::Case { .. } => "case".into(),
+            Work::Parallel { .. } => "parallel".into(),
             Work::Call { function, .. } => format!("function {function}"),
         };
         let results = footprint.writes.iter().map(|&value| format!("{value}: {}", self.graph.ty(value)));
@@ -44,6 +45,7 @@ impl Region {
         for region in work.regions() {
             let name = match work {
                 Work::Case { .. } => "branch",
+                Work::Parallel { .. } => "instance",
                 _ if region.is_loop_body => "body",
                 _ => "condition",
             };

@@ -1,9 +1,9 @@
-//! Builds the tree of regions: one for each function, loop body, loop condition and branch.
+//! Builds the tree of regions: one for each function, loop body, loop condition, branch and parallel region.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use xlac_ir::graph::{Graph, Loop, Node, NodeId, Op, Value};
+use xlac_ir::graph::{Graph, Loop, Node, NodeId, Op, Parallel, Value};
 
 use super::{Region, Task, Tasks, Trips, Work, register_loops};
 use crate::analysis::induction::{step, trip_count};
@@ -12,6 +12,9 @@ use crate::rewrite::dce;
 
 /// For a smaller value, a copy that may be needless costs as much as the one that it may save.
 const MIN_WORTH_A_COPY: i64 = 4096;
+
+/// A smaller slice of a parallel region is copied to the chip and back anyway.
+const MIN_UNSTAGED: i64 = 16 << 10;
 
 /// Each of `donated` is a result of `graph` and the parameter whose buffer it takes.
 pub fn build(graph: Graph, donated: &[(usize, usize)]) -> Tasks {
@@ -25,6 +28,8 @@ pub fn build(graph: Graph, donated: &[(usize, usize)]) -> Tasks {
 struct Builder {
     functions: Vec<Region>,
     numbers: FxHashMap<Arc<Graph>, usize>,
+    /// Of the parallel region that is being built.
+    instances: Option<i64>,
 }
 
 impl Builder {
@@ -41,12 +46,15 @@ impl Builder {
                 Work::Case { branches, .. } => {
                     branches[0].aliases.iter().map(|&(result, parameter)| (result, parameter + 1)).collect()
                 }
+                Work::Parallel { body, .. } => {
+                    body.aliases.iter().map(|&(result, parameter)| (result, parameter - 1)).collect()
+                }
                 _ => Vec::new(),
             };
             Some(Task::of_node(&graph, node, inputs, &in_place, work))
         };
         let tasks = (0..graph.nodes().len()).map(NodeId::new).filter_map(task).collect();
-        Region { graph, tasks, aliases: Vec::new(), is_loop_body: false }
+        Region { graph, tasks, aliases: Vec::new(), is_loop_body: false, instances: self.instances }
     }
 
     fn control_flow(&mut self, graph: &Graph, id: NodeId, uses: &[u32]) -> Option<Work> {
@@ -66,6 +74,12 @@ impl Builder {
                 let region =
                     |branch: &Arc<Graph>| Region { aliases: aliases.clone(), ..self.region(Graph::clone(branch)) };
                 Work::Case { node: id, branches: branches.iter().map(region).collect() }
+            }
+            Op::Parallel(region) => {
+                self.instances = Some(region.instances);
+                let body = Region { aliases: updated_slices(graph, node, region), ..self.region(region.body.clone()) };
+                self.instances = None;
+                Work::Parallel { node: id, body: Box::new(body) }
             }
             Op::Call(callee) => Work::Call { node: id, function: self.function(callee) },
             _ => return None,
@@ -94,6 +108,24 @@ fn passed_through(graph: &Graph, node: &Node, branches: &[Arc<Graph>], uses: &[u
         (pays && !std::mem::replace(&mut taken[parameter], true)).then_some((result, parameter))
     };
     (0..node.results.len()).filter_map(pair).collect()
+}
+
+/// Pairs of a parallel region's result and the parameter whose slice is updated into that result's.
+fn updated_slices(graph: &Graph, node: &Node, region: &Parallel) -> Vec<(usize, usize)> {
+    let mut taken = vec![false; node.operands.len()];
+    let pair = |result: usize| {
+        let operand = updated_parameter(&region.body, region.body.results[result])?.checked_sub(1)?;
+        let (old, new) = (graph.ty(node.operands[operand]), graph.ty(node.results[result]));
+        let is_same_slice = region.operand_dims[operand] == Some(region.result_dims[result]) && old == new
+            || region.instances == 1 && old.elements() == new.elements();
+        let pays = old.bytes() / region.instances >= MIN_UNSTAGED || is_scattered(&region.body, result);
+        (is_same_slice && pays && !std::mem::replace(&mut taken[operand], true)).then_some((result, operand + 1))
+    };
+    (0..node.results.len()).filter_map(pair).collect()
+}
+
+fn is_scattered(graph: &Graph, result: usize) -> bool {
+    matches!(graph.definition(storage(graph, graph.results[result])).op, Op::Scatter(_))
 }
 
 /// The parameter that becomes `value` through updates that can all be done in place.

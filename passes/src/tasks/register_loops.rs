@@ -11,7 +11,6 @@ use xlac_ir::kernel::{Form, Nest, NestBuilder, Store};
 use super::lower::registers::{MAX_REGISTERS, layouts};
 use super::lower::{Lowered, Lowerer, precision};
 use super::{Region, Task, Work, Writes, buffer_of};
-use crate::analysis::effort;
 use crate::analysis::storage::storage;
 use crate::analysis::write_only::{WriteChain, write_chains};
 use crate::remarks::{NotInRegisters, Remark};
@@ -22,23 +21,26 @@ const BUDGET: usize = 40_000;
 /// The most nodes in an unrolled loop.
 const MAX_BODY: usize = 6000;
 
-/// A loop surely becomes one block if its steps have no more points than this, and its steps and operands are this few.
-const MAX_BLOCK_POINTS: i64 = 4096;
-const MAX_BLOCK_PARTS: i64 = 32;
+/// In a parallel region a row has many threads or lanes, which share the work on any longer array.
+const MAX_REGISTERS_IN_A_BLOCK: i64 = 4;
 
 pub fn form(Region { graph, tasks, .. }: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
     let uses = graph.use_counts();
     for task in tasks {
-        if let Work::Loop { node, .. } = task.work
-            && let node @ Node { op: Op::While(inner), .. } = graph.node(node)
-        {
-            let observed: Vec<_> = node.results.iter().map(|result| uses[result.index()] > 0).collect();
-            match (Candidate { graph, node, inner, observed: &observed, may_guess: false }).lower(target) {
-                Ok(lowered) => *task = lowered.task,
-                Err(reason) => remarks.push(Remark::new(node.origin, reason)),
+        if let Work::Loop { node, .. } = task.work {
+            match lower(graph, graph.node(node), &uses, target) {
+                Ok(lowered) => *task = lowered,
+                Err(reason) => remarks.push(Remark::new(graph.node(node).origin, reason)),
             }
         }
     }
+}
+
+/// The task of `node` as a register loop. `uses` are the graph's use counts.
+pub fn lower(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Lowered<Task> {
+    let Op::While(inner) = &node.op else { return Err(NotInRegisters::NoState) };
+    let observed: Vec<_> = node.results.iter().map(|result| uses[result.index()] > 0).collect();
+    Ok(Candidate { graph, node, inner, observed: &observed, may_guess: false }.lower(target)?.task)
 }
 
 /// How many rows run the loop of `node`, if it is a register loop only with guesses.
@@ -55,15 +57,15 @@ pub fn attempt(graph: &Graph, node: &Node, attempt: &Attempt) -> Task {
     lowered.expect("an attempt is made only of a loop that lowers").task
 }
 
-/// Whether one block that shares each step, as a persistent loop, would be clearly faster than a thread for each row.
-fn suits_a_block(inner: &Loop, rows: i64, target: &Target) -> bool {
-    let Some(effort) = effort::of(&inner.body).filter(|_| target.grid_barrier) else { return false };
-    let steps = 1 + effort.reductions + effort.scatters;
-    let parts = steps + inner.body.parameters().len() as i64;
-    let is_persistent = effort.dots == 0 && effort.widest <= MAX_BLOCK_POINTS && parts <= MAX_BLOCK_PARTS;
-    let block_ns = steps * i64::from(target.step_ns) + effort.operations / target.core_ops_per_ns();
-    let thread_ns = effort.operations / rows / i64::from(target.thread_ops_per_ns);
-    is_persistent && 3 * block_ns < 2 * thread_ns
+/// The elements of the largest value that is computed within `op`.
+fn widest(op: &Op) -> i64 {
+    let within = |graph: &Graph| {
+        let computed =
+            graph.nodes().iter().filter(|node| !matches!(node.op, Op::Parameter(_) | Op::Constant(_) | Op::Scatter(_)));
+        let own = |node: &Node| node.results.first().map_or(0, |&result| graph.ty(result).elements());
+        computed.map(|node| own(node).max(widest(&node.op))).max()
+    };
+    op.subgraphs().into_iter().filter_map(within).max().unwrap_or(0)
 }
 
 struct Candidate<'a> {
@@ -101,6 +103,7 @@ impl<'a> Candidate<'a> {
         let largest = largest.ok_or(NotInRegisters::NoState)?;
         let mut counts: Vec<i64> = layouts(&largest.dims).map(|layout| layout.rows).chain([1]).collect();
         counts.retain(|&rows| rows > 0 && largest.elements() / rows <= MAX_REGISTERS);
+        counts.retain(|&rows| !target.is_block || widest(&self.node.op) / rows <= MAX_REGISTERS_IN_A_BLOCK);
         counts.sort_unstable_by(|a, b| b.cmp(a));
         counts.dedup();
         let mut outcome = Err(NotInRegisters::StateTooLarge);
@@ -117,9 +120,6 @@ impl<'a> Candidate<'a> {
     /// With a `target`, it is also refused if it would be slow there.
     fn lower_with(&self, chains: &[Option<WriteChain>], rows: i64, target: Option<&Target>) -> Lowered<LoweredLoop> {
         let Self { graph, node, inner, observed, may_guess } = *self;
-        if target.is_some_and(|target| suits_a_block(inner, rows, target)) {
-            return Err(NotInRegisters::FewRows);
-        }
         let is_loaded =
             |value| storage(graph, value) == value && !matches!(graph.definition(value).op, Op::Splat(_) | Op::Iota(_));
         let rounded = precision::rounded(graph, &vec![true; graph.value_count()]);

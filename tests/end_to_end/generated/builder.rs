@@ -67,6 +67,7 @@ const VARIATIONS: &[(usize, &str)] = &[
     (30, "test.tf32"),
     (10, "test.verified"),
     (35, "test.miniature"),
+    (30, "test.without_regions"),
     (8, "test.nvrtc"),
     (6, "test.tuned"),
 ];

@@ -144,6 +144,7 @@ fn varied(main: Function, mut options: Options) -> Options {
     if has("test.few_cores") && options.machine.target().has_threads() {
         options.cores = Some(4);
     }
+    options.disabled_passes.extend(has("test.without_regions").then_some("parallel-regions"));
     if has("test.portable") {
         let older = match &options.machine.to_string()[..] {
             name if name.starts_with("x86-64-v4") => "x86-64-v3",

@@ -6,6 +6,7 @@ pub mod cost;
 pub mod evaluate;
 pub mod gemm;
 pub mod phase;
+pub mod program;
 pub mod scan;
 pub mod sort;
 pub mod space;

@@ -1,7 +1,7 @@
 //! What a schedule is lowered to: phases, which can be launches of their own, share a launch, or repeat inside a loop.
 
 use xlac_ir::index::Expr;
-use xlac_ir::kernel::{Kernel, Step};
+use xlac_ir::kernel::{Buffer, Kernel, Parallel, Step, Storage};
 use xlac_ir::lir::{Argument, Builder, Memory, Module, Program};
 use xlac_ir::{DType, Target};
 
@@ -12,6 +12,9 @@ const SHORT_LAUNCHES: i64 = 16;
 
 /// The share of the matrix units' rate that attention reaches.
 const ATTENTION_EFFICIENCY: f64 = 0.57;
+
+/// The buffers of a parallel region that are on the chip share its first array there.
+pub const ON_CHIP: Memory = Memory::Shared(0);
 
 /// Emits the work of one block, given where the kernel's buffers are and the block's number.
 pub type Body<'a> = Box<dyn Fn(&mut Builder, &[Place], Expr) + 'a>;
@@ -41,28 +44,49 @@ pub struct Context<'a> {
     pub target: &'a Target,
     /// The kernel's buffers as arguments. A body uses the places that it is given, since a loop swaps them.
     pub places: Vec<Place>,
+    workspace: Memory,
     workspace_bytes: i64,
+    /// How many blocks each run the whole kernel, if it is the body of a parallel region.
+    instances: Option<i64>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
         let places = (0..).zip(&kernel.buffers).map(|(id, buffer)| Place {
-            memory: Memory::Argument(id),
-            start: 0,
-            dtype: buffer.dtype,
-            elements: buffer.elements,
             constant: !buffer.written,
             strict: target.has_threads(),
-            nontemporal: false,
+            ..Place::new(Memory::Argument(id), buffer.dtype, buffer.elements)
         });
-        Self { kernel, target, places: places.collect(), workspace_bytes: 0 }
+        let workspace = Memory::Argument(kernel.buffers.len() as u32);
+        Self { kernel, target, places: places.collect(), workspace, workspace_bytes: 0, instances: None }
+    }
+
+    /// Lends `schedule` the context of a parallel region's body, in which `target` is that of one block.
+    pub fn within<T>(&mut self, region: &'a Parallel, target: &'a Target, schedule: impl FnOnce(&mut Self) -> T) -> T {
+        let place = |(buffer, storage): (&Buffer, &Storage)| {
+            let on_chip = Place { strict: target.has_threads(), ..Place::new(ON_CHIP, buffer.dtype, buffer.elements) };
+            match *storage {
+                Storage::Outer { buffer, start, step } => {
+                    let Place { memory, constant, .. } = self.places[buffer.index()];
+                    Place { memory, constant, start, per_block: step, ..on_chip }
+                }
+                Storage::OnChip { start } => Place { start, ..on_chip },
+                Storage::Instance => on_chip,
+            }
+        };
+        let places = region.body.buffers.iter().zip(&region.storage).map(place).collect();
+        let mut inner = Self { kernel: &region.body, target, places, instances: Some(region.instances), ..*self };
+        let scheduled = schedule(&mut inner);
+        self.workspace_bytes = inner.workspace_bytes;
+        scheduled
     }
 
     /// A new array in the workspace, with undefined contents.
     pub fn reserve(&mut self, dtype: DType, elements: i64) -> Place {
-        let (memory, start) = (Memory::Argument(self.places.len() as u32), self.workspace_bytes / dtype.bytes());
-        self.workspace_bytes += (elements * dtype.bytes() + 127) / 128 * 128;
-        Place { memory, start, dtype, elements, constant: false, strict: self.target.has_threads(), nontemporal: false }
+        let (start, bytes) = (self.workspace_bytes / dtype.bytes(), (elements * dtype.bytes() + 127) / 128 * 128);
+        self.workspace_bytes += bytes * self.instances.unwrap_or(1);
+        let per_block = self.instances.map_or(0, |_| bytes / dtype.bytes());
+        Place { start, per_block, strict: self.target.has_threads(), ..Place::new(self.workspace, dtype, elements) }
     }
 
     /// Makes a launch of each phase.
@@ -96,7 +120,7 @@ impl<'a> Context<'a> {
         let time = |step: &Step| match step {
             Step::Nest(nest) => Some(self.kernel.least_ns(nest, self.target)),
             Step::Attention(inner) => Some((inner.operations() as f64 / attention_rate) as i64),
-            Step::Loop(_) => None,
+            _ => None,
         };
         let total: Option<i64> = self.kernel.steps.iter().map(time).sum();
         total.is_some_and(|total| total <= SHORT_LAUNCHES * i64::from(self.target.launch_ns))

@@ -52,7 +52,8 @@ pub struct Estimator<'a> {
 
 /// How many blocks to make of work that takes one core `serial_ns`.
 pub fn blocks_for(serial_ns: i64, target: &Target) -> i64 {
-    power_below((serial_ns / i64::from(target.block_ns)).min(4 * i64::from(target.cores)))
+    let most = if target.is_block { 1 } else { 4 * i64::from(target.cores) };
+    power_below((serial_ns / i64::from(target.block_ns)).min(most))
 }
 
 /// That number, and in a wide search its neighbours.

@@ -1,9 +1,9 @@
-//! Puts the nests of a kernel into launches: independent ones side by side, and a loop as one block.
+//! Puts the nests of a kernel into launches: independent ones side by side, and a loop or an instance of a parallel region as one block.
 
 use std::slice::Iter;
 
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::{BufferId, Repeat, Step, StepLoop};
+use xlac_ir::kernel::{BufferId, Parallel, Repeat, Step, StepBranch, StepLoop};
 use xlac_ir::lir::Builder;
 
 use super::block::timed;
@@ -13,6 +13,7 @@ use crate::schedule::common::arithmetic::{ceil_div, power_below};
 use crate::schedule::common::cost::Candidate;
 use crate::schedule::common::evaluate::{Indexing, Place, lane};
 use crate::schedule::common::phase::{Context, Phase};
+use crate::schedule::common::program::{enter, is_long, switch};
 
 /// The schedules of the nests that are still to come.
 type Schedules<'a> = Iter<'a, Candidate<NestSchedule>>;
@@ -31,7 +32,7 @@ pub fn steps<'a>(steps: &'a [Step], schedules: &mut Schedules<'a>, context: &mut
                 nest.all_stores().flat_map(|store| &store.buffers).map(|buffer| buffer.index()).collect(),
             ),
             Step::Attention(_) => (own(), Vec::new(), Vec::new()),
-            Step::Loop(inner) => (vec![serial_loop(inner, schedules, context)], Vec::new(), (0..read.len()).collect()),
+            _ => (vec![serial(std::slice::from_ref(step), schedules, context)], Vec::new(), (0..read.len()).collect()),
         };
         let after_writes = loads.iter().chain(&stores).map(|&buffer| written[buffer]);
         let first = after_writes.chain(stores.iter().map(|&buffer| read[buffer])).max().unwrap_or(0);
@@ -69,26 +70,56 @@ fn total_ns(phases: &[Phase]) -> i64 {
     phases.iter().map(|phase| phase.serial_ns).fold(0, i64::saturating_add)
 }
 
-/// The whole loop as one block, which runs the blocks of its body in turn.
+pub fn parallel<'a>(region: &'a Parallel, schedules: &mut Schedules<'a>, context: &mut Context<'a>) -> Phase<'a> {
+    let (instance, places) = (serial(&region.body.steps, schedules, context), context.places.clone());
+    timed(region.instances, instance.serial_ns.saturating_mul(region.instances), move |b, _, _| {
+        let places = enter(b, region, &places, &|_| false);
+        (instance.body)(b, &places, 0.into());
+    })
+}
+
+/// The steps as one block, which runs all their blocks in turn.
+fn serial<'a>(steps: &'a [Step], schedules: &mut Schedules<'a>, context: &mut Context<'a>) -> Phase<'a> {
+    let mut phases = Vec::new();
+    for step in steps {
+        match step {
+            Step::Loop(inner) => phases.push(serial_loop(inner, schedules, context)),
+            Step::Branch(StepBranch { index, branches }) => {
+                let branches: Vec<_> = branches.iter().map(|branch| serial(branch, schedules, context)).collect();
+                phases.push(timed(1, total_ns(&branches) / branches.len() as i64, move |b, places, _| {
+                    switch(b, places[index.index()], &branches, &|b, branch| (branch.body)(b, places, 0.into()));
+                }));
+            }
+            _ => {
+                phases.extend(schedules.next().expect("the schedule is of this kernel").schedule.phases(step, context))
+            }
+        }
+    }
+    let is_long = is_long(steps);
+    timed(1, total_ns(&phases), move |b, places, _| {
+        for phase in &phases {
+            let run = |b: &mut Builder| b.repeat(phase.blocks, |b, block| (phase.body)(b, places, block));
+            if is_long { b.apart(run) } else { run(b) }
+        }
+    })
+}
+
 fn serial_loop<'a>(inner: &'a StepLoop, schedules: &mut Schedules<'a>, context: &mut Context<'a>) -> Phase<'a> {
     let (trips, condition) = match &inner.repeat {
-        Repeat::Times(count) => (*count, Vec::new()),
-        Repeat::While { condition, .. } => (estimate::USUAL_TRIPS, steps(condition, schedules, context)),
+        Repeat::Times(count) => (*count, serial(&[], schedules, context)),
+        Repeat::While { condition, .. } => (estimate::USUAL_TRIPS, serial(condition, schedules, context)),
     };
-    let (body, vector_bytes) = (steps(&inner.body, schedules, context), i64::from(context.target.vector_bytes));
-    timed(1, total_ns(&body).saturating_mul(trips), move |b, places, _| {
-        let run = |b: &mut Builder, phases: &[Phase]| {
-            phases.iter().for_each(|phase| b.repeat(phase.blocks, |b, block| (phase.body)(b, places, block)));
-        };
+    let (body, vector_bytes) = (serial(&inner.body, schedules, context), i64::from(context.target.vector_bytes));
+    timed(1, body.serial_ns.saturating_mul(trips), move |b, places, _| {
         let iterate = |b: &mut Builder| {
-            run(b, &body);
+            (body.body)(b, places, 0.into());
             inner.swaps.iter().for_each(|&(current, next)| copy(b, places, next, current, vector_bytes));
         };
         match &inner.repeat {
             Repeat::Times(count) => b.repeat(*count, |b, _| iterate(b)),
             Repeat::While { predicate, .. } => {
                 let head = |b: &mut Builder| {
-                    run(b, &condition);
+                    (condition.body)(b, places, 0.into());
                     (places[predicate.index()].load(b, &0.into(), &Guard::default(), 1), ())
                 };
                 b.while_loop(head, |b, ()| iterate(b));

@@ -46,7 +46,7 @@ pub fn candidates(nest: &Nest, kernel: &Kernel, target: &Target, search: Search)
             let reductions = Reduce::candidates(nest, target, search).into_iter();
             all.extend(reductions.map(|reduce| reduce.map(Box::new).map(NestSchedule::Reduce)));
         }
-        Form::Scan => all.push(scan::Tiling::candidate(nest, target).map(NestSchedule::Scan)),
+        Form::Scan => all.push(scan::Tiling::candidate(nest, target, None).map(NestSchedule::Scan)),
         Form::Sort => {
             let sort = Sort::of(nest);
             let serial = serial::Method::candidate(&sort, target).map(NestSchedule::SerialSort);

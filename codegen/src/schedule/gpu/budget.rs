@@ -64,6 +64,11 @@ impl Budget {
         Self { cores, threads: Some(threads), shared_bytes, persistent: true, ..self }
     }
 
+    /// For the block of a parallel region, whose `target` it is.
+    pub fn one_block(target: &Target, threads: i64) -> Self {
+        Self { threads: Some(threads), shared_bytes: 0, persistent: true, ..Self::whole(target) }
+    }
+
     /// The largest buffer of a loop's state to hold in shared memory, and the most for all of them.
     pub fn state_bytes(self, target: &Target) -> (i64, i64) {
         let half = i64::from(target.scratch_bytes) / 2;

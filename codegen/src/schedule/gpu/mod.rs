@@ -8,6 +8,7 @@ mod gemm;
 mod groups;
 mod histogram;
 mod horizontal;
+mod in_block;
 mod map;
 mod mfma;
 mod mma;
@@ -28,7 +29,7 @@ use std::fmt;
 use budget::{BLOCK_SIZES, Budget};
 use horizontal::Footprint;
 use nest::NestSchedule;
-use persistent::Persistent;
+use persistent::{Instances, Persistent};
 use traffic::Traffic;
 use xlac_ir::Target;
 use xlac_ir::kernel::{Kernel, Nest, Step};
@@ -43,6 +44,7 @@ pub enum StepSchedule {
     Nests(Vec<Member>),
     Attention(Candidate<attention::Tile>),
     Loop(Persistent),
+    Parallel(Instances),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +70,8 @@ pub fn candidates(kernel: &Kernel, target: &Target, search: Search) -> Vec<Vec<S
             Step::Attention(inner) => {
                 attention::candidates(inner, target, search).into_iter().map(StepSchedule::Attention).collect()
             }
-            Step::Loop(inner) => vec![StepSchedule::Loop(Persistent::choose(inner, &context, budget))],
+            Step::Loop(_) | Step::Branch(_) => vec![StepSchedule::Loop(Persistent::choose(step, &context, budget))],
+            Step::Parallel(region) => vec![StepSchedule::Parallel(Instances::choose(region, kernel, target))],
             Step::Nest(first) => {
                 let (mut nests, mut footprint) = (vec![prepare(first)], Footprint::default());
                 let mut joins = |nest: &Nest| nest::takes_any_block(nest, &context) && footprint.admits(nest);
@@ -116,8 +119,9 @@ pub fn lower(kernel: &Kernel, target: &Target, schedule: &[StepSchedule]) -> Mod
             (StepSchedule::Attention(tile), Some(Step::Attention(inner))) => {
                 phases.push(attention::phase(inner, tile.schedule, target));
             }
-            (StepSchedule::Loop(schedule), Some(Step::Loop(inner))) => {
-                phases.extend(schedule.phases(inner, &mut context))
+            (StepSchedule::Loop(schedule), Some(step)) => phases.extend(schedule.phases(step, &mut context)),
+            (StepSchedule::Parallel(schedule), Some(Step::Parallel(region))) => {
+                phases.push(schedule.phase(region, &mut context))
             }
             (StepSchedule::Nests(members), first) => {
                 let lowered = members.iter().zip(first.into_iter().chain(&mut steps)).map(|(member, step)| {
@@ -164,6 +168,7 @@ impl fmt::Display for StepSchedule {
             }
             Self::Attention(tile) => tile.fmt(f),
             Self::Loop(persistent) => persistent.fmt(f),
+            Self::Parallel(instances) => instances.fmt(f),
         }
     }
 }

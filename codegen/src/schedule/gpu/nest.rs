@@ -90,7 +90,9 @@ fn propose(traffic: &Traffic, context: &Context, budget: Budget, search: Search)
                 );
             }
         }
-        Form::Scan => add(&mut all, NestSchedule::Scan, [scan::Tiling::candidate(nest, context.target)]),
+        Form::Scan => {
+            add(&mut all, NestSchedule::Scan, [scan::Tiling::candidate(nest, context.target, budget.threads)])
+        }
         Form::Sort => add(&mut all, NestSchedule::Sort, [sort::candidate(traffic)]),
     }
     all

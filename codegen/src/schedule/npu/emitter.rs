@@ -55,15 +55,7 @@ pub fn call(b: &mut Builder, call: Call) {
 pub fn elements(b: &Builder, strip: Strip) -> Place {
     let Memory::Shared(array) = strip.memory else { unreachable!("a strip is in scratch memory") };
     let elements = b.program.shared[array as usize] / strip.dtype.bytes();
-    Place {
-        memory: strip.memory,
-        start: 0,
-        dtype: strip.dtype,
-        elements,
-        constant: false,
-        strict: true,
-        nontemporal: false,
-    }
+    Place::new(strip.memory, strip.dtype, elements)
 }
 
 pub fn element(b: &mut Builder, value: Operand, at: &Expr) -> Reg {

@@ -17,7 +17,7 @@ pub fn run(steps: &[Step], memory: &mut Memory) {
                 continue;
             }
             Step::Loop(inner) => inner,
-            Step::Attention(_) => unreachable!("attention is tested against the graph interpreter"),
+            _ => unreachable!("other steps are tested against the graph interpreter"),
         };
         for done in 0.. {
             let goes_on = match &inner.repeat {

@@ -14,7 +14,7 @@ mod indexing;
 mod local;
 mod propagate;
 mod reshard;
-mod rule;
+pub(crate) mod rule;
 mod terms;
 
 use xlac_ir::graph::{Graph, MeshAxis, Op, Placement, Sharding};

@@ -35,7 +35,7 @@ pub struct Rule {
 
 impl Rule {
     /// A rule without factors, for tensors of these ranks.
-    fn blank(ranks: impl IntoIterator<Item = usize>) -> Self {
+    pub fn blank(ranks: impl IntoIterator<Item = usize>) -> Self {
         Self { factors: Vec::new(), tensors: ranks.into_iter().map(|rank| vec![SmallVec::new(); rank]).collect() }
     }
 

@@ -51,6 +51,7 @@ impl Simplifier {
             Add if !float => self.add_to_uniform_term(x, constant),
             Mul | And if !float && scalar.bits() == 0 => Some(constant),
             Or if scalar == Scalar::from_bits(ty.dtype, u64::MAX) => Some(constant),
+            Compare(Comparison::Ne) if scalar == Scalar::bool(false) => Some(x),
             Div | Pow if number == 1.0 => Some(x),
             Div if float && is_power_of_two(number) => {
                 let reciprocal = Scalar::from_f64(ty.dtype, 1.0 / number);

@@ -7,7 +7,7 @@ use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
 
 use super::Simplifier;
 use crate::analysis::induction::trip_count;
-use crate::analysis::operands::as_splat;
+use crate::analysis::operands::{as_splat, is_generated};
 use crate::rewrite::{copy_node, pass_invariant, rebuild_body};
 
 const MAX_UNROLLED_TRIPS: i64 = 8;
@@ -57,7 +57,10 @@ impl Simplifier {
             _ => {
                 let types = simpler.body.types(&simpler.body.results);
                 let origin = self.graph.origin;
-                let hoisted = self.licm(&simpler, &mut arguments);
+                let hoisted = self.licm(&simpler.condition, &simpler.body, state.len(), &mut arguments);
+                let Loop { condition: body, body: condition } =
+                    self.licm(&hoisted.body, &hoisted.condition, state.len(), &mut arguments);
+                let hoisted = Loop { condition, body };
                 self.graph.origin = origin;
                 self.cse(Op::While(Arc::new(hoisted)), &arguments, types)
             }
@@ -80,6 +83,11 @@ impl Simplifier {
                 ref cheap @ (Op::Splat(_) | Op::Iota(_)) if place >= changing => {
                     inside.push(cheap.clone(), &[], self.graph.ty(operands[slot]).clone())
                 }
+                // Operands that are one value share a parameter, so that CSE sees through it.
+                _ if place >= changing => {
+                    let first = order[changing..].iter().position(|&other| operands[other] == operands[slot]);
+                    parameters[first.map_or(place, |first| changing + first)]
+                }
                 _ => parameters[place],
             };
         }
@@ -87,16 +95,15 @@ impl Simplifier {
         inside.finish(&results.iter().map(|&number| all[number]).collect::<Vec<_>>())
     }
 
-    /// Loop-invariant code motion: computes here what the body would compute alike in every iteration, and
-    /// appends that to `arguments`.
-    fn licm(&mut self, inner: &Loop, arguments: &mut Vec<Value>) -> Loop {
-        let source = &inner.body;
-        let invariant = invariant_values(source);
+    /// Loop-invariant code motion: computes here what `source`, one of a loop's graphs, would compute alike in every iteration, and
+    /// appends that to `arguments`. Gives the `other` graph as the condition, and what is left of `source` as the body.
+    fn licm(&mut self, other: &Graph, source: &Graph, state: usize, arguments: &mut Vec<Value>) -> Loop {
+        let invariant = invariant_values(source, state);
         let mut outside: Vec<Option<Value>> = vec![None; source.value_count()];
         for (parameter, &argument) in source.parameters().iter().zip(arguments.iter()) {
             outside[parameter.index()] = Some(argument);
         }
-        rebuild_body(&inner.condition, source, |new, node, operands| {
+        rebuild_body(other, source, |new, node, operands| {
             if node.results.is_empty() || !invariant[node.results[0].index()] {
                 return copy_node(&mut new.body, source, node, operands);
             }
@@ -111,10 +118,14 @@ impl Simplifier {
             let grows = matches!(node.op, Op::Map(_))
                 && size(&node.results[0]) > 1024
                 && node.operands.iter().all(|&operand| is_broadcast(source, operand));
-            if grows || matches!(node.op, Op::Splat(_) | Op::Iota(_) | Op::View(_)) {
+            if grows || matches!(node.op, Op::View(_)) || is_generated(source, node.results[0]) {
                 return copy_node(&mut new.body, source, node, operands);
             }
-            computed.iter().map(|&value| pass_invariant(&self.graph, value, arguments, new)).collect()
+            let parameter = |&value: &Value| match arguments[state..].iter().position(|&known| known == value) {
+                Some(known) => new.body.parameters()[state + known],
+                None => pass_invariant(&self.graph, value, arguments, new),
+            };
+            computed.iter().map(parameter).collect()
         })
     }
 }
@@ -139,15 +150,26 @@ fn is_broadcast(graph: &Graph, value: Value) -> bool {
 }
 
 /// The values of a loop's body that depend on none of its state, and that are safe to compute if it never runs.
-fn invariant_values(body: &Graph) -> Vec<bool> {
+fn invariant_values(body: &Graph, state: usize) -> Vec<bool> {
     let mut invariant = vec![false; body.value_count()];
     for node in body.nodes() {
         let fixed = match node.op {
-            Op::Parameter(slot) => slot as usize >= body.results.len(),
-            Op::While(_) | Op::Case(_) | Op::Call(_) => false,
+            Op::Parameter(slot) => slot as usize >= state,
+            _ if !always_ends(body, node) => false,
             _ => !node.op.has_effects() && node.operands.iter().all(|operand| invariant[operand.index()]),
         };
         node.results.iter().for_each(|result| invariant[result.index()] = fixed);
     }
     invariant
+}
+
+/// Whether the node is no branch or call, and no loop but one that is counted.
+fn always_ends(graph: &Graph, node: &Node) -> bool {
+    match &node.op {
+        Op::While(inner) => {
+            trip_count(graph, inner, &node.operands).is_some()
+                && inner.body.nodes().iter().all(|node| always_ends(&inner.body, node))
+        }
+        op => op.subgraphs().is_empty(),
+    }
 }

@@ -2,7 +2,7 @@
 
 use xlac_ir::graph::{Op, Value};
 use xlac_ir::index::{Variable, linearize};
-use xlac_ir::scalar::{Scalar, eval};
+use xlac_ir::scalar::{Scalar, ScalarOp, eval};
 use xlac_ir::{Literal, TensorType, row_major_strides};
 
 use super::{Constants, Simplifier};
@@ -16,6 +16,11 @@ impl Simplifier {
             Op::Map(op) if operands.iter().all(|&operand| as_splat(&self.graph, operand).is_some()) => {
                 let scalars: Vec<_> = operands.iter().filter_map(|&operand| as_splat(&self.graph, operand)).collect();
                 Some(self.splat(eval(*op, &scalars, ty.dtype), &ty.dims))
+            }
+            Op::Reduce { combiner, .. } if combiner.as_binary().is_some_and(is_idempotent) => {
+                let [input, init] = [0, 1].map(|number| as_splat(&self.graph, operands[number]));
+                let (input, init) = input.zip(init).filter(|(input, init)| input.dtype() == init.dtype())?;
+                Some(self.splat(combiner.eval(&[init, input])[0], &ty.dims))
             }
             _ if self.constants == Constants::Opaque => None,
             Op::Constant(literal) if !literal.is_weight() => {
@@ -62,4 +67,8 @@ impl Simplifier {
             _ => None,
         }
     }
+}
+
+fn is_idempotent(op: ScalarOp) -> bool {
+    matches!(op, ScalarOp::And | ScalarOp::Or | ScalarOp::Min | ScalarOp::Max)
 }

@@ -4,6 +4,7 @@
 //! No rule changes a result's bits, but for powers with small constant exponents.
 
 mod algebra;
+mod assume;
 mod control;
 mod fold;
 mod signs;
@@ -11,7 +12,7 @@ mod views;
 
 use rustc_hash::FxHashMap;
 use xlac_ir::graph::{Graph, Op, Value, Values};
-use xlac_ir::index::{Coords, IndexMap};
+use xlac_ir::index::{Coords, Expr, IndexMap, axes_of};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst, ScalarOp};
 use xlac_ir::{Dims, TensorType};
 
@@ -35,12 +36,14 @@ pub struct Simplifier {
     pub graph: Graph,
     constants: Constants,
     known: FxHashMap<(Op, Values, Vec<TensorType>), Values>,
+    /// The constants that stand for values, in graphs that are inlined after [`Self::assume`].
+    assumed: FxHashMap<Value, Value>,
 }
 
 impl Simplifier {
     pub fn new(parameters: Vec<TensorType>, constants: Constants) -> (Self, Vec<Value>) {
         let (graph, parameters) = with_parameters(parameters);
-        (Self { graph, constants, known: FxHashMap::default() }, parameters)
+        (Self { graph, constants, known: FxHashMap::default(), assumed: FxHashMap::default() }, parameters)
     }
 
     pub fn finish(mut self, results: &[Value]) -> Graph {
@@ -50,9 +53,10 @@ impl Simplifier {
 
     /// Adds the nodes of `graph`, reading `arguments`.
     pub fn inline(&mut self, graph: &Graph, arguments: &[Value]) -> Values {
-        replay(graph, arguments, |node, operands| {
+        replay(graph, &self.as_assumed(arguments), |node, operands| {
             self.graph.origin = Some(node.origin);
-            self.add(node.op.clone(), operands, graph.types(&node.results))
+            let results = self.add(node.op.clone(), operands, graph.types(&node.results));
+            self.as_assumed(&results)
         })
     }
 
@@ -108,17 +112,25 @@ impl Simplifier {
         self.add(op, operands, vec![ty])[0]
     }
 
-    fn splat(&mut self, value: Scalar, dims: &[i64]) -> Value {
+    pub fn splat(&mut self, value: Scalar, dims: &[i64]) -> Value {
         self.cse(Op::Splat(value), &[], vec![TensorType::new(value.dtype(), dims)])[0]
     }
 
     /// An operation whose result has the type of its last operand.
-    fn map(&mut self, op: ScalarOp, operands: &[Value]) -> Value {
+    pub fn map(&mut self, op: ScalarOp, operands: &[Value]) -> Value {
         self.push(Op::Map(op), operands, self.graph.ty(operands[operands.len() - 1]).clone())
     }
 
     pub fn view(&mut self, source: Value, coords: Coords, dims: &[i64]) -> Value {
         self.push(Op::View(IndexMap::new(coords)), &[source], TensorType::new(self.graph.dtype(source), dims))
+    }
+
+    /// Dimension `i` of the result is dimension `order[i]` of `value`.
+    pub fn permute(&mut self, value: Value, order: &[usize]) -> Value {
+        let dims: Dims = order.iter().map(|&dim| self.graph.dims(value)[dim]).collect();
+        let mut coords = vec![Expr::default(); dims.len()];
+        order.iter().zip(axes_of(&dims)).for_each(|(&dim, axis)| coords[dim] = axis);
+        self.view(value, coords, &dims)
     }
 
     /// A reduction of one element combines it with the initial value.

@@ -4,25 +4,13 @@
 //! [attempt](xlac_ir::graph::Op::Attempt) is given up.
 
 use xlac_ir::DType;
-use xlac_ir::graph::{Graph, Node, Op};
+use xlac_ir::graph::Node;
 use xlac_ir::kernel::NodeId;
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::{Frame, Lowered, Lowerer};
-use crate::analysis::operands::as_splat;
+use crate::analysis::votes::usual_answer;
 use crate::remarks::NotInRegisters;
-
-/// If `node` asks whether any element differs from `false`, or from `true`: that usual answer.
-pub fn usual_answer(graph: &Graph, node: &Node) -> Option<bool> {
-    let (Op::Reduce { combiner, .. }, &[input, init]) = (&node.op, &node.operands[..]) else { return None };
-    let usual = match combiner.as_binary()? {
-        ScalarOp::Or => false,
-        ScalarOp::And => true,
-        _ => return None,
-    };
-    let is_whole = graph.ty(node.results[0]).elements() == 1 && graph.ty(input).elements() > 1;
-    (is_whole && as_splat(graph, init) == Some(Scalar::bool(usual))).then_some(usual)
-}
 
 impl Lowerer<'_> {
     /// If `node` is an `any` or an `all` across the rows: its usual answer, and whether this row's part contradicts it.

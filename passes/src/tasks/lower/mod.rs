@@ -1,12 +1,12 @@
 //! Lowers graph values to the nodes of a nest: views become index arithmetic, and stored values become loads.
 
-pub mod guesses;
 pub mod loops;
 pub mod precision;
 pub mod registers;
 
 mod assume;
 mod branches;
+mod guesses;
 mod memory;
 mod unroll;
 

@@ -27,7 +27,9 @@ impl State {
 impl Builder {
     pub fn batched_loop_step(&mut self) -> Value {
         if self.random.percent(50) {
-            let (shape, dtype) = ([self.size(70), self.size(5)], self.dtype());
+            // Short rows suit a thread each, and longer ones a warp or a block.
+            let longest = self.random.choose(&[5, 5, 40, 300]);
+            let (shape, dtype) = ([self.size(70), self.size(longest)], self.dtype());
             let small = self.operand(&shape, dtype);
             self.pool.push(small);
         }

@@ -2,10 +2,10 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
-use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard};
+use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard, variable};
 use crate::schedule::common::arithmetic::power_above;
 
 /// The most consecutive vectors that are loaded to pick one vector's lanes from.
@@ -25,31 +25,42 @@ pub struct Place {
     pub strict: bool,
     /// See [`Address::nontemporal`].
     pub nontemporal: bool,
+    /// Each block has an array of its own, this many elements after that of the block before.
+    pub per_block: i64,
+    /// In place of memory, each thread holds the only element here.
+    pub register: Option<Var>,
 }
 
 impl Place {
+    /// A writable array at the start of a GPU's `memory`.
+    pub fn new(memory: Memory, dtype: DType, elements: i64) -> Self {
+        let (constant, strict, nontemporal) = (false, true, false);
+        Self { memory, start: 0, dtype, elements, constant, strict, nontemporal, per_block: 0, register: None }
+    }
+
     /// A new array in the shared memory of a block of threads.
     pub fn shared(b: &mut Builder, dtype: DType, elements: i64) -> Self {
-        Self {
-            memory: b.shared(elements * dtype.bytes()),
-            start: 0,
-            dtype,
-            elements,
-            constant: false,
-            strict: true,
-            nontemporal: false,
+        Self::new(b.shared(elements * dtype.bytes()), dtype, elements)
+    }
+
+    /// Where the element at `offset` is in the whole memory.
+    pub(super) fn position(&self, b: &mut Builder, offset: &Expr) -> Expr {
+        match self.per_block {
+            0 => offset.clone() + self.start,
+            step => offset.clone() + self.start + variable(b.block_id(), b.program.blocks) * step,
         }
     }
 
     /// The same bytes as elements of another type.
     pub fn viewed_as(self, dtype: DType) -> Self {
-        let [start, elements] = [self.start, self.elements].map(|count| count * self.dtype.bytes() / dtype.bytes());
-        Self { dtype, start, elements, ..self }
+        let [start, elements, per_block] =
+            [self.start, self.elements, self.per_block].map(|count| count * self.dtype.bytes() / dtype.bytes());
+        Self { dtype, start, elements, per_block, ..self }
     }
 
     /// The address of consecutive elements from a scalar `offset`, or of each lane's own from a vector.
     pub fn address(&self, b: &mut Builder, offset: &Expr, lanes: u32) -> Address {
-        let offset = offset.clone() + self.start;
+        let offset = self.position(b, offset);
         let most = lanes.min((16 / self.dtype.bytes()) as u32);
         let reg = if self.strict { b.index(&offset) } else { b.wide_index(&offset) };
         Address::new(self.memory, reg).aligned(if b.ty(reg).lanes == 1 { alignment(&offset, most) } else { 1 })
@@ -71,6 +82,10 @@ impl Place {
         let zero = b.constant(Scalar::zero(self.dtype), 1);
         if whole.is_never() {
             return zero;
+        }
+        if let Some(register) = self.register {
+            let value = b.get(register);
+            return b.holds(guard).map_or(value, |mask| b.select(mask, value, zero));
         }
         let mask = b.holds(&whole);
         let varies = mask.is_some_and(|mask| b.ty(mask).lanes > 1);
@@ -107,7 +122,8 @@ impl Place {
 
     /// Asks for the cache line of the element at a scalar `offset`, which may be out of range.
     pub fn prefetch(&self, b: &mut Builder, offset: &Expr) {
-        let byte = b.wide_index(&((offset.clone() + self.start) * self.dtype.bytes()));
+        let byte = self.position(b, offset) * self.dtype.bytes();
+        let byte = b.wide_index(&byte);
         b.stmt(Stmt::Prefetch(Address::new(self.memory, byte)));
     }
 
@@ -164,6 +180,9 @@ impl Place {
 
     /// Writes `value` at `offset` in each lane where `mask` is true. Of lanes that collide, any one wins.
     pub fn store(&self, b: &mut Builder, offset: &Expr, mask: Option<Reg>, value: Reg, lanes: u32) {
+        if let Some(register) = self.register {
+            return b.masked(mask, |b| b.set(register, value));
+        }
         let varying = mask.filter(|&mask| b.ty(mask).lanes > 1);
         let steps = lane_steps(b, offset, lanes);
         if steps.is_some() && !offset.uses_axis(LANE) && b.ty(value).lanes == 1 {
@@ -183,7 +202,8 @@ impl Place {
             });
         }
         let Some((base, steps)) = steps.filter(|(_, steps)| is_consecutive(steps)) else {
-            let offsets = b.index(&(offset.clone() + self.start));
+            let offsets = self.position(b, offset);
+            let offsets = b.index(&offsets);
             let offsets = b.splat(offsets, lanes);
             return b.store(Address::new(self.memory, offsets).masked(mask), value);
         };

@@ -86,7 +86,8 @@ impl Update<'_> {
         for lane in 0..self.lanes {
             let address = |place: &Place| {
                 let offset = steps.as_ref().map_or(self.offset.clone(), |(base, by)| base.clone() + by[lane as usize]);
-                let offset = b.index(&(offset + place.start));
+                let offset = place.position(b, &offset);
+                let offset = b.index(&offset);
                 Address::new(place.memory, b.extract(offset, lane))
             };
             let addresses: SmallVec<[Address; 1]> = self.places.iter().map(address).collect();

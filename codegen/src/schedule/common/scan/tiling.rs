@@ -44,8 +44,9 @@ pub fn serial_ns(nest: &Nest) -> i64 {
 }
 
 impl Tiling {
-    pub fn candidate(nest: &Nest, target: &Target) -> Candidate<Self> {
-        let tiling = Self::choose(nest, target);
+    /// `threads` is the size of a block, if that is not free to choose.
+    pub fn candidate(nest: &Nest, target: &Target, threads: Option<i64>) -> Candidate<Self> {
+        let tiling = Self::choose(nest, target, threads);
         let launches = if tiling.segments > 1 { 2 } else { 1 };
         let work = match target.has_threads() {
             false => WorkEstimate::taking(serial_ns(nest), target),
@@ -63,7 +64,7 @@ impl Tiling {
         )
     }
 
-    fn choose(nest: &Nest, target: &Target) -> Self {
+    fn choose(nest: &Nest, target: &Target, threads: Option<i64>) -> Self {
         let (length, along) = (nest.extents[nest.outer], contiguous_accesses(nest, nest.outer));
         let warp = i64::from(target.warp());
         let wide_enough = |&axis: &usize| nest.extents[axis] >= if warp > 1 { 8 } else { 4 };
@@ -96,7 +97,20 @@ impl Tiling {
             steps: vectors,
             segments: 1,
         };
-        if warp == 1 { alone } else { alone.over_threads(i64::from(target.cores * target.busy_threads)) }
+        match threads {
+            _ if warp == 1 => alone,
+            Some(threads) => alone.in_blocks_of(threads),
+            None => alone.over_threads(i64::from(target.cores * target.busy_threads)),
+        }
+    }
+
+    /// A group is a part of a warp, or a whole block.
+    fn in_blocks_of(self, threads: i64) -> Self {
+        let is_long = self.steps > FEW_STEPS * self.warp && self.lines * self.warp < threads;
+        let group = if is_long { threads } else { power_above(self.steps).min(self.warp) };
+        let group = if self.across.is_some() { 1 } else { group };
+        let unroll = ceil_div(self.steps, group).min(FEW_STEPS);
+        Self { group, threads, unroll, steps: ceil_div(self.steps, group * unroll), ..self }
     }
 
     /// Spreads the `steps` of one thread over groups and segments, until there are about `wanted` threads.

@@ -24,7 +24,7 @@ impl Carver {
     pub fn place(&mut self, dtype: DType, elements: i64) -> Place {
         let start = self.used_bytes / dtype.bytes();
         self.used_bytes += elements * dtype.bytes();
-        Place { memory: self.memory, start, dtype, elements, constant: false, strict: true, nontemporal: false }
+        Place { start, ..Place::new(self.memory, dtype, elements) }
     }
 }
 

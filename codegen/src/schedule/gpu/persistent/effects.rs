@@ -7,7 +7,7 @@ use xlac_ir::lir::{Address, Builder, Inst, Memory, Stmt};
 use crate::schedule::common::evaluate::{Place, variable};
 use crate::schedule::common::phase::Phase;
 
-/// A buffer of the kernel by its number, or past those, the workspace of one nest.
+/// A part of memory. In a persistent loop it is a buffer by its number, or past those, the workspace of one nest.
 pub type Resource = usize;
 
 #[derive(Clone, Default, PartialEq)]
@@ -41,6 +41,10 @@ impl Effects {
         };
         program.body.iter().for_each(|stmt| stmt.walk(&mut visit));
         effects
+    }
+
+    pub fn reading(resource: Resource) -> Self {
+        Self { read: [resource].into(), ..Self::default() }
     }
 
     pub fn add(&mut self, other: &Self) {

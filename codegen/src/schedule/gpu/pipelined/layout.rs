@@ -45,7 +45,7 @@ impl Layout {
     pub fn place(&self, b: &Builder, memory: Memory) -> Place {
         let Memory::Shared(array) = memory else { unreachable!("tiles are in shared memory") };
         let (dtype, elements) = (self.dtype, b.program.shared[array as usize] / self.dtype.bytes());
-        Place { memory, start: 0, dtype, elements, constant: false, strict: true, nontemporal: false }
+        Place::new(memory, dtype, elements)
     }
 
     /// Where an element is, for a matrix that starts at byte `start`.

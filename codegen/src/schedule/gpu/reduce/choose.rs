@@ -262,7 +262,8 @@ impl<'t, 'a> Chooser<'t, 'a> {
         if budget.cores > 1 && (starved || self.exceeds_cache() && groups < 4 * narrowest) {
             groups = groups.max(wide.min(8 * narrowest));
         }
-        let threads = budget.threads_or((groups * size).clamp(USUAL_THREADS.min(power_above(units * size)) / 2, most));
+        let threads =
+            budget.threads_or((groups * size).max(USUAL_THREADS.min(power_above(units * size)) / 2).min(most));
         let size = size.min(threads / groups.min(threads));
         self.plan.groups = ReductionGroups { count: threads / size, size, ..self.plan.groups };
     }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 pub use choose::{finishers, passes_are_expensive};
 use columns::Columns;
 pub use partials::{Partials, finish};
-use passes::Passes;
+pub use passes::Passes;
 use sweep::{Across, Sweep};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::kernel::{Nest, NodeId};

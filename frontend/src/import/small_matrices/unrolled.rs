@@ -1,4 +1,4 @@
-//! Cholesky, LU and triangular solves.
+//! Cholesky, LU and triangular solves of the smallest matrices, element by element.
 
 use xlac_ir::DType;
 use xlac_ir::graph::{Graph, Value};
