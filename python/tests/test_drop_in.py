@@ -89,6 +89,27 @@ assert view.flags.owndata or client() is not None
     succeeds(code, XLAC_DEVICE="cpu")
 
 
+def test_arrays_of_strings():
+    code = """
+import numpy as np
+words = jax.device_put(np.array(["a", "bc"], np.dtypes.StringDType()), jax.devices()[0])
+assert words.device in jax.devices("xlac") and jax.device_get(words).tolist() == ["a", "bc"]
+"""
+    succeeds(code, XLAC_DEVICE="cpu")
+
+
+def test_custom_partitioning():
+    code = """
+from jax.experimental.custom_partitioning import custom_partitioning
+total = custom_partitioning(lambda x: x.cumsum(1))
+total.def_partition(lambda mesh, xs, y: (mesh, total.fun, y.sharding, (y.sharding,)), sharding_rule="i j -> i j")
+x = jax.device_put(jnp.ones((4, 3)), jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.P("i")))
+y = jax.jit(total)(x)
+assert y.tolist() == [[1, 2, 3]] * 4 and y.sharding.is_equivalent_to(x.sharding, 2)
+"""
+    succeeds(code, XLAC_DEVICE="cpu", XLAC_CPU_DEVICES="2")
+
+
 def test_platform_dependent(backend):
     def chosen(x, **branches):
         return lax.platform_dependent(x, **{name: lambda x, n=n: x + n for name, n in branches.items()})

@@ -89,6 +89,57 @@ def test_programs_that_share_an_output_run_in_order():
     check(pl.pallas_call(kernel, like(6, 4), grid=(6,)), [x], x.cumsum(0), loops=1)
 
 
+def test_a_matmul_that_finds_its_own_blocks():
+    def kernel(a, b, out):
+        rows, columns, inner = (pl.ds(pl.program_id(axis) * size, size) for axis, size in enumerate((16, 32, 8)))
+
+        @pl.when(pl.program_id(2) == 0)
+        def _():
+            out[rows, columns] = jnp.zeros((16, 32))
+
+        out[rows, columns] += a[rows, inner] @ b[inner, columns]
+
+    a, b = normal(48, 40), normal(40, 64)
+    check(pl.pallas_call(kernel, like(48, 64), grid=(3, 2, 5)), [a, b], a @ b, loops=0)
+
+
+def test_masked_rows_under_vmap():
+    triton = pytest.importorskip("jax.experimental.pallas.triton", reason="JAX 0.12 has no Triton back end")
+
+    def kernel(x, out):
+        row, inside = (pl.program_id(0), pl.ds(0, 32)), jnp.arange(32) < 20
+        weights = jnp.exp(triton.load(x.at[row], mask=inside, other=-jnp.inf))
+        triton.store(out.at[row], weights / weights.sum(), mask=inside)
+
+    x = normal(3, 6, 20)
+    check(jax.vmap(pl.pallas_call(kernel, like(6, 20), grid=(6,))), [x], jax.nn.softmax(x), loops=0)
+
+
+@pytest.mark.parametrize("start", [lambda i: 2 * i, lambda i: 12 - 4 * i, lambda i: 4 * (i // 2)])
+def test_other_stores_keep_their_order(start):
+    def kernel(x, out):
+        out[pl.ds(start(pl.program_id(0)), 4)] = x[pl.program_id(0)]
+
+    call = functools.partial(pl.pallas_call, kernel, like(16), grid=(4,))
+    check_against_the_interpreter(call, [normal(4, 4)], loops=1)
+
+
+def test_inputs_that_overlap():
+    def kernel(x, out):
+        out[...] = x[:-2] + x[2:]
+
+    wider, own = pl.BlockSpec((pl.Element(10, (1, 1)),), lambda i: (8 * i,)), pl.BlockSpec((8,), lambda i: (i,))
+    call, x = pl.pallas_call(kernel, like(32), grid=(4,), in_specs=[wider], out_specs=own), normal(32)
+    check(lambda x: call(x)[1:-1], [x], x[:-2] + x[2:], loops=0)
+
+
+def test_a_scalar():
+    def kernel(x, out):
+        out[...] = x[...] + 1
+
+    check(pl.pallas_call(kernel, like()), [np.float32(2)], 3, loops=0)
+
+
 def test_forward_derivatives():
     def kernel(x, out):
         out[...] = jnp.sin(x[...])

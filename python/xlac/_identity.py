@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jax._src import callback, debugging, xla_bridge
+from jax._src import api, callback, debugging, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
+from jax.sharding import Sharding
 
 from xlac._platform import JAX_PLATFORMS, PLATFORM, is_xlac
 
@@ -34,6 +35,18 @@ def assume(backend: str, xla_platforms: set[str]) -> None:
         setattr(owner, name, value)
     # JAX's persistent cache serves any cpu or gpu that does not decline, and its keys know nothing of xlac's settings.
     xla_client.Client.supports_executable_serialization = property(lambda client: not is_xlac(client))
+
+
+def allow_strings() -> None:
+    """jaxlib holds arrays of strings itself, for any CPU. JAX knows one by a `device_kind` that names no model."""
+    theirs = api._check_string_compatible_sharding
+
+    def check(place: Any) -> None:
+        device = next(iter(place.device_set)) if isinstance(place, Sharding) else place
+        if not (isinstance(device, xla_client.Device) and is_xlac(device.client) and device.backend == "cpu"):
+            theirs(place)
+
+    api._check_string_compatible_sharding = check
 
 
 class _Backends(dict[str, Any]):

@@ -16,6 +16,7 @@ _WHEN_USED = {
     "the branch cuts of complex functions": "lowerings.complex_math:register",
     "jax.ffi": "lowerings.ffi:register",
     "inspect_array_sharding": "lowerings.inspect_sharding:register",
+    "custom_partitioning": "lowerings.custom_partitioning:register",
     "offloading to the host's memory": "lowerings.memories:register",
     "linear algebra": "lowerings.linalg:register",
     "lax.ragged_dot": "lowerings.ragged_dot:register",
@@ -26,6 +27,7 @@ _WHEN_USED = {
     "DLPack export": "_dlpack:enable_export",
     "DLPack import": "_dlpack:enable_import",
     "__cuda_array_interface__": "_dlpack:enable_cuda_array_interface",
+    "arrays of strings": "_identity:allow_strings",
     "Ctrl-C during a wait": "_interrupts:enable",
     "compiling in a forked child": "_fork:enable",
 }
