@@ -244,6 +244,8 @@ pub fn from_host(
     Ok((Box::new(released), Buffer::new(buffer, device)))
 }
 
+const CU_STREAM_LEGACY: usize = 1;
+
 pub fn view(
     _: &Client,
     (address, shape): (Ptr, ShapeFields),
@@ -254,12 +256,15 @@ pub fn view(
     memory: Option<&Memory>,
 ) -> Result<()> {
     let release = Box::new(move || on_delete.into_iter().for_each(|on_delete| on_delete(address, context)));
-    let stream = (stream != 0).then_some(stream);
+    let memory = Memory::chosen(device, memory)?;
+    // jaxlib names no stream for an array that is still being made on CUDA's default one.
+    let default = (memory.device().description.model.target.platform() == Platform::Cuda).then_some(CU_STREAM_LEGACY);
+    let stream = (stream != 0).then_some(stream).or(default);
     // SAFETY: the caller has an array of this shape there until `on_delete` is called.
     let make = |device: &_, kind, shape| unsafe {
         runtime::Buffer::view(device, kind, shape, address.0 as usize, stream, release)
     };
-    view.set(Buffer::create(Memory::chosen(device, memory)?, shape, make)?);
+    view.set(Buffer::create(memory, shape, make)?);
     Ok(())
 }
 

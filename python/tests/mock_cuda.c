@@ -41,6 +41,7 @@ int cuCtxGetCurrent(long *current) { *current = context; return 0; }
 int cuCtxSetCurrent(long current) { context = current; return 0; }
 int cuMemAlloc_v2(void **address, size_t bytes) { *address = calloc(1, bytes); return wait_for_all_cards(); }
 int cuMemHostAlloc(void **address, size_t bytes) { *address = calloc(1, bytes); return wait_for_all_cards(); }
+int cuMemHostGetFlags(void) { return 1; }
 int cuEventElapsedTime(float *milliseconds) { *milliseconds = 1; return 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute) {

@@ -77,6 +77,15 @@ def test_cupy(gpu):
     assert ours.min() == 100 and ours.unsafe_buffer_pointer() == counts.data.ptr
 
 
+def test_an_array_that_cupys_default_stream_is_still_making(gpu):
+    cupy = pytest.importorskip("cupy")
+    counts = cupy.zeros(1 << 26, cupy.float32)
+    for total in (500, 1000):  # the second time, nothing is compiled while CuPy catches up
+        for _ in range(500):
+            counts += 1
+        assert jnp.array(counts, copy=False).min() == total
+
+
 def test_pytorch(gpu):
     torch = pytest.importorskip("torch")
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -23,7 +23,9 @@ def _as_composite(lhs: jax.Array, rhs: jax.Array, sizes: jax.Array, **parameters
         "rhs_group_dimensions": numbers.rhs_group_dimensions,
     }
     attributes = {name: np.array(dims, np.int64) for name, dims in dimensions.items() if len(dims)}
-    composite = lax.composite(lambda *operands, **_: _ragged_dot_general_impl(*operands, **parameters), "xlac.ragged_dot")
+    composite = lax.composite(
+        lambda *operands, **_: _ragged_dot_general_impl(*operands, **parameters), "xlac.ragged_dot"
+    )
     result: jax.Array = composite(
         lhs, rhs, sizes, exact=lax.Precision.HIGHEST in (parameters["precision"] or ()), **attributes
     )

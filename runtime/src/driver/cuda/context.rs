@@ -178,6 +178,12 @@ impl Entered<'_> {
     }
 }
 
+pub fn is_pinned(address: usize) -> bool {
+    let mut flags = 0;
+    // SAFETY: the driver only looks the address up.
+    unsafe { call!(cuMemHostGetFlags(&mut flags, address as *mut _)) }.is_ok()
+}
+
 /// Pinned memory has the same address on the host and on every card.
 pub fn allocate(kind: MemoryKind, size: u64) -> Result<usize> {
     let (mut on_device, mut on_host) = (0, null_mut());

@@ -8,7 +8,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 /// Smaller transfers are left to the driver's own staging.
 pub const DIRECT_BYTES: usize = 256 << 10;
 
-/// Transfers on a stream of their own. Large ones pass through pinned chunks.
+/// Transfers on a stream of their own. Large ones pass through pinned chunks, unless the host's side is pinned itself.
 pub struct Staging {
     stream: Stream,
     /// When the card is done with each chunk.
@@ -48,7 +48,7 @@ impl Staging {
     pub unsafe fn upload(&mut self, to: usize, from: usize, size: usize) -> Result<()> {
         // SAFETY: the pieces lie in the caller's ranges, and a chunk is refilled only after the card has read it.
         unsafe {
-            if size <= DIRECT_BYTES {
+            if size <= DIRECT_BYTES || context::is_pinned(from) {
                 return self.copy_directly(to, from, size);
             }
             let chunks = self.chunks()?;
@@ -67,7 +67,7 @@ impl Staging {
     pub unsafe fn download(&mut self, to: usize, from: usize, size: usize) -> Result<()> {
         // SAFETY: the pieces lie in the caller's ranges, and a chunk is emptied only after the card has written it.
         unsafe {
-            if size <= DIRECT_BYTES {
+            if size <= DIRECT_BYTES || context::is_pinned(to) {
                 return self.copy_directly(to, from, size);
             }
             let chunks = self.chunks()?;
