@@ -22,7 +22,7 @@ AARCH64 := .tools/aarch64
 export PATH := $(abspath $(VENV)/bin):$(PATH)
 WITH_PTXAS = PATH="$$PATH:$(PACKAGES)/nvidia/cu13/bin"
 
-.PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench generated stress test-torch test-sharding
+.PHONY: demo test lint test-rust test-python test-back-ends test-opencl test-sycl test-aarch64 build dist test-wheel bench sweep generated stress test-torch test-sharding
 .NOTPARALLEL:
 
 demo: build
@@ -95,6 +95,11 @@ test-wheel: dist
 BENCH ?= cpu xlac
 bench: dist
 	XLAC_PLUGIN=dist/libxlac_pjrt.so $(PYTHON) bench/compare.py $(BENCH)
+
+# Hundreds of single primitives against XLA. On a GPU: make sweep SWEEP=cuda
+SWEEP ?= cpu
+sweep: dist
+	XLAC_PLUGIN=dist/libxlac_pjrt.so $(PYTHON) bench/sweep.py $(SWEEP)
 
 $(VENV)/ready: python/requirements.txt
 	scripts/make-venv $(VENV) jax==$(JAX) -r $<

@@ -14,6 +14,9 @@ use super::reduction::read_windows;
 use super::types::{Parts, result_type};
 use crate::module::{Attributes, Fields, Op, dimensions};
 
+/// With fewer rows or columns, a product is a reduction, which reads the parts of complex numbers where they lie.
+const MIN_MATRIX_SIDE: i64 = 8;
+
 impl Builder<'_> {
     pub fn dot_general(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
         let dot = read_dot(op, op.fields("dot_dimension_numbers")?)?;
@@ -34,7 +37,30 @@ impl Builder<'_> {
 
     pub fn contract(&mut self, dot: Dot, lhs: &[Value], rhs: &[Value], dtype: DType) -> Vec<Value> {
         let dims = dot.result_dims(self.graph.dims(lhs[0]), self.graph.dims(rhs[0]));
+        let free = [(0, lhs[0]), (1, rhs[0])].map(|(side, part)| dot.free_dims(side, self.graph.ty(part).rank()).len());
+        let (rows, columns) = dims[dot.batch.len()..].split_at(free[0]);
+        let is_matrix = |dims: &[i64]| dims.iter().product::<i64>() >= MIN_MATRIX_SIDE;
+        if lhs.len() == 2 && rhs.len() == 2 && is_matrix(rows) && is_matrix(columns) {
+            return self.complex_matmul(dot, [lhs, rhs], dims.len() - free[1], &TensorType { dtype, dims });
+        }
         self.bilinear(&GraphOp::Dot(Arc::new(dot)), [lhs, rhs], &[], &TensorType { dtype, dims })
+    }
+
+    /// One real matmul, in which the parts are further rows and columns, so that they can stay side by side in memory.
+    /// The dimensions of the result's columns start at `first_column`.
+    fn complex_matmul(&mut self, dot: Dot, x: [&[Value]; 2], first_column: usize, result: &TensorType) -> Vec<Value> {
+        let [lhs, rhs] = x.map(|parts| self.stack(parts));
+        let (_, sum) = product_types(self.graph.dtype(lhs), self.graph.dtype(rhs), result.dtype);
+        let products = self.contract(dot, &[lhs], &[rhs], sum)[0];
+        let order = (0..result.rank() + 2).filter(|&dim| dim != first_column).chain([first_column]);
+        let products = self.graph.transpose(products, &Vec::from_iter(order));
+        let by_left_part = self.unstack(products);
+        let [real, imaginary] = [0, 1].map(|part| self.unstack(by_left_part[part]));
+        let parts = [
+            self.graph.map(ScalarOp::Sub, &[real[0], imaginary[1]]),
+            self.graph.map(ScalarOp::Add, &[real[1], imaginary[0]]),
+        ];
+        self.each(&parts, |graph, part| graph.convert(part, result.dtype))
     }
 
     pub fn convolution(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {

@@ -57,7 +57,9 @@ impl Builder<'_> {
             return Ok(self.each(&inits, |graph, init| graph.broadcast(init, &types[0].dims, &[])));
         }
         let combiner = self.scalar_fn(op, op.region(0))?;
-        let Some(own) = separate(&combiner) else {
+        // Separate scans would each read a whole complex array.
+        let is_complex_window = op.name() == "stablehlo.reduce_window" && x.len() == 2;
+        let Some(own) = separate(&combiner).filter(|own| !is_complex_window || own.len() == 1) else {
             return Ok(self.graph.add(node(Arc::new(combiner)), &[inputs, inits].concat(), types.to_vec()).to_vec());
         };
         let reduce = |(part, combiner): (usize, _)| {

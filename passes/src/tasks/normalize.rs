@@ -10,6 +10,8 @@ use super::{Region, Task, Work};
 
 pub const UNROLLED_AXIS: i64 = 4;
 const MAX_UNROLLED: usize = 800;
+/// In elements.
+const LARGE_TABLE: i64 = 1 << 21;
 const MAX_AXES: usize = 12;
 
 pub fn normalize_axes(region: &mut Region, target: &Target) {
@@ -159,10 +161,19 @@ fn unroll(nest: &Nest, shares_work: bool) -> Option<Nest> {
             Op::Map(..) | Op::Load { .. } => shares_work && axes == all & !(1 << axis) && axes != 0,
             _ => false,
         });
-        nest.extents[axis] <= UNROLLED_AXIS && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && gains
+        let is_short = nest.extents[axis] <= UNROLLED_AXIS;
+        is_short && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && gains && !has_tables(nest, axis)
     };
     let axis = (0..nest.outer).rfind(pays)?;
     Some(replace_axes(nest, axis, 1, &[], |_| (0..nest.extents[axis]).map(|place| vec![place.into()]).collect()))
+}
+
+/// Whether each point of `axis` gathers from a large table of its own. A cache holds those better one after another.
+fn has_tables(nest: &Nest, axis: usize) -> bool {
+    nest.nodes.iter().any(|node| match &node.op {
+        Op::Load { offset, .. } => offset.has_symbols() && offset.stride(axis as u32) >= Some(LARGE_TABLE),
+        _ => false,
+    })
 }
 
 /// Shares the load of an element that is loaded anyway with its guarded loads, and drops the nodes that nothing reads.
