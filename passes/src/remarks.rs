@@ -127,6 +127,8 @@ pub enum NotMerged {
     AxesDiffer,
     #[display("the rows are too few or too scattered for a second pass")]
     SecondPassTooSlow,
+    #[display("a scan of so few rows leaves cores idle")]
+    SerialScan,
 }
 
 /// Why an update works on a copy.

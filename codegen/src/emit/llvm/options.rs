@@ -7,12 +7,13 @@ use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 
 use crate::machine::Machine;
 
-type Options = [&'static CStr; 3];
+type Options = [&'static CStr; 4];
 
 /// Instruction scheduling and strength reduction would take two fifths of the time. They gain nothing on loops that a
-/// schedule has interleaved and whose invariants are hoisted.
-const FOR_CPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=true"];
-const FOR_GPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=false"];
+/// schedule has interleaved and whose invariants are hoisted. A select stays a conditional move, since it depends on data,
+/// which a branch would mispredict.
+const FOR_CPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=true", c"-x86-cmov-converter=false"];
+const FOR_GPUS: Options = [c"xlac", c"-enable-misched=false", c"-disable-lsr=false", c"-x86-cmov-converter=false"];
 
 /// Runs `work` with the options for `machine`. Several threads may do so at once for one kind of machine.
 pub fn with_options<T>(machine: &Machine, work: impl FnOnce() -> T) -> T {

@@ -20,8 +20,9 @@ use std::fmt;
 const TILE_BYTES: i64 = 1024;
 /// A block of a scatter takes at least this many elements of each window.
 const WINDOW_ELEMENTS: i64 = 192;
-/// How far ahead of a gather or scatter its rows are asked for.
+/// How far ahead of a gather or scatter its rows are asked for, at least.
 const ROWS_AHEAD: i64 = 4;
+const ELEMENTS_AHEAD: i64 = 128;
 /// The processor's own prefetcher follows a longer row.
 const MAX_PREFETCHED_ROW: i64 = 8192;
 
@@ -149,6 +150,7 @@ struct Lookups {
     streams: Vec<Stream>,
     /// The axis that picks the row.
     axis: usize,
+    rows_ahead: i64,
 }
 
 impl Lookups {
@@ -160,13 +162,14 @@ impl Lookups {
             && vector.step > 1
             && nest.extents[vector.axis] <= MAX_PREFETCHED_ROW
             && streams.iter().any(looks_up);
-        applies.then_some(Self { streams, axis: rows.axis })
+        let rows_ahead = ROWS_AHEAD.max(ELEMENTS_AHEAD / nest.extents[vector.axis].max(1));
+        applies.then_some(Self { streams, axis: rows.axis, rows_ahead })
     }
 
     fn prefetch(&self, b: &mut Builder, evaluator: &Evaluator, origin: &Point, coords: &[Expr], lanes: u32) {
         let mut ahead: Vec<Expr> = coords.iter().map(|coord| at_lane(coord, 0)).collect();
         ahead[self.axis] =
-            shifted_back(b, &(ahead[self.axis].clone() + ROWS_AHEAD), 1, evaluator.nest.extents[self.axis]);
+            shifted_back(b, &(ahead[self.axis].clone() + self.rows_ahead), 1, evaluator.nest.extents[self.axis]);
         prefetch(b, evaluator, &self.streams, evaluator.moved(origin, ahead, 1), lanes.into());
     }
 }

@@ -199,9 +199,13 @@ impl Merger<'_> {
             (Form::Reduce, Fit::Columns) if !(adjacent && many_rows && length <= WIDEST_COLUMN_SUM) => {
                 Err(NotMerged::ColumnSumTooWide)
             }
+            (Form::Scan, _) if !link.produced => Err(NotMerged::LittleShared),
+            (Form::Scan, _) if is_large && !many_rows && !self.target.has_threads() => Err(NotMerged::SerialScan),
             // Such an epilogue would keep a column reduction from sharing its read, so it waits.
             (Form::Reduce, Fit::Rows) if !adjacent && is_large && !late => Err(NotMerged::Deferred),
-            (Form::Reduce, Fit::Whole | Fit::Columns) if is_large && placed.accesses.iter().any(scattered) => {
+            (Form::Reduce | Form::Scan, Fit::Whole | Fit::Columns)
+                if is_large && placed.accesses.iter().any(scattered) =>
+            {
                 Err(NotMerged::AxesDiffer)
             }
             _ if is_large && host.needs_second_pass(placed) && !can_reread => Err(NotMerged::SecondPassTooSlow),

@@ -170,7 +170,9 @@ impl Group {
                 as_map(Fit::Rows, self.outer)
             }
             (Form::Contraction { .. }, _) if self.pairs_with(other) => vec![(Fit::Rows, axes_of(&self.extents))],
-            (Form::Reduce, Form::Map) if other.rows() == rows * length => as_map(Fit::Whole, self.extents.len()),
+            (Form::Reduce | Form::Scan, Form::Map) if other.rows() == rows * length => {
+                as_map(Fit::Whole, self.extents.len())
+            }
             (Form::Reduce, Form::Reduce) => {
                 let mut fits = Vec::new();
                 if (other.rows(), other.row_length()) == (rows, length) {

@@ -6,7 +6,7 @@ use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard, variable};
-use crate::schedule::common::arithmetic::power_above;
+use crate::schedule::common::arithmetic::{ceil_div, power_above};
 
 /// The most consecutive vectors that are loaded to pick one vector's lanes from.
 const MAX_PIECES: usize = 4;
@@ -158,11 +158,7 @@ impl Place {
             let scalars: Vec<Reg> = sources.iter().map(|&(at, lane)| b.extract(loaded[at], lane as u32)).collect();
             return Some(b.pack(&scalars));
         }
-        let first = b.permute(loaded[0], loaded[0], sources.iter().map(|source| source.1 as u32).collect());
-        Some((1..loaded.len()).fold(first, |merged, next| {
-            let pick = |(lane, &(at, from)): (u32, &(usize, i64))| if at == next { lanes + from as u32 } else { lane };
-            b.permute(merged, loaded[next], (0..).zip(&sources).map(pick).collect())
-        }))
+        Some(permute_all(b, &loaded, &sources))
     }
 
     /// Where alignment does not matter: loads all that lies between the lanes, if that is little, and picks from it.
@@ -173,6 +169,15 @@ impl Place {
             return None;
         }
         let start = base.clone() + least;
+        let (lanes, span, (low, high)) = (steps.len() as i64, most - least + 1, start.bounds());
+        if low >= 0 && span > lanes && (span..width).contains(&(self.elements - high)) {
+            // The last vector overlaps the one before, and so needs no mask at the end of the array.
+            let first = |number: i64| (number * lanes).min(span - lanes);
+            let read = |number| self.read(b, &(start.clone() + first(number)), None, lanes as u32);
+            let loaded: Vec<Reg> = (0..ceil_div(span, lanes)).map(read).collect();
+            let source = |at: i64| ((at / lanes) as usize, at - first(at / lanes));
+            return Some(permute_all(b, &loaded, &Vec::from_iter(steps.iter().map(|step| source(step - least)))));
+        }
         let mask = b.holds(&Guard::within(&(start.clone() + lane(width as u32)), self.elements));
         let all = self.read(b, &start, mask, width as u32);
         Some(b.permute(all, all, steps.iter().map(|step| (step - least) as u32).collect()))
@@ -221,6 +226,16 @@ impl Place {
             _ => b.store(address.masked(mask), value),
         }
     }
+}
+
+/// For each lane, `sources` has the number of one of the `vectors`, and a lane of that.
+fn permute_all(b: &mut Builder, vectors: &[Reg], sources: &[(usize, i64)]) -> Reg {
+    let first = b.permute(vectors[0], vectors[0], sources.iter().map(|source| source.1 as u32).collect());
+    (1..vectors.len()).fold(first, |merged, next| {
+        let lanes = sources.len() as u32;
+        let pick = |(lane, &(at, from)): (u32, &(usize, i64))| if at == next { lanes + from as u32 } else { lane };
+        b.permute(merged, vectors[next], (0..).zip(sources).map(pick).collect())
+    })
 }
 
 pub(super) fn is_consecutive(steps: &[i64]) -> bool {

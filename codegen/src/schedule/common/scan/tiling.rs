@@ -34,7 +34,8 @@ pub struct Tiling {
 fn contiguous_accesses(nest: &Nest, axis: usize) -> i64 {
     let dependence = nest.dependence();
     let offsets = nest.loads().map(|(_, offset)| offset).chain(nest.stores.iter().map(|store| &store.offset));
-    let consecutive = offsets.filter(|offset| offset.stride(axis as u32).is_some_and(|stride| stride.abs() == 1));
+    // The parts of complex numbers are two apart, and fill each other's gaps.
+    let consecutive = offsets.filter(|offset| matches!(offset.stride(axis as u32), Some(-1 | 1 | 2)));
     consecutive.map(|offset| nest.points(Nest::axes_in(offset, &dependence))).sum()
 }
 
