@@ -131,7 +131,7 @@ impl Loops {
             _ => 1,
         };
         let grid = Grid::new(&walk, blocks, least);
-        let lookups = Lookups::find(estimator, &walk);
+        let lookups = Lookups::find(estimator, &walk, free != nest.outer_axes() && grid.blocks() > 1);
         Self { walk, grid, lookups }
     }
 
@@ -154,10 +154,11 @@ struct Lookups {
 }
 
 impl Lookups {
-    fn find(estimator: &Estimator, walk: &Walk) -> Option<Self> {
+    /// Blocks that `share_rows` jump from a piece of one row to that of the next, which no prefetcher follows either.
+    fn find(estimator: &Estimator, walk: &Walk, share_rows: bool) -> Option<Self> {
         let ([.., rows, vector], nest) = (&walk.levels[..], estimator.nest) else { return None };
         let streams = streams(estimator, vector.axis, &loads_under(nest, &operands(&nest.stores)), &nest.stores);
-        let looks_up = |stream: &Stream| estimator.access(&stream.offset, rows.axis) == Access::Irregular;
+        let looks_up = |stream: &Stream| share_rows || estimator.access(&stream.offset, rows.axis) == Access::Irregular;
         let applies = nest.form == Form::Map
             && vector.step > 1
             && nest.extents[vector.axis] <= MAX_PREFETCHED_ROW

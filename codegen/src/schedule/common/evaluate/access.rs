@@ -1,15 +1,17 @@
 //! Loads and stores of arrays, as wide as their offsets allow.
 
 use xlac_ir::DType;
-use xlac_ir::index::{Expr, Guard};
+use xlac_ir::index::{Expr, Guard, Variable};
 use xlac_ir::lir::{Address, Builder, Inst, Memory, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
-use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard, variable};
-use crate::schedule::common::arithmetic::{ceil_div, power_above};
+use super::index::{Indexing, LANE, alignment, lane, lane_steps, plain_guard, register, variable};
+use crate::schedule::common::arithmetic::{Arithmetic, ceil_div, power_above};
 
 /// The most consecutive vectors that are loaded to pick one vector's lanes from.
 const MAX_PIECES: usize = 4;
+/// The longest table whose elements are all loaded, and then selected.
+const MAX_SELECTED: i64 = 8;
 
 /// An array somewhere in memory: a kernel's buffer, or a part of the workspace or of shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +92,8 @@ impl Place {
         let mask = b.holds(&whole);
         let varies = mask.is_some_and(|mask| b.ty(mask).lanes > 1);
         let Some((base, steps)) = lane_steps(b, offset, lanes) else {
-            return self.read(b, offset, mask, lanes);
+            let selected = if self.strict || mask.is_some() { None } else { self.select_among_few(b, offset) };
+            return selected.unwrap_or_else(|| self.read(b, offset, mask, lanes));
         };
         let first = base.clone() + steps[0];
         if steps.iter().all(|&step| step == steps[0]) {
@@ -181,6 +184,27 @@ impl Place {
         let mask = b.holds(&Guard::within(&(start.clone() + lane(width as u32)), self.elements));
         let all = self.read(b, &start, mask, width as u32);
         Some(b.permute(all, all, steps.iter().map(|step| (step - least) as u32).collect()))
+    }
+
+    /// If the lanes differ only by an index with a few values, a tree of selects by its bits is quicker than a gather.
+    fn select_among_few(&self, b: &mut Builder, offset: &Expr) -> Option<Reg> {
+        let mut varying = Vec::new();
+        offset.for_each_variable(|found| {
+            varying.extend((register(found).0 == LANE || b.ty(register(found)).lanes > 1).then_some(found));
+        });
+        let [index @ Variable::Symbol { min: 0, max: last @ ..MAX_SELECTED, .. }] = varying[..] else { return None };
+        if !Guard::within(offset, self.elements).is_always() {
+            return None;
+        }
+        let at = |value: i64| offset.substitute(&mut |found| (found == index).then(|| value.into()));
+        let mut choices: Vec<Reg> = (0..=last).map(|value| self.read(b, &at(value), None, 1)).collect();
+        for bit in 0..power_above(last + 1).ilog2() {
+            let masked = b.and(register(index), 1 << bit);
+            let is_clear = b.equal(masked, 0);
+            let choose = |pair: &[Reg]| pair.get(1).map_or(pair[0], |&odd| b.select(is_clear, pair[0], odd));
+            choices = choices.chunks(2).map(choose).collect();
+        }
+        Some(choices[0])
     }
 
     /// Writes `value` at `offset` in each lane where `mask` is true. Of lanes that collide, any one wins.

@@ -30,7 +30,7 @@ pub fn at_lane(expr: &Expr, lane: i64) -> Expr {
     expr.substitute(&mut |found| matches!(found, Variable::Axis { id: LANE, .. }).then(|| lane.into()))
 }
 
-fn register(variable: Variable) -> Reg {
+pub fn register(variable: Variable) -> Reg {
     let (Variable::Axis { id, .. } | Variable::Symbol { id, .. }) = variable;
     Reg(id)
 }
