@@ -70,3 +70,16 @@ def test_an_initial_value_that_is_data():
     x = RANDOM.integers(-9, 10, LONG, np.int32)
     running = jax.jit(lambda x, init: lax.reduce_window(x, init, lambda a, b: a + b, (LONG,), (1,), [(LONG - 1, 0)]))
     assert_array_equal(running(x, np.int32(0)), np.cumsum(x))
+
+
+@pytest.mark.parametrize("shape", [(3, 50), (40, 1100), (2000, 12), (1, 30_000)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_maps_before_and_after_a_scan(shape, axis):
+    def function(x, xp):
+        doubled = 2 * x + 1
+        sums = xp.cumsum(doubled, axis)
+        return doubled, sums - doubled, sums.T * 3, xp.cumsum(sums % 7, axis) + sums[::-1]
+
+    x = RANDOM.integers(-9, 10, shape, np.int32)
+    for got, want in zip(jax.jit(lambda x: function(x, jnp))(x), function(x, np), strict=True):
+        assert_array_equal(got, want)

@@ -19,6 +19,7 @@ use xlac_ir::kernel::Write;
 
 /// Fewer points than this stay in the cache, where a strided access costs less than a barrier.
 const TILED_POINTS: i64 = 4096;
+const LEAST_SIDE: i64 = 8;
 
 /// One way through a tile: neighbouring threads are neighbours in `space`.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,8 +63,8 @@ impl Transpose {
         let plain = nest.stores.iter().all(|store| store.write == Write::Replace && !store.offset.has_symbols());
         let mut order = Traffic::order(nest.outer_axes(), traffic.dominant());
         let fastest = order.pop().filter(|_| plain && nest.points(!0) >= TILED_POINTS)?;
-        let scattered =
-            |stream: &&Stream| stream.indirect == 0 && stream.step(fastest) * stream.bytes >= traffic.sector_bytes();
+        let is_apart = |stream: &Stream| stream.step(fastest) >= LEAST_SIDE.min(traffic.sector_bytes() / stream.bytes);
+        let scattered = |stream: &&Stream| stream.indirect == 0 && is_apart(stream);
         let crossing = |axis: usize| traffic.major().filter(scattered).filter(move |stream| stream.step(axis) == 1);
         let cross = order.iter().copied().max_by_key(|&axis| crossing(axis).map(|stream| stream.bytes).sum::<i64>())?;
         let turned: Vec<&Stream> = crossing(cross).collect();
@@ -71,7 +72,7 @@ impl Transpose {
         order.retain(|&axis| axis != cross);
         let main = widen(traffic, fastest, traffic.dominant()?, &mut order);
         let cross = widen(traffic, cross, turned.first()?, &mut order);
-        if main.points().min(cross.points()) < 8 {
+        if main.points().min(cross.points()) < LEAST_SIDE {
             return None;
         }
 

@@ -42,6 +42,16 @@ fn bernoulli_over(x: Term, divisor: impl Fn(f64) -> f64) -> Vec<f64> {
     (1..).zip(&BERNOULLI[..count]).map(|(k, number)| number / divisor(f64::from(2 * k))).collect()
 }
 
+/// `sin(πz) / π` for `|z| <= 1/2`, by its Taylor series, which needs no reduction of the argument.
+fn sin_pi_over_pi(z: Term) -> Term {
+    let count = if z.dtype() == DType::F64 { 10 } else { 6 };
+    let coefficients = (1..=count).scan(1.0, |term, k| {
+        *term *= -PI * PI / f64::from(2 * k * (2 * k + 1));
+        Some(*term)
+    });
+    (z * z).polynomial(&Vec::from_iter(coefficients)).fma(z * z * z, z)
+}
+
 pub fn erfc(x: Term) -> Term {
     // The result has underflowed long before the cap, which keeps infinity out.
     let a = x.abs().min(30.0);
@@ -79,7 +89,7 @@ pub fn lgamma(x: Term) -> Term {
     let stirling = (y - 0.5).fma(logarithm - 1.0, series.fma(inverse, 0.5 * TAU.ln() - 0.5));
     let positive = near.unless(y.gt(f64::from(ASYMPTOTIC)), stirling);
 
-    let reflected = (PI / (PI * z.abs()).sin()).log() - logarithm - positive;
+    let reflected = -(sin_pi_over_pi(z.abs()) * y).log() - positive;
     positive.unless(x.lt(-x.epsilon()), reflected).unless(x.infinite(), f64::INFINITY)
 }
 

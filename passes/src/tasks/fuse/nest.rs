@@ -136,7 +136,7 @@ impl<'a> NestWriter<'a> {
             let element = self.lowerer.builder.push(kernel::Op::Result(whole, number), dtype);
             stores.push(Store { guard: guard.clone(), ..self.store(result, &coords, element) });
         }
-        Ok(self.finish(form, outer, stores, if form == Form::Reduce { Writes::Pointwise } else { Writes::Opaque }))
+        Ok(self.finish(form, outer, stores, if form == Form::Sort { Writes::Opaque } else { Writes::Pointwise }))
     }
 
     fn matmul(mut self, dot: &Dot) -> Lowered<Task> {

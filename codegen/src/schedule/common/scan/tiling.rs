@@ -12,6 +12,7 @@ use std::fmt;
 const THREADS: i64 = 256;
 /// A row of no more steps does not repay a second launch.
 const FEW_STEPS: i64 = 4;
+const FEW_COLUMNS_BYTES: i64 = 256;
 
 /// A *line* is one row, or a vector of neighbouring rows. A group of threads walks one segment of a line in steps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +80,10 @@ impl Tiling {
         let vector = i64::from(target.vector_bytes);
         let lanes = match across {
             None if along == 0 => 1,
+            // With so few columns, neighbouring threads take different steps, and each needs a whole sector.
+            Some(_) if warp > 1 && nest.points(nest.outer_axes()) * bytes <= FEW_COLUMNS_BYTES => {
+                (i64::from(target.sector_bytes) / bytes.max(4)).min(1 << extent.trailing_zeros())
+            }
             _ if warp > 1 => (vector / bytes.max(2)).min(1 << extent.trailing_zeros()),
             None => (vector / bytes.max(4)).min(power_above(extent)),
             // Several cache lines at once, since each step lands on another page.

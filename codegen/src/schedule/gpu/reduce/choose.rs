@@ -125,7 +125,10 @@ impl<'t, 'a> Chooser<'t, 'a> {
 
         let vectors = if interleaved { &rows } else { &along };
         let (axis, extent) = vectors.fastest().unwrap_or((0, 1));
-        let full = budget.full_lanes(&moving);
+        // Results that outweigh what is summed, as the argmax of a few bytes does, have to be coalesced most.
+        let heavy = traffic.streams.iter().filter(|stream| interleaved && stream.total_bytes > moving.total_bytes());
+        let full =
+            heavy.fold(budget.full_lanes(&moving), |most, at| most.min((traffic.sector_bytes() / at.bytes) as u32));
         let suits = |&lanes: &u32| {
             extent % i64::from(lanes) == 0 && moving.is_mostly_wide(&vectors.any_vector(nest, lanes), lanes)
         };

@@ -32,10 +32,10 @@ struct Rotation {
     Real sine, tangent_of_half, shift;
 
     Rotation(Real first, Real second, T coupling) {
-        Real size = hypot(re(coupling), im(coupling)), cotangent = (second - first) / (2 * size);
-        Real tangent = copysign(1 / (fabs(cotangent) + hypot(Real(1), cotangent)), cotangent);
-        Real cosine = 1 / sqrt(1 + tangent * tangent);
-        phase = coupling / size, sine = tangent * cosine, tangent_of_half = sine / (1 + cosine), shift = tangent * size;
+        Real size = COMPLEX ? hypot(re(coupling), im(coupling)) : re(coupling), gap = (second - first) / 2;
+        Real tangent = size / (gap + copysign(hypot(size, gap), gap)), secant = sqrt(1 + tangent * tangent);
+        phase = COMPLEX ? coupling / size : T(1);
+        sine = tangent / secant, tangent_of_half = tangent / (1 + secant), shift = tangent * size;
     }
 
     // In Rutishauser's form, in which a small angle leaves the lengths as they are.
@@ -70,10 +70,10 @@ static const int *argsort(int n, const Real *keys) {
 
 // Two-sided, on the lower or upper triangle of a column-major `a`. There need not be vectors. In shared memory, each
 // column has that of the vectors below it.
-KERNEL jacobi_eigh(Index order, const T *a, Index lower, Real *values, T *vectors) {
+KERNEL jacobi_eigh(Index spacing, Index order, const T *a, Index lower, Real *values, T *vectors) {
     extern __shared__ T shared[];
     __shared__ Real diagonal[LARGEST_ORDER];
-    int n = order, height = vectors ? 2 * n : n, pitch = height | 1;
+    int n = order, height = vectors ? 2 * n : n, pitch = spacing;
     a += Index(blockIdx.x) * n * n;
     FOR_BLOCK(at, 0, n * n) {
         int i = at % n, j = at / n;
@@ -106,10 +106,10 @@ KERNEL jacobi_eigh(Index order, const T *a, Index lower, Real *values, T *vector
 
 // One-sided, on a tall column-major `a`. There need not be `left` and `right`, which is the adjoint of V. The columns of
 // `left` that belong to tiny values need not be orthogonal, and may be zero.
-KERNEL jacobi_svd(Index rows, Index columns, const T *a, Real *values, T *left, T *right) {
+KERNEL jacobi_svd(Index spacing, Index rows, Index columns, const T *a, Real *values, T *left, T *right) {
     extern __shared__ T shared[];
     __shared__ Real negated[LARGEST_ORDER];
-    int m = rows, n = columns, height = left ? m + n : m, pitch = height | 1;
+    int m = rows, n = columns, height = left ? m + n : m, pitch = spacing;
     const Real tiny = EPSILON * EPSILON * EPSILON * EPSILON;
     FOR_BLOCK(at, 0, m * n) shared[at / m * pitch + at % m] = a[Index(blockIdx.x) * m * n + at];
     if (left) FOR_BLOCK(at, 0, n * n) shared[at / n * pitch + m + at % n] = Real(at / n == at % n);

@@ -17,12 +17,13 @@ const MIN_BATCH: usize = 8;
 pub fn fits(batch: usize, [m, n]: [usize; 2], element_bytes: usize) -> bool {
     let (m, n) = (m.max(n), m.min(n));
     n <= MAX_SMALL_ORDER
-        && shared_bytes(m + n, n, element_bytes) <= MAX_SHARED_BYTES
+        && pitch(m + n, element_bytes) * n * element_bytes <= MAX_SHARED_BYTES
         && (m <= MAX_LONE_ROWS || batch >= MIN_BATCH)
 }
 
-fn shared_bytes(height: usize, columns: usize, element_bytes: usize) -> usize {
-    (height | 1) * columns * element_bytes
+/// From one column to the next in shared memory. The groups of a warp should meet different banks.
+fn pitch(height: usize, element_bytes: usize) -> usize {
+    if element_bytes == 4 { (height + GROUP).next_multiple_of(2 * GROUP) - GROUP } else { height | 1 }
 }
 
 impl Call<'_> {
@@ -66,9 +67,10 @@ impl Call<'_> {
     /// Runs a kernel on column-major matrices. It cannot fail.
     fn rotate(&self, kernel: &str, packed: Matrices, has_vectors: bool, parameters: &[usize]) -> Result<()> {
         let (m, n) = (packed.columns, packed.rows);
-        let shared_bytes = shared_bytes(if has_vectors { m + n } else { m }, n, packed.element_bytes);
+        let pitch = pitch(if has_vectors { m + n } else { m }, packed.element_bytes);
+        let shared_bytes = pitch * n * packed.element_bytes;
         let threads = (n.div_ceil(2) * GROUP).next_multiple_of(32);
         self.clear(self.statuses, 4 * self.batch)?;
-        self.launch_grid(kernel, Grid { blocks: self.batch, threads, shared_bytes }, parameters)
+        self.launch_grid(kernel, Grid { blocks: self.batch, threads, shared_bytes }, &[&[pitch], parameters].concat())
     }
 }
