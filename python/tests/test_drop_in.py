@@ -110,6 +110,13 @@ assert y.tolist() == [[1, 2, 3]] * 4 and y.sharding.is_equivalent_to(x.sharding,
     succeeds(code, XLAC_DEVICE="cpu", XLAC_CPU_DEVICES="2")
 
 
+def test_scaled_matmul():
+    a, b = (normal(2, rows, 64).astype(jnp.float8_e4m3fn) for rows in (8, 16))
+    scales = [np.exp2(np.round(normal(2, rows, 2))).astype(jnp.float8_e8m0fnu) for rows in (8, 16)]
+    left, right = (x.astype(float) * scale.astype(float).repeat(32, 2) for x, scale in zip((a, b), scales, strict=True))
+    assert_allclose(jax.nn.scaled_matmul(a, b, *scales), left @ right.mT, rtol=1e-5, atol=1e-4)
+
+
 def test_platform_dependent(backend):
     def chosen(x, **branches):
         return lax.platform_dependent(x, **{name: lambda x, n=n: x + n for name, n in branches.items()})

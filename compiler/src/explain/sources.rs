@@ -59,8 +59,8 @@ impl<'a> Sources<'a> {
         let inner = parts.get(usize::from(name.starts_with("jit("))..parts.len() - 1).unwrap_or_default();
         let scopes = inner.iter().map(|part| part.rsplit('(').next().unwrap_or_default().trim_end_matches(')'));
         let is_users = |scope: &&str| {
-            !(scope.is_empty() || scope.starts_with('_') || scope.starts_with("branch_") || MECHANICS.contains(scope))
-                && !scope.contains("->")
+            let is_jaxs = scope.starts_with("branch_") || scope.contains("->") || MECHANICS.contains(scope);
+            !(scope.is_empty() || scope.starts_with('_') || is_jaxs)
         };
         Place {
             scopes: scopes.filter(is_users).map(Into::into).collect(),

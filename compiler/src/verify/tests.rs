@@ -48,7 +48,7 @@ const NEGATES_A_RESULT: Run = Run::Function(|graph, _| {
 });
 
 /// A fault for a pass over tasks.
-const TASKS_TAKE_THE_MINIMUM: Run = Run::Region(|region, _| {
+const TASKS_TAKE_THE_MINIMUM: Run = Run::Region(|region, _, _| {
     for task in &mut region.tasks {
         if let Work::Nests(nests) = &mut task.work {
             nests.iter_mut().for_each(take_the_minimum);
@@ -107,10 +107,10 @@ fn a_wrong_graph_is_told_from_a_wrong_kernel() {
 
 #[test]
 fn a_fault_in_a_required_late_pass_is_narrowed_to_those() {
-    let faulty = Run::Region(|region, context| {
+    let faulty = Run::Region(|region, target, remarks| {
         for run in [PASSES.iter().find(|pass| pass.name == "fuse").unwrap().run, TASKS_TAKE_THE_MINIMUM] {
             let Run::Region(run) = run else { panic!("not a pass over tasks") };
-            run(region, context);
+            run(region, target, remarks);
         }
     });
     assert!(verify("fuse", faulty).unwrap_err().contains("the fault is in one of `regions`, `fuse`"));
