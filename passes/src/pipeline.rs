@@ -69,10 +69,10 @@ pub const PASSES: &[Pass] = &[
         simplify(&gemm::canonicalize(graph, &options.target, options.tf32), options.constants())
     }))
         .only_if(|options| options.target.matrix_library || options.target.tile_pipelines),
-    required("pipeline-gemms", Run::Function(|graph, options| pipeline::choose(graph, &options.target, options.tf32)))
-        .only_if(|options| options.target.tile_pipelines),
     optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
         .only_if(|options| options.target.matrix_library),
+    required("pipeline-gemms", Run::Function(|graph, options| pipeline::choose(graph, &options.target, options.tf32)))
+        .only_if(|options| options.target.tile_pipelines),
     optional("defer-votes", Run::Function(|graph, options| defer_votes::defer(graph, &options.target, options.constants())))
         .only_if(|options| !options.target.is_block),
     required("cleanup", Run::Function(|graph, options| simplify(graph, options.constants()))),

@@ -105,6 +105,7 @@ fn weights_of_4_bits_are_expanded_in_registers() {
         return %y : tensor<8x512xbf16>
     }";
     check(text, 2, &[]);
+    check(&text.replace("<8x", "<1x"), 132, &[]);
     assert!(!crate::support::listing(text, GPU_TARGET, Listing::Ir).contains("tmp"));
 }
 

@@ -3,22 +3,23 @@
 use std::cell::RefCell;
 
 use smallvec::SmallVec;
-use xlac_ir::DType::{self, Bool, U8, U32, U64};
+use xlac_ir::DType::{self, BF16, Bool, F32, U8, U32, U64};
 use xlac_ir::Specials;
 use xlac_ir::lir::{Address, Builder, Inst, Intrinsic, Program, Reg, Type, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
+use super::bit_fields::BitField;
 use super::convert::{self, convert, sign_extend, storage, widen};
 use super::native::Native;
 use super::rewrite::{Rewrite, builder_like};
 use super::value::{Context, Value};
-use super::{float, integer};
+use super::{Definitions, float, integer};
 
 pub fn expand(old: &Program, native: Native) -> Program {
     let mut builder = builder_like(old);
     builder.program.vars = old.vars.iter().map(|&ty| held(ty)).collect();
     let context = Context { builder: RefCell::new(builder), native };
-    let mut pass = Expand { old, context, regs: vec![Reg(0); old.regs.len()] };
+    let mut pass = Expand { old, definitions: Definitions::new(old), context, regs: vec![Reg(0); old.regs.len()] };
     pass.statements(&old.body);
     pass.context.builder.into_inner().finish()
 }
@@ -29,6 +30,7 @@ fn held(ty: Type) -> Type {
 
 struct Expand<'a> {
     old: &'a Program,
+    definitions: Definitions<'a>,
     context: Context,
     regs: Vec<Reg>,
 }
@@ -70,11 +72,61 @@ impl Expand<'_> {
         Value::iterate([seen, !seen], |[seen, expected]| seen.ne(expected), attempt)[0].bitcast(dtype)
     }
 
+    /// A cheaper way to convert `old` to `F32` than from its own bits, if what it is made from shows one.
+    fn widened(&self, old: Reg) -> Option<Value<'_>> {
+        let (native, ty, new) = (&self.context.native, self.old.ty(old), |old: Reg| self.value(self.regs[old.index()]));
+        match self.definitions.get(old) {
+            // Rounded as the upper half of a pair, it is its own `F32`.
+            Some(Inst::Map(ScalarOp::Convert, wide))
+                if ty.dtype == BF16 && native.pair.contains(&BF16) && self.old.ty(wide[0]).dtype == F32 =>
+            {
+                let halves = [new(wide[0]).like(0.0).reg, new(wide[0]).reg][..].into();
+                Some(self.inst(Inst::Intrinsic(Intrinsic::Pair(BF16), halves), ty.with_dtype(U32)).bitcast(F32))
+            }
+            Some(Inst::Pack(parts)) if ty.dtype.is_integer() => {
+                let parts =
+                    parts.iter().map(|&part| Some(self.converted_field(part, 0)?.reg)).collect::<Option<_>>()?;
+                Some(self.inst(Inst::Pack(parts), ty.with_dtype(F32)))
+            }
+            _ => self.converted_field(old, 0),
+        }
+    }
+
+    fn converted_field(&self, old: Reg, zero: u8) -> Option<Value<'_>> {
+        let dtype = self.old.ty(old).dtype;
+        let applies = self.context.native.slow_conversions && dtype.is_integer() && dtype.bits() <= 32;
+        let field = applies.then(|| BitField::of(self.old, &self.definitions, old)).filter(BitField::is_short)?;
+        Some(field.to_float(self.value(self.regs[field.word.index()]), zero))
+    }
+
+    /// The difference of two `F32`s, if they are a converted bit field and a small whole number.
+    fn less_zero_point(&self, operands: &[Reg]) -> Option<Value<'_>> {
+        let (Inst::Map(ScalarOp::Convert, field), Inst::Constant(zero)) =
+            (self.definitions.get(operands[0])?, self.definitions.get(operands[1])?)
+        else {
+            return None;
+        };
+        let whole = zero.to_f64() as u8;
+        self.converted_field(field[0], whole).filter(|_| f64::from(whole) == zero.to_f64())
+    }
+
     fn translate(&self, inst: &Inst, ty: Type) -> Value<'_> {
         let new = inst.renamed(|reg| self.regs[reg.index()]);
         let in_range = u64::MAX >> (64 - ty.dtype.bits());
         match new {
             Inst::Constant(value) => self.inst(Inst::Constant(convert::constant(value)), held(ty)),
+            Inst::Map(ScalarOp::Convert, _)
+                if ty.dtype == F32
+                    && let Some(wide) = self.widened(inst.operands()[0]) =>
+            {
+                wide
+            }
+            Inst::Map(ScalarOp::Sub, _)
+                if ty.dtype == F32
+                    && let Some(less) = self.less_zero_point(&inst.operands()) =>
+            {
+                less
+            }
             Inst::Map(op, operands) => {
                 let operands: SmallVec<[_; 3]> = operands.iter().map(|&reg| self.value(reg)).collect();
                 map(op, &operands, self.old.ty(inst.operands()[0]).dtype, ty.dtype)
@@ -87,7 +139,7 @@ impl Expand<'_> {
                 self.float_atomic(op, address, self.value(value))
             }
             Inst::Intrinsic(Intrinsic::Pair(half), halves) if !self.context.native.pair.contains(&half) => {
-                let [low, high] = [0, 1].map(|at| convert(self.value(halves[at]), DType::F32, half).to(U32));
+                let [low, high] = [0, 1].map(|at| convert(self.value(halves[at]), F32, half).to(U32));
                 high << 16 | low
             }
             Inst::Shuffle(how, value, source) => {
@@ -147,7 +199,7 @@ fn map<'a>(op: ScalarOp, operands: &[Value<'a>], from: DType, to: DType) -> Valu
         (ReducePrecision { exponent_bits, mantissa_bits }, Some(format)) if format.specials == Specials::Ieee => {
             float::reduce_precision(x.bits(), format, exponent_bits.into(), mantissa_bits.into()).bitcast(x.dtype())
         }
-        (ReducePrecision { .. }, _) => finish(map(op, &[widen(x, from)], DType::F32, DType::F32)),
+        (ReducePrecision { .. }, _) => finish(map(op, &[widen(x, from)], F32, F32)),
         (_, Some(_)) if !is_narrow => float::apply(op, operands),
         (_, None) if !is_narrow => integer::apply(op, operands),
         (Neg, _) if has_sign_bit => x ^ 1u64 << (width - 1),

@@ -11,6 +11,7 @@
 //!
 //! Except for a CPU it is also scalar, but for vectors that a thread loads, stores or adds to in one aligned access.
 
+mod bit_fields;
 mod convert;
 mod dead;
 mod expand;

@@ -25,6 +25,8 @@ pub struct Native {
     pub pair: &'static [DType],
     /// The `Narrow` and `Widen` intrinsics.
     pub float8: &'static [DType],
+    /// Converting a short integer to a float takes longer than a few other instructions.
+    pub slow_conversions: bool,
     /// This and `f64` are the target's capabilities.
     pub float_atomics: bool,
     pub f64: bool,
@@ -42,12 +44,13 @@ const PLAIN: Native = Native {
     scale: &[],
     pair: &[],
     float8: &[],
+    slow_conversions: false,
     float_atomics: false,
     simd: true,
     f64: true,
 };
 
-const TURING: Native = Native { divide: &[F64], estimates: &[F32], simd: false, ..PLAIN };
+const TURING: Native = Native { divide: &[F64], estimates: &[F32], slow_conversions: true, simd: false, ..PLAIN };
 
 impl Native {
     pub fn of(machine: &Machine) -> Self {

@@ -77,14 +77,15 @@ fn with_axes(nest: &Nest, extents: Vec<i64>, outer: usize, readings: &[Coords]) 
 }
 
 /// Whether the sum is of two factors that each vary along the row, and along some outer axis that the other ignores.
+/// A matmul of one row has no such axis, and its matrix has them all.
 fn is_matmul(nest: &Nest) -> bool {
     let dependence = nest.dependence();
     nest.nodes.iter().any(|node| {
         let Op::Reduce { inputs, .. } = &node.op else { return false };
         let Op::Map(ScalarOp::Mul, factors) = &nest.node(inputs[0]).op else { return false };
         let [left, right] = [0, 1].map(|side| dependence[factors[side].index()]);
-        [left & !right, right & !left].iter().all(|own| own & nest.outer_axes() != 0)
-            && left & right & nest.inner_axes() != 0
+        let own = [left & !right, right & !left].map(|own| own & nest.outer_axes());
+        (!own.contains(&0) || own.contains(&nest.outer_axes())) && left & right & nest.inner_axes() != 0
     })
 }
 

@@ -75,6 +75,12 @@ pub fn pair(b: &mut Builder, matrix: &[Var], number: usize) -> Reg {
     b.pack(&elements)
 }
 
+/// Byte `number` of a `U32`, as an integer of `dtype`. Legalisation converts such a bit field to a float where it lies.
+pub fn integer_in_word(b: &mut Builder, word: Reg, dtype: DType, number: i64) -> Reg {
+    let shifted = b.shift_right(word, 8 * number);
+    b.convert(shifted, dtype)
+}
+
 /// Two `F32` lanes of a vector from `first` on, rounded to `dtype`, in one word.
 pub fn rounded_pair(b: &mut Builder, vector: Reg, first: u32, dtype: DType) -> Reg {
     let halves = [b.extract(vector, first), b.extract(vector, first + 1)][..].into();

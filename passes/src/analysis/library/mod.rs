@@ -1,8 +1,10 @@
 //! Which matmuls and convolutions cuBLASLt and cuDNN take, and where they read their operands.
 
+mod followers;
 mod prologue;
 
-pub use prologue::computed_operand;
+pub use followers::{has_stored_follower, is_fusible, needed_in_memory};
+pub use prologue::{computed_operand, is_packed};
 use xlac_ir::graph::{Convolution, Graph, Node, Op, Ragged, Value};
 use xlac_ir::{DType, Target, TensorType};
 

@@ -27,6 +27,7 @@ const FULL_RATE_BYTES: u32 = 200 << 10;
 
 /// Rows of whole multiples of this many elements are aligned in any type.
 const ALIGNED_ELEMENTS: i64 = 16;
+const PACKED_ALIGNMENT: i64 = 64;
 
 /// For a canonical dot: the operand that its kernel computes on the way to the matrix units, if it should.
 ///
@@ -47,6 +48,17 @@ pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<u
         (rows <= FEW_ROWS || is_expanded && matrix(graph, other).is_some()).then_some(side)
     };
     repays(1, right, left).or_else(|| repays(0, left, right))
+}
+
+/// Whether `operand` is unpacked from fewer than 8 bits for each element, which tile pipelines do faster than a
+/// reduction even for one row.
+pub fn is_packed(graph: &Graph, operand: Value, target: &Target) -> bool {
+    let ty = graph.ty(operand);
+    let suits = target.tile_pipelines && matches!(ty.dtype, DType::BF16 | DType::F16) && ty.elements() >= MIN_ELEMENTS;
+    let is_aligned = ty.dims.iter().all(|&extent| extent == 1 || extent % PACKED_ALIGNMENT == 0);
+    suits
+        && is_aligned
+        && source_of(graph, operand, target).is_some_and(|source| graph.ty(source).bytes() < ty.elements())
 }
 
 /// If `operand` is a little element-wise work on one argument, and on much smaller values: that argument. Where a copy

@@ -20,7 +20,7 @@ pub const WIDEST: i64 = 256;
 /// Fewer rows or columns than this leave most of a tile empty.
 const SHORTEST: i64 = 16;
 /// With this many columns a GPU's time goes into reading them, however few rows its tiles have.
-const LONG: i64 = 256;
+const LONG: i64 = 128;
 /// Bounds the size of a formula, and the depth of recursion over it.
 const MAX_TERMS: usize = 256;
 /// A tensor that owes nothing to the scores is recomputed for each of them if that costs no more than this.

@@ -6,6 +6,7 @@ use xlac_ir::graph::{Dot, Graph, Op, Value};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target, TensorType};
 
+use crate::analysis::library::is_packed;
 use crate::analysis::storage::fastest_dim;
 
 /// With no more rows or columns than this, a matmul is bound by reading its other operand.
@@ -39,11 +40,11 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
         && rows.min(columns).max(k) <= SMALL_MATRIX
         && work <= i64::from(target.launch_ns) * i64::from(target.ops_per_ns) / OPERATIONS_PER_TERM;
     let is_tiled = rows.min(columns).min(k) > THIN && (rows * columns).saturating_mul(k) >= tiny && !is_short;
-    if is_tiled && dtype != DType::Bool {
+    let matrix = usize::from(columns > rows);
+    if is_tiled && dtype != DType::Bool || dot.batch.is_empty() && is_packed(graph, operands[matrix], target) {
         return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
     }
 
-    let matrix = usize::from(columns > rows);
     let lies_across =
         |graph: &Graph, side: usize| fastest_dim(graph, operands[side]).filter(|dim| free[side].contains(dim));
     let runs_across = lies_across(graph, matrix).is_some();

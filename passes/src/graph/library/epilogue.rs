@@ -110,7 +110,7 @@ impl<'a> Finder<'a> {
             self.reached.extend(chains.iter().map(|chain| chain.tip));
             candidates.push(chains);
         }
-        let (mut needed, mut chosen) = (self.needed_in_memory(), FxHashMap::default());
+        let (mut needed, mut chosen) = (library::needed_in_memory(graph), FxHashMap::default());
         for chains in candidates.iter().rev() {
             let is_convolution = matches!(graph.definition(chains[0].matmul).op, Op::Convolution(_));
             let pays = |chain: &&Chain| {
@@ -125,19 +125,6 @@ impl<'a> Finder<'a> {
             }
         }
         chosen
-    }
-
-    /// The values that something other than a generated kernel reads, directly or through views.
-    fn needed_in_memory(&self) -> Vec<bool> {
-        let mut needed = self.results.clone();
-        for node in self.graph.nodes().iter().rev() {
-            let is_read_in_place = match node.op {
-                Op::View(_) => as_plain_view(self.graph, node.results[0]).is_some() && needed[node.results[0].index()],
-                _ => !is_generated(&node.op),
-            };
-            node.operands.iter().for_each(|operand| needed[operand.index()] |= is_read_in_place);
-        }
-        needed
     }
 
     fn extend(&self, chain: Chain) -> Option<Chain> {
@@ -189,14 +176,9 @@ impl<'a> Finder<'a> {
         let source = storage(self.graph, value);
         match &self.graph.definition(source).op {
             Op::Splat(_) | Op::Iota(_) | Op::View(_) => false,
-            op => !is_generated(op) || self.reached.contains(&value) || self.users[source.index()].len() > 1,
+            op => !library::is_fusible(op) || self.reached.contains(&value) || self.users[source.index()].len() > 1,
         }
     }
-}
-
-fn is_generated(op: &Op) -> bool {
-    use Op::*;
-    matches!(op, Map(_) | View(_) | Concatenate(_) | Reduce { .. } | Scan { .. } | Sort { .. } | Scatter(_))
 }
 
 fn takes_epilogue(graph: &Graph, node: &Node, target: &Target) -> bool {

@@ -5,18 +5,33 @@ use std::sync::Arc;
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
 use xlac_ir::{DType, Target};
 
-use crate::analysis::library::{ROW_ALIGNMENT, can_pipeline, computed_operand, takes_dot};
+use crate::analysis::library::{
+    ROW_ALIGNMENT, can_pipeline, computed_operand, has_stored_follower, needed_in_memory, takes_dot,
+};
 use crate::rewrite::{one, rebuild_nested};
 
 /// From this many uses of each element on, transposing an 8-bit operand in memory is cheaper than in registers.
 const WORTH_TRANSPOSING: i64 = 1024;
 
-/// `graph` has canonical GEMMs, and is simplified. The result needs simplifying again.
+/// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
+const SHALLOW_BYTES: i64 = 16 << 10;
+
+/// A result of this many elements has a large tile for each multiprocessor.
+const LARGE_RESULT: i64 = 2 << 20;
+
+/// `graph` has canonical GEMMs, and the epilogues that a library takes. The result needs simplifying again.
 pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
+    let needed = needed_in_memory(graph);
     let rule = |out: &mut Graph, node: &Node, operands: &[Value]| {
         let Op::Dot(dot) = &node.op else { return None };
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
-        if takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none() {
+        let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
+        let depth = graph.dims(node.operands[0])[dot.contracting[0].0];
+        let saves_trip = || {
+            (depth * factors.bytes() <= SHALLOW_BYTES && ty.elements() >= LARGE_RESULT)
+                && has_stored_follower(graph, node.results[0], &needed)
+        };
+        if has_library && !saves_trip() {
             return None;
         }
         let (mut dot, mut operands) =
@@ -24,7 +39,7 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         if can_pipeline(target, factors, ty.dtype) && (factors != DType::F32 || !dot.exact) {
             lay_out(out, &mut dot, &mut operands);
         }
-        Some(one(out.push(Op::Dot(Arc::new(dot)), &operands, ty.clone())))
+        (dot.pipelined || !has_library).then(|| one(out.push(Op::Dot(Arc::new(dot)), &operands, ty.clone())))
     };
     rebuild_nested(graph, |region| choose(region, target, tf32), rule)
 }

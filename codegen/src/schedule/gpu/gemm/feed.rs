@@ -3,7 +3,7 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard, delinearize};
-use xlac_ir::kernel::{Node, NodeId, Op};
+use xlac_ir::kernel::Op;
 use xlac_ir::lir::matrix::{CHUNK, PANEL};
 use xlac_ir::lir::{Builder, Memory, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp};
@@ -12,7 +12,7 @@ use super::shape::{COMPUTED_SLOTS, COPY_BYTES, Gemm, GemmOperand, Origin, TILE_K
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::common::evaluate::thread;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, Place, Point, lane, variable};
-use crate::schedule::gpu::mma::{Ring, rounded_pair};
+use crate::schedule::gpu::mma::{Ring, integer_in_word, rounded_pair};
 
 /// Hands out consecutive parts of one shared array.
 pub struct Carver {
@@ -36,9 +36,6 @@ pub struct Feed<'a> {
     pub tiles: Ring,
     /// For each copied load of a computed operand.
     raw: Vec<Ring>,
-    /// Masks of the two low bytes of a word. They are computed at run time, so that the assembler keeps them in
-    /// registers: the instruction that uses them has room for only one constant.
-    byte_masks: [Reg; 2],
 }
 
 /// One of a thread's vectors in a tile.
@@ -50,14 +47,7 @@ struct Spot {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(
-        b: &mut Builder,
-        gemm: &'a Gemm,
-        origin: &'a Origin,
-        evaluator: &'a Evaluator,
-        side: usize,
-        carver: &mut Carver,
-    ) -> Self {
+    pub fn new(gemm: &'a Gemm, origin: &'a Origin, evaluator: &'a Evaluator, side: usize, carver: &mut Carver) -> Self {
         let operand = &gemm.operands[side];
         let mut ring = |dtype, slots| Ring {
             place: carver.place(dtype, slots * operand.count * TILE_K),
@@ -67,11 +57,7 @@ impl<'a> Feed<'a> {
         let tiles = ring(gemm.dtype, if operand.computed { COMPUTED_SLOTS } else { gemm.stages + 2 });
         let raw = operand.copied.iter().filter(|_| operand.computed);
         let raw = raw.map(|&load| ring(gemm.nest.node(load).dtype, gemm.stages + 1)).collect();
-        let block = b.block_id();
-        let block = b.bitcast(block, DType::U32);
-        let zero = b.shift_right(block, 30);
-        let byte_masks = [0xff, 0xff00].map(|mask| b.add(zero, mask));
-        Self { gemm, origin, evaluator, side, tiles, raw, byte_masks }
+        Self { gemm, origin, evaluator, side, tiles, raw }
     }
 
     pub fn operand(&self) -> &'a GemmOperand {
@@ -148,13 +134,11 @@ impl<'a> Feed<'a> {
             let mut point = self.point(&spot, &own);
             for (&load, ring) in operand.copied.iter().zip(&self.raw) {
                 let from = self.in_raw(ring, step, &spot);
-                point.set(
-                    load,
-                    ring.place.load(b, &(from.clone() + lane(operand.lanes)), &Guard::default(), operand.lanes),
-                );
-                if let Some(widened) = self.widening_of(load) {
-                    point.set(widened, bytes_as_floats(b, ring.place, &from, self.byte_masks));
-                }
+                let elements = match ring.place.dtype {
+                    DType::I8 | DType::U8 => load_as_words(b, ring.place, &from),
+                    _ => ring.place.load(b, &(from + lane(operand.lanes)), &Guard::default(), operand.lanes),
+                };
+                point.set(load, elements);
             }
             let value = self.unrounded(b, &mut point);
             let pairs: Vec<Reg> =
@@ -165,14 +149,6 @@ impl<'a> Feed<'a> {
                 words.store(b, &(to + lane(lanes)), None, chunk, lanes);
             }
         });
-    }
-
-    /// The node that turns a load of 8-bit integers into `F32`s.
-    fn widening_of(&self, load: NodeId) -> Option<NodeId> {
-        let nest = self.gemm.nest;
-        let widened = Node { op: Op::Map(ScalarOp::Convert, [load][..].into()), dtype: DType::F32 };
-        let is_byte = matches!(nest.node(load).dtype, DType::I8 | DType::U8);
-        nest.nodes.iter().position(|node| is_byte && *node == widened).map(NodeId::new)
     }
 
     /// The operand as an `F32` that rounds to it, and zero past the end of the sum.
@@ -189,20 +165,13 @@ impl<'a> Feed<'a> {
     }
 }
 
-/// The 8-bit integers of one copy as `F32`s. The machine's own conversion is slower than memory, so each byte is put
-/// into the low mantissa bits of a large power of two, which is then subtracted.
-fn bytes_as_floats(b: &mut Builder, place: Place, first: &Expr, masks: [Reg; 2]) -> Reg {
+/// The 8-bit integers of one copy.
+fn load_as_words(b: &mut Builder, place: Place, first: &Expr) -> Reg {
     let words = place.viewed_as(DType::U32).load(b, &(first.floor_div(4) + lane(4)), &Guard::default(), 4);
-    let bias = if place.dtype.is_signed() { 128 } else { 0 };
-    let float = |number: u32| {
-        let (word, shift) = (b.extract(words, number / 4), number % 2 * 8);
-        let half = b.shift_right(word, i64::from(number & 2) * 8);
-        let carrier = Scalar::from_f64(DType::F32, f64::from((1 << (23 - shift)) + bias));
-        let byte = b.and(half, masks[number as usize % 2]);
-        let carried = b.xor(byte, carrier.bits() as i64);
-        let (carried, carrier) = (b.bitcast(carried, DType::F32), b.constant(carrier, 1));
-        b.sub(carried, carrier)
+    let byte = |number: i64| {
+        let word = b.extract(words, number as u32 / 4);
+        integer_in_word(b, word, place.dtype, number % 4)
     };
-    let floats: Vec<Reg> = (0..COPY_BYTES as u32).map(float).collect();
-    b.pack(&floats)
+    let bytes: Vec<Reg> = (0..COPY_BYTES).map(byte).collect();
+    b.pack(&bytes)
 }

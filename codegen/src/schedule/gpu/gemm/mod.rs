@@ -65,7 +65,7 @@ fn clear(b: &mut Builder, matrix: &[Var]) {
 impl<'a> Block<'a> {
     fn new(b: &mut Builder, gemm: &'a Gemm, origin: &'a Origin, evaluator: &'a Evaluator, memory: Memory) -> Self {
         let mut carver = Carver { memory, used_bytes: 0 };
-        let feeds = [0, 1].map(|side| Feed::new(b, gemm, origin, evaluator, side, &mut carver));
+        let feeds = [0, 1].map(|side| Feed::new(gemm, origin, evaluator, side, &mut carver));
         Self {
             gemm,
             feeds,

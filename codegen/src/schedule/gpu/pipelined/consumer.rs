@@ -14,7 +14,7 @@ use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
-use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, rounded_pair, variables, warpgroup};
+use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, variables, warpgroup};
 
 /// The vectors that a thread has loaded from a stage, by their load and position.
 type Loaded = FxHashMap<(NodeId, Expr), Reg>;
@@ -105,7 +105,7 @@ impl<'a> Consumer<'a> {
     fn start(&self, b: &mut Builder, tile: &Tile, step: Reg, accumulate: bool) -> Expr {
         let Block { tiled, operands, memory, .. } = self.block;
         let (Tiled { gemm, tiling, .. }, slot) = (tiled, self.cursor.advance(b));
-        operands.await_filled(b, &slot);
+        operands.await_filled(b, &slot, false);
         let (stage, k) = (slot.number.clone() * tiled.stage_bytes, variable(step, tiled.steps()) * tiling.tile_k);
         let piece = |side: usize, sum: usize| {
             let operand = sum % gemm.sides[side].operands.len();
@@ -129,24 +129,17 @@ impl<'a> Consumer<'a> {
         let continues = |sum| piece(1, sum).window.k_major == first.window.k_major;
         let is_one =
             lefts.len() == 1 && (!first.window.k_major || first.layout.panels() == 1) && (0..sums).all(continues);
-        let columns = if is_one { sums as i64 * tiling.tile[1] } else { tiling.tile[1] };
-        let each = if columns > tiled.widest_instruction() { columns / 2 } else { columns };
-        let product = |(accumulators, first): (&[Var], i64)| {
-            let sum = (first / tiling.tile[1]) as usize;
-            let (right, skipped) = (piece(1, sum), first % tiling.tile[1]);
-            let row = if right.window.k_major { skipped } else { skipped / PANEL * tiling.tile_k };
-            Mma {
-                dtype: gemm.dtype,
-                accumulators: accumulators.into(),
-                accumulate,
-                left: lefts[sum % lefts.len()].clone(),
-                right: shared(b, right, row.into()),
-                transposed: right.window.k_major,
-                k: tiling.tile_k * gemm.dtype.bytes() / 2,
-            }
+        let each = self.accumulators.len() / if is_one { 1 } else { sums };
+        let product = |(sum, accumulators): (usize, &[Var])| Mma {
+            dtype: gemm.dtype,
+            accumulators: accumulators.into(),
+            accumulate,
+            left: lefts[sum % lefts.len()].clone(),
+            right: shared(b, piece(1, sum), 0.into()),
+            transposed: piece(1, sum).window.k_major,
+            k: tiling.tile_k * gemm.dtype.bytes() / 2,
         };
-        let products =
-            self.accumulators.chunks(each as usize / 2).zip((0..).step_by(each as usize)).map(product).collect();
+        let products = self.accumulators.chunks(each).enumerate().map(product).collect();
         b.stmt(Stmt::Matrix(Matrix::Multiply(products)));
         slot.number
     }
@@ -189,11 +182,16 @@ impl<'a> Consumer<'a> {
         let known = |lanes: i64| Some((lanes as u32, column.modulo(lanes).as_constant()?));
         let (lanes, place) = [4, 2].into_iter().find_map(known).unwrap_or((1, 0));
         let first = piece.layout.position(b, &(stage.clone() + piece.offset), &row, &(column - place));
+        let (memory, dtype) = (piece.layout.place(b, self.block.memory), piece.window.dtype);
+        let as_word = dtype.is_integer() && dtype.bytes() == 1;
         let vector = *loaded.entry((piece.window.load, first)).or_insert_with_key(|(_, first)| {
-            let memory = piece.layout.place(b, self.block.memory);
-            memory.load(b, &(first.clone() + lane(lanes)), &Guard::default(), lanes)
+            let Some(bytes) = DType::unsigned(8 * lanes).filter(|_| as_word) else {
+                return memory.load(b, &(first.clone() + lane(lanes)), &Guard::default(), lanes);
+            };
+            let bytes = memory.viewed_as(bytes).load(b, &first.floor_div(lanes.into()), &Guard::default(), 1);
+            b.convert(bytes, DType::U32)
         });
-        b.extract(vector, place as u32)
+        if as_word { integer_in_word(b, vector, dtype, place) } else { b.extract(vector, place as u32) }
     }
 
     /// The value of an operand: as a `U8` for 8-bit tiles, and otherwise as an `F32` that rounds to it.

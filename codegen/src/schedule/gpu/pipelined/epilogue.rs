@@ -137,8 +137,12 @@ impl<'a> Staging<'a> {
             *slow = slow.modulo(sizes[1 - gemm.stores_along]);
             let mut own = [0, 1].map(|side| chunk[side].clone() * sizes[side] + at[side].clone());
             own[gemm.stores_along] = own[gemm.stores_along].clone() + lane(lanes);
+            // A single row has no axis that could be out of range.
+            let single = (0..2).filter(|&side| gemm.sides[side].free.points() == 1);
+            let exists =
+                single.fold(Guard::within(&number, vectors), |guard, side| guard.and(&Guard::within(&own[side], 1)));
             let mut point = Point::new(self.coords(tile, own), lanes);
-            point.mask = b.holds(&Guard::within(&number, vectors));
+            point.mask = b.holds(&exists);
             for (number, sum) in gemm.sums.iter().enumerate() {
                 let part = |part: i64| {
                     let position = self.position(b, &(slot.clone() + part), number, &at);

@@ -23,7 +23,7 @@ pub struct Operand {
 
 #[derive(Clone)]
 pub struct Side {
-    /// The axes that only this side has.
+    /// The axes that only this side has: none, for a single row.
     pub free: Space,
     /// One for all sums, or one for each.
     pub operands: Vec<Operand>,
@@ -65,7 +65,7 @@ impl<'a> Gemm<'a> {
         factors.iter_mut().filter(|pair| dependence[pair[0].index()] != axes[0]).for_each(|pair| pair.reverse());
         let own = [axes[0] & !axes[1], axes[1] & !axes[0]].map(|own| own & nest.outer_axes());
         let are_alike = factors.iter().all(|pair| pair.map(|node| dependence[node.index()]) == axes);
-        if !target.tile_pipelines || !are_alike || own.contains(&0) || nest.inner_axes() == 0 {
+        if !target.tile_pipelines || !are_alike || own == [0, 0] || nest.inner_axes() == 0 {
             return None;
         }
         let dtype = common_type(nest, factors.as_flattened(), nest.node(sums[0].node).dtype, exact, target)?;
@@ -91,7 +91,7 @@ impl<'a> Gemm<'a> {
         let k_length = common_length(sides.iter().flat_map(|side| &side.operands), 1)?;
 
         let store = traffic.streams.iter().filter(|stream| stream.load().is_none()).max_by_key(|to| to.total_bytes)?;
-        let step = |side: &Side| side.free.fastest().map(|(axis, _)| store.step(axis));
+        let step = |side: &Side| side.free.fastest().map_or(i64::MAX, |(axis, _)| store.step(axis));
         let mut inputs = streams_under(traffic, &operands(&nest.stores));
         inputs.retain(|stream| own.iter().all(|own| stream.axes & own != 0));
         Some(Self {

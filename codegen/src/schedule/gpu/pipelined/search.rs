@@ -41,7 +41,9 @@ pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Cand
         let right = &gemm.sides[usize::from(!swapped)];
         let least = if right.operands.iter().all(|operand| operand.windows[0].k_major) { 8 } else { PANEL };
         let useful = least..=power_above(right.free.points()).max(least);
-        for columns in COLUMNS.into_iter().filter(|columns| useful.contains(columns) && !right.is_in_registers()) {
+        for columns in COLUMNS.into_iter().filter(|columns| {
+            useful.contains(columns) && columns * gemm.sums.len() as i64 <= COLUMNS[0] && !right.is_in_registers()
+        }) {
             // Narrow tiles take longer steps, which keep the barriers' share small.
             let panel = SWIZZLED_BYTES / gemm.dtype.bytes();
             let is_long = columns <= 32 && gemm.k.points() > panel && gemm.run > panel;
@@ -111,7 +113,7 @@ impl Tiled<'_> {
     fn operations(&self) -> (f64, f64) {
         let Gemm { sides: [left, right], k, sums, .. } = &self.gemm;
         let computed =
-            if left.is_in_registers() { self.gemm.operations(&[&left.free, k], &right.free) / 2 + 2 } else { 0 };
+            if left.is_in_registers() { self.gemm.operations(&[&left.free, k], &right.free) / 4 + 2 } else { 0 };
         (computed as f64, (self.gemm.epilogue_operations() + 2 * sums.len() as i64) as f64)
     }
 
@@ -125,8 +127,7 @@ impl Tiled<'_> {
         let bytes_per_ns = all_bytes_per_ns.min(SUSTAINED * f64::from(target.core_bytes_per_ns));
 
         // A narrow instruction waits for its left tile to come from shared memory.
-        let cut = if sums * n > self.widest_instruction() { 1.03 } else { 1.0 };
-        let multiplying = (2 * m * (sums * n).max(32 + sums * n / 2) * tile_k) as f64 * cut / flops_per_ns;
+        let multiplying = (2 * m * (sums * n).max(32 + sums * n / 2) * tile_k) as f64 / flops_per_ns;
         let computing = (m * tile_k) as f64 * operand_ops / instructions_per_ns;
         let share = |side: usize| if multicast == Some(side) { 2 } else { 1 };
         let bytes: i64 = self.pieces.iter().map(|piece| piece.layout.bytes() / share(piece.side)).sum();

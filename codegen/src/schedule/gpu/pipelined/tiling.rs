@@ -182,25 +182,18 @@ impl<'a> Tiled<'a> {
         (i64::from(self.target.core_registers) / threads).min(self.target.registers.into()) / 8 * 8
     }
 
-    /// For consumers and for helpers, if the helpers give some of theirs up.
+    /// For consumers and for helpers, if the helpers give some of theirs up. With two warpgroups of helpers that has been
+    /// seen to slow the tensor cores severalfold.
     pub fn registers_by_role(&self) -> Option<[i64; 2]> {
-        let (even, helpers) = (self.even_registers(), self.tiling.helpers);
-        let computes = self.gemm.sides[0].is_in_registers();
+        let (even, computes) = (self.even_registers(), self.gemm.sides[0].is_in_registers());
         let wanted = ceil_div(self.consumer_registers(), 8) * 8 + if computes { 16 } else { 8 };
-        let left = |consumer: i64| (even - (consumer - even) * self.consumers() / helpers) / 8 * 8;
-        (helpers > 0 && wanted > even).then(|| [wanted, left(wanted)])
+        (self.tiling.helpers == 1 && wanted > even).then(|| [wanted, even - (wanted - even) * self.consumers()])
     }
 
     pub fn has_enough_registers(&self) -> bool {
-        let even = self.even_registers();
-        self.registers_by_role().map_or(self.consumer_registers() <= even, |[consumer, helper]| {
-            self.tiling.helpers == 1 && helper >= HELPER_REGISTERS && consumer <= self.target.registers.into()
-        })
-    }
-
-    /// The assembler wants each instruction to fit the registers that threads start with.
-    pub fn widest_instruction(&self) -> i64 {
-        2 * (self.even_registers() - SPARE_REGISTERS)
+        let fits =
+            |[consumer, helper]: [i64; 2]| helper >= HELPER_REGISTERS && consumer <= self.target.registers.into();
+        self.registers_by_role().map_or(self.consumer_registers() <= self.even_registers(), fits)
     }
 
     /// Whether a consumer's two rows are neighbours, so that one load serves both. Otherwise they are eight apart.

@@ -47,9 +47,10 @@ impl Window {
         let dependence = nest.dependence();
         let is_of_batch = |expr: &Expr| Nest::axes_in(expr, &dependence) & !batch == 0;
 
-        let (mut base, mut steps) = (offset.at(&coords), [(0, 0); 2]);
+        let (mut base, mut steps) = (offset.at(&coords), [(1, spaces[1].points()); 2]);
         for (position, step) in positions.iter().zip(&mut steps) {
-            let (atom, stride) = base.terms().iter().find(|term| term.0.uses_axis(position.as_axis().unwrap_or(0)))?;
+            let Some(id) = position.as_axis() else { continue };
+            let (atom, stride) = base.terms().iter().find(|term| term.0.uses_axis(id))?;
             let share = if let Atom::Div(_, share) = atom { *share } else { 1 };
             *step = (share, *stride);
             base = base - position.floor_div(share) * step.1;

@@ -1,0 +1,56 @@
+//! The element-wise work after a matmul, which a generated kernel can do before it stores anything.
+
+use rustc_hash::FxHashMap;
+use xlac_ir::graph::{Graph, Op, Value};
+
+use crate::analysis::operands::as_plain_view;
+use crate::analysis::storage::storage;
+
+/// How many nodes after a matmul are looked at.
+const REACH: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kin {
+    /// The matmul's result under another shape.
+    Same,
+    /// Each element needs just one of the result's.
+    Follower,
+    /// It needs several.
+    Later,
+}
+
+/// Whether element-wise work turns `result` into a value that is `needed` in memory, without waiting for other elements.
+pub fn has_stored_follower(graph: &Graph, result: Value, needed: &[bool]) -> bool {
+    let mut kin = FxHashMap::from_iter([(result, Kin::Same)]);
+    graph.nodes()[graph.producer(result).index() + 1..].iter().take(REACH).any(|node| {
+        let related: Vec<Kin> = node.operands.iter().filter_map(|operand| kin.get(operand).copied()).collect();
+        let own = match (&node.op, &related[..]) {
+            (_, []) => return false,
+            (Op::Map(_), _) if !related.contains(&Kin::Later) => Kin::Follower,
+            (Op::View(_), &[source]) if storage(graph, node.results[0]) != node.results[0] => source,
+            _ => Kin::Later,
+        };
+        kin.extend(node.results.iter().map(|&value| (value, own)));
+        own == Kin::Follower && needed[node.results[0].index()]
+    })
+}
+
+/// The values that something other than a fused kernel reads, directly or through views.
+pub fn needed_in_memory(graph: &Graph) -> Vec<bool> {
+    let mut needed = vec![false; graph.value_count()];
+    graph.results.iter().for_each(|result| needed[result.index()] = true);
+    for node in graph.nodes().iter().rev() {
+        let is_read_in_place = match node.op {
+            Op::View(_) => as_plain_view(graph, node.results[0]).is_some() && needed[node.results[0].index()],
+            _ => !is_fusible(&node.op),
+        };
+        node.operands.iter().for_each(|operand| needed[operand.index()] |= is_read_in_place);
+    }
+    needed
+}
+
+/// Whether it is computed in a nest that computes its operands too.
+pub fn is_fusible(op: &Op) -> bool {
+    use Op::*;
+    matches!(op, Map(_) | View(_) | Concatenate(_) | Reduce { .. } | Scan { .. } | Sort { .. } | Scatter(_))
+}
