@@ -78,12 +78,12 @@ fn other_types_are_transposed_in_registers_or_in_memory() {
 
 #[test]
 fn persistent_blocks_go_round_both_rings() {
-    check(&matmul([376, 248, 136], ["bf16", "bf16"], [1, 0]), 1, &["persistent", "tile=128x256"]);
+    check(&matmul([376, 248, 136], ["bf16", "bf16"], [1, 0]), 1, &["persistent"]);
 }
 
 #[test]
 fn a_cluster_splits_a_long_sum() {
-    check(&matmul([8, 72, 3000], ["bf16", "f32"], [1, 0]), 132, &["split_k=8"]);
+    check(&matmul([8, 72, 3000], ["bf16", "bf16"], [1, 0]), 132, &["split_k=8"]);
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl Thread {
                 around.barriers.insert(place(barrier, 8)?, fresh);
                 return Ok(true);
             }
-            Pipeline::Await { barrier, parity, .. } => {
+            Pipeline::Await { barrier, parity } => {
                 let (barrier, parity) = (place(barrier, 8)?, self.control(code, *parity, 0)?);
                 return self.await_phase(around, barrier, parity);
             }

@@ -32,8 +32,8 @@ pub enum Pipeline {
     Arrive { barrier: Address, block: Option<Reg> },
     /// Arrives, and makes the phase wait for so many bytes of copies too.
     Expect { barrier: Address, bytes: i64 },
-    /// Waits while the barrier's count of ended phases has this `parity`, an `I32`. In a long wait the thread sleeps.
-    Await { barrier: Address, parity: Reg, is_long: bool },
+    /// Waits while the barrier's count of ended phases has this `parity`, an `I32`.
+    Await { barrier: Address, parity: Reg },
     /// Starts to copy the tile at some `I32` coordinates of a tensor map, with zeros for what lies outside it. `to` counts
     /// bytes, and is a multiple of 1024. A `multicast` goes to the same place and barrier in every block of the cluster.
     Copy { map: u32, at: [Reg; 3], to: Address, barrier: Address, multicast: bool },
@@ -60,7 +60,7 @@ impl Pipeline {
         match self {
             Self::Init { barrier, .. } | Self::Expect { barrier, .. } => vec![&mut barrier.offset],
             Self::Arrive { barrier, block } => [&mut barrier.offset].into_iter().chain(block).collect(),
-            Self::Await { barrier, parity, .. } => vec![&mut barrier.offset, parity],
+            Self::Await { barrier, parity } => vec![&mut barrier.offset, parity],
             Self::Copy { at, to, barrier, .. } => at.iter_mut().chain([&mut to.offset, &mut barrier.offset]).collect(),
             Self::Prefetch { at, .. } => at.iter_mut().collect(),
             Self::Send { word, to, block } => vec![word, &mut to.offset, block],

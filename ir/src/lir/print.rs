@@ -208,7 +208,7 @@ impl Display for Pipeline {
             Self::Arrive { barrier, block: None } => write!(f, "arrive {barrier}"),
             Self::Arrive { barrier, block: Some(block) } => write!(f, "arrive {barrier} in block {block}"),
             Self::Expect { barrier, bytes } => write!(f, "arrive {barrier} expecting {bytes} bytes"),
-            Self::Await { barrier, parity, .. } => write!(f, "await {barrier} parity={parity}"),
+            Self::Await { barrier, parity } => write!(f, "await {barrier} parity={parity}"),
             Self::Copy { map, at, to, barrier, multicast } => {
                 write!(f, "copy_tile map{map}[{}] to {to} on {barrier}{}", commas(at), flag(*multicast, " multicast"))
             }

@@ -27,21 +27,9 @@ impl Assembly {
             Pipeline::Expect { barrier, bytes } => {
                 format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {bytes};", self.barrier(barrier))
             }
-            Pipeline::Await { barrier, parity, .. } => {
+            Pipeline::Await { barrier, parity } => {
                 let (barrier, parity) = (self.barrier(barrier), self.operand(Operand::Word(parity)));
-                let hint = std::env::var("HINT").unwrap_or_default();
-                let hint = if matches!(statement, Pipeline::Await { is_long: true, .. }) || hint.contains("all") {
-                    hint.replace("all", "")
-                } else {
-                    String::new()
-                };
-                let test = if hint == "sleep" {
-                    format!(
-                        "mbarrier.try_wait.parity.shared::cta.b64 ended, [{barrier}], {parity}; @!ended nanosleep.u32 200"
-                    )
-                } else {
-                    format!("mbarrier.try_wait.parity.shared::cta.b64 ended, [{barrier}], {parity}{hint}")
-                };
+                let test = format!("mbarrier.try_wait.parity.shared::cta.b64 ended, [{barrier}], {parity}");
                 format!("{{\n.reg .pred ended;\nagain:\n{test};\n@!ended bra again;\n}}")
             }
             Pipeline::Copy { map, at, to, barrier, multicast } => {

@@ -19,20 +19,23 @@ enum Kin {
     Later,
 }
 
-/// Whether element-wise work turns `result` into a value that is `needed` in memory, without waiting for other elements.
+/// Whether element-wise work turns `result` into a value that is `needed` in memory, and no reduction comes by that
+/// would do the work on its way.
 pub fn has_stored_follower(graph: &Graph, result: Value, needed: &[bool]) -> bool {
-    let mut kin = FxHashMap::from_iter([(result, Kin::Same)]);
-    graph.nodes()[graph.producer(result).index() + 1..].iter().take(REACH).any(|node| {
+    let (mut kin, mut is_stored) = (FxHashMap::from_iter([(result, Kin::Same)]), false);
+    for node in graph.nodes()[graph.producer(result).index() + 1..].iter().take(REACH) {
         let related: Vec<Kin> = node.operands.iter().filter_map(|operand| kin.get(operand).copied()).collect();
         let own = match (&node.op, &related[..]) {
-            (_, []) => return false,
+            (_, []) => continue,
             (Op::Map(_), _) if !related.contains(&Kin::Later) => Kin::Follower,
             (Op::View(_), &[source]) if storage(graph, node.results[0]) != node.results[0] => source,
+            (Op::Reduce { .. }, _) if !related.contains(&Kin::Later) => return false,
             _ => Kin::Later,
         };
         kin.extend(node.results.iter().map(|&value| (value, own)));
-        own == Kin::Follower && needed[node.results[0].index()]
-    })
+        is_stored |= own == Kin::Follower && needed[node.results[0].index()];
+    }
+    is_stored
 }
 
 /// The values that something other than a fused kernel reads, directly or through views.

@@ -10,6 +10,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 
 use super::gelu;
+use super::pipeline::streams_weights;
 use crate::analysis::library;
 use crate::analysis::operands::{as_plain_view, as_splat};
 use crate::analysis::storage::{position, storage};
@@ -184,7 +185,7 @@ impl<'a> Finder<'a> {
 fn takes_epilogue(graph: &Graph, node: &Node, target: &Target) -> bool {
     let channels = |value: Value| graph.dims(value)[3] % CHANNEL_MULTIPLE == 0;
     let shape_suits = match &node.op {
-        Op::Dot(_) => library::operands(graph, node, target).is_some(),
+        Op::Dot(_) => library::operands(graph, node, target).is_some() && !streams_weights(graph, node, target),
         Op::Convolution(windows) => {
             windows.groups == 1 && windows.window.len() == 2 && channels(node.operands[0]) && channels(node.results[0])
         }

@@ -19,6 +19,21 @@ const SHALLOW_BYTES: i64 = 16 << 10;
 /// A result of this many elements has a large tile for each multiprocessor.
 const LARGE_RESULT: i64 = 2 << 20;
 
+/// With up to so many rows, and weights of so many bytes, a matmul takes as long as its weights do to arrive. A generated
+/// kernel asks for them while the kernel before it still runs.
+const FEW_ROWS: i64 = 32;
+const LARGE_WEIGHTS: i64 = 1 << 20;
+
+/// Whether the library's matmul would lose, with whatever epilogue.
+pub fn streams_weights(graph: &Graph, node: &Node, target: &Target) -> bool {
+    let (factors, result) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
+    let weights = graph.ty(node.operands[usize::from(result.dims[1] < result.dims[2])]);
+    (target.tile_pipelines && factors.bits() == 16 && result.dims[0] == 1)
+        && result.dims[1].min(result.dims[2]) <= FEW_ROWS
+        && weights.elements() * factors.bytes() >= LARGE_WEIGHTS
+        && weights.dims[1..].iter().all(|size| size * factors.bytes() % ROW_ALIGNMENT == 0)
+}
+
 /// `graph` has canonical GEMMs, and the epilogues that a library takes. The result needs simplifying again.
 pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     let needed = needed_in_memory(graph);
@@ -31,7 +46,7 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
             (depth * factors.bytes() <= SHALLOW_BYTES && ty.elements() >= LARGE_RESULT)
                 && has_stored_follower(graph, node.results[0], &needed)
         };
-        if has_library && !saves_trip() {
+        if has_library && !streams_weights(graph, node, target) && !saves_trip() {
             return None;
         }
         let (mut dot, mut operands) =

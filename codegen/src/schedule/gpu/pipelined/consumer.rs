@@ -105,7 +105,7 @@ impl<'a> Consumer<'a> {
     fn start(&self, b: &mut Builder, tile: &Tile, step: Reg, accumulate: bool) -> Expr {
         let Block { tiled, operands, memory, .. } = self.block;
         let (Tiled { gemm, tiling, .. }, slot) = (tiled, self.cursor.advance(b));
-        operands.await_filled(b, &slot, false);
+        operands.await_filled(b, &slot);
         let (stage, k) = (slot.number.clone() * tiled.stage_bytes, variable(step, tiled.steps()) * tiling.tile_k);
         let piece = |side: usize, sum: usize| {
             let operand = sum % gemm.sides[side].operands.len();

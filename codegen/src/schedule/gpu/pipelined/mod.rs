@@ -94,7 +94,7 @@ impl Block<'_> {
                 staging.prefetch_inputs(b, tile, &own);
                 b.repeat(tiled.chunks(), |b, chunk| {
                     let slot = cursor.advance(b);
-                    results.await_filled(b, &slot, true);
+                    results.await_filled(b, &slot);
                     staging.finish(b, tile, &slot.number, [0.into(), chunk], &own);
                     b.stmt(Stmt::WarpBarrier);
                     results.release(b, &slot.number, 1);

@@ -59,15 +59,15 @@ impl Queue {
         self.barriers.address(b, &(slot.clone() + self.slots), 1)
     }
 
-    pub fn await_filled(&self, b: &mut Builder, slot: &Slot, is_long: bool) {
+    pub fn await_filled(&self, b: &mut Builder, slot: &Slot) {
         let barrier = self.filled(b, &slot.number);
-        emit(b, Pipeline::Await { barrier, parity: slot.parity, is_long });
+        emit(b, Pipeline::Await { barrier, parity: slot.parity });
     }
 
     /// In the first round it does not wait.
     pub fn await_free(&self, b: &mut Builder, slot: &Slot) {
         let (barrier, parity) = (self.free(b, &slot.number), b.xor(slot.parity, 1));
-        emit(b, Pipeline::Await { barrier, parity, is_long: false });
+        emit(b, Pipeline::Await { barrier, parity });
     }
 
     /// The warp has written its part of a slot.

@@ -31,7 +31,7 @@ const CACHE_SPEEDUP: f64 = 2.2;
 /// The share of a core's peak rate of loads that it keeps up, and that of its rate of instructions with few warps.
 const SUSTAINED: f64 = 0.6;
 /// What the barriers of a cluster cost.
-const CLUSTER_NS: f64 = 300.0;
+const CLUSTER_NS: f64 = 800.0;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
