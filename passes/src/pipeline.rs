@@ -10,9 +10,9 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, carried_conditions, defer_votes, expand, fma, grouped_matmuls, hide_constants, hoist_matmuls,
-    if_conversion, inline, layout, pack_weights, parallel, quantized_matmuls, scatter, sink_finals, sparse_updates,
-    speculate, split_reductions, unshare_fills,
+    attention, carried_conditions, defer_votes, expand, fma, grouped_matmuls, hide_constants, if_conversion, inline,
+    layout, pack_weights, parallel, quantized_matmuls, recurrence, scatter, sink_finals, sparse_updates, speculate,
+    split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -52,11 +52,17 @@ pub const PASSES: &[Pass] = &[
     required("sort-scatters", Run::Function(|graph, _| scatter::sort::sort_scatters(graph)))
         .only_if(|options| options.deterministic && options.target.has_threads()),
     required("widen-scatters", Run::Function(|graph, options| scatter::widen::widen_scatters(graph, &options.target))),
+    optional("privatize-scatters", Run::Function(|graph, options| scatter::privatize::privatize(graph, &options.target)))
+        .only_if(|options| options.target.is_block && options.target.has_threads()),
     optional("quantized-matmuls", Run::Function(|graph, options| {
         simplify(&quantized_matmuls::hoist_scales(graph, &options.target), options.constants())
     }))
         .only_if(|options| options.target.tile_pipelines && options.tf32),
-    optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(hoist_matmuls::hoist(graph), graph))),
+    optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(recurrence::hoist::hoist(graph), graph))),
+    optional("sink-matmuls", Run::Function(|graph, options| options.tidy(recurrence::sink::sink(graph), graph))),
+    // Only a CUDA graph runs library calls side by side.
+    optional("fuse-loops", Run::Function(|graph, options| options.tidy(recurrence::fuse::fuse(graph, &options.target), graph)))
+        .only_if(|options| options.target.matrix_library),
     optional("pack-weights", Run::Function(|graph, options| {
         options.tidy(pack_weights::pack(graph, &options.target), graph)
     })),
@@ -220,7 +226,11 @@ pub fn run<'p>(
     observe: &mut dyn FnMut(&Pass, &Ir),
 ) -> Plan {
     let (mut ir, options) = (Ir::Graph(graph.clone()), context.options);
-    for pass in passes.into_iter().filter(|pass| (pass.applies)(options)) {
+    let in_block = options.within(Some(1));
+    for pass in passes
+        .into_iter()
+        .filter(|pass| (pass.applies)(options) || matches!(pass.run, Run::Function(_)) && (pass.applies)(&in_block))
+    {
         ir = pass.apply(ir, &mut context);
         observe(pass, &ir);
     }

@@ -1,7 +1,7 @@
 //! One pass at a time. `filetests/NAME.mlir` goes through the required passes up to `NAME`, and then through that one.
 //! Its snapshot has the program before and after.
 //!
-//! A line `// options:` may list `cpu` (the default is `sm_90`), `deterministic` and `unfolded`.
+//! A line `// options:` may list `cpu` (the default is `sm_90`), `block` (one of a parallel region), `deterministic` and `unfolded`.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ fn options(text: &str) -> Options {
     let has = |word| words.split_whitespace().any(|found| found == word);
     let machine = if has("cpu") { "x86-64-v3".parse::<Machine>().unwrap() } else { GPU_TARGET };
     Options {
-        target: machine.target(),
+        target: if has("block") { machine.target().for_one_of(1) } else { machine.target() },
         fold_constants: !has("unfolded"),
         tf32: true,
         deterministic: has("deterministic"),

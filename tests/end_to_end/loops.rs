@@ -1,9 +1,10 @@
 //! Each loop gives the interpreter's results, and takes the form that its dependences allow.
 
 use xlac_compiler::{Listing, Options, emulate};
+use xlac_ir::interpret;
 
 use crate::back_ends::agrees_on_other_vendors;
-use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, import, listing, no_externals, source};
+use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, assert_close, import, listing, no_externals, source};
 
 #[derive(Debug, PartialEq)]
 enum Form {
@@ -48,6 +49,7 @@ loops! {
     rows_with_long_state: Blocks,
     carried_condition: Blocks,
     factorisations: Blocks,
+    histogram: OneKernel,
     branches: OneKernel,
     converges_together: Launches,
     zero_trips: OneKernel,
@@ -78,4 +80,20 @@ fn a_large_stencil_takes_several_steps_in_a_pass_and_keeps_its_bits() {
 fn loops_stack_in_and_prefetch_from_the_hosts_memory() {
     crate::support::agrees(include_str!("../filetests/offload.mlir"));
     crate::support::agrees(include_str!("../filetests/prefetch.mlir"));
+}
+
+#[test]
+fn recurrences_keep_their_results_when_their_matmuls_move() {
+    let mut options = Options::new(GPU_TARGET);
+    options.tf32 = false;
+    options.disabled_passes.insert("parallel-regions");
+    for text in [include_str!("../filetests/sink-matmuls.mlir"), include_str!("../filetests/fuse-loops.mlir")] {
+        let program = import(text);
+        let expected = interpret::run(&program.graph, &arguments(&program), &mut no_externals).unwrap();
+        assert_close(
+            "emulated GPU",
+            &emulate::run(&program, &options, &arguments(&program), &mut no_externals).unwrap(),
+            &expected,
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! The outputs that a loop stacks slice by slice, as `scan` does.
 
 use rustc_hash::FxHashSet;
-use xlac_ir::graph::{Graph, Loop, Node, Op, Transfer, Value};
+use xlac_ir::graph::{Graph, Loop, Op, Transfer, Value};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::scalar::ScalarOp;
 
@@ -22,19 +22,32 @@ fn stacked_outputs(inner: &Loop) -> Vec<bool> {
     body.results.iter().enumerate().map(is_stacked).collect()
 }
 
-/// The constants that only start such an output, which its loop then overwrites whole. Nothing needs to store them.
+/// How the iterations replace each slice of an output once.
+#[derive(Clone, Copy)]
+pub struct Stacking {
+    pub dim: usize,
+    pub reversed: bool,
+}
+
+/// For each slot of a loop of `graph`, its stacking if the loop only writes it, and writes all of it.
+pub fn stackings(graph: &Graph, inner: &Loop, operands: &[Value]) -> Vec<Option<Stacking>> {
+    let counted = trip_count(graph, inner, operands).map(|trips| Counted { graph, operands, inner, trips });
+    let of_slot = |(slot, stacked): (usize, bool)| counted.as_ref().filter(|_| stacked)?.covers(slot);
+    stacked_outputs(inner).into_iter().enumerate().map(of_slot).collect()
+}
+
+/// The constants that only start such an output. Nothing needs to store them.
 pub fn unread_fills(graph: &Graph) -> FxHashSet<Value> {
     let (mut unread, mut uses) = (FxHashSet::default(), None);
     for node in graph.nodes() {
         let Op::While(inner) = &node.op else { continue };
-        let Some(trips) = trip_count(graph, inner, &node.operands) else { continue };
-        let (uses, counted) = (uses.get_or_insert_with(|| graph.use_counts()), Counted { graph, node, inner, trips });
-        for (slot, stacked) in stacked_outputs(inner).into_iter().enumerate() {
-            let start = node.operands[slot];
-            if stacked && as_splat(graph, start).is_some() && uses[start.index()] == 1 && counted.covers(slot) {
-                unread.insert(start);
-            }
-        }
+        let uses = uses.get_or_insert_with(|| graph.use_counts());
+        let starts = node
+            .operands
+            .iter()
+            .zip(stackings(graph, inner, &node.operands))
+            .filter_map(|(&start, stacking)| stacking.map(|_| start));
+        unread.extend(starts.filter(|&start| as_splat(graph, start).is_some() && uses[start.index()] == 1));
     }
     unread
 }
@@ -44,26 +57,27 @@ const MAX_STEPS: usize = 8;
 
 struct Counted<'a> {
     graph: &'a Graph,
-    node: &'a Node,
+    operands: &'a [Value],
     inner: &'a Loop,
     trips: i64,
 }
 
 impl Counted<'_> {
-    /// Whether the iterations replace each slice of the stacked output in `slot`.
-    fn covers(&self, slot: usize) -> bool {
+    fn covers(&self, slot: usize) -> Option<Stacking> {
         let body = &self.inner.body;
         let write = body.definition(body.results[slot]);
         let Op::Scatter(scatter) = &write.op else {
-            let &[whole, number, slice] = &write.operands[..] else { return false };
-            return body.ty(whole).elements() == self.trips * body.ty(slice).elements() && self.visits_all(number);
+            let &[whole, number, slice] = &write.operands[..] else { return None };
+            return self
+                .along(0, number)
+                .filter(|_| body.ty(whole).elements() == self.trips * body.ty(slice).elements());
         };
         let ScatterOperands { destinations, updates, mask, symbols: &[index] } =
             ScatterOperands::of(1, &write.operands)
         else {
-            return false;
+            return None;
         };
-        let Some(dim) = scatter.map.coords.iter().position(Expr::has_symbols) else { return false };
+        let dim = scatter.map.coords.iter().position(Expr::has_symbols)?;
         let (mut slice, last) = (body.ty(destinations[0]).dims.clone(), self.trips - 1);
         let slices = std::mem::replace(&mut slice[dim], 1);
         let mut coords = axes_of(&slice);
@@ -71,14 +85,14 @@ impl Counted<'_> {
         let replaces = scatter.combiner.is_none() && as_splat(body, mask).is_some_and(|mask| mask.is_true());
         let is_whole_slice =
             scatter.map.guard.is_always() && scatter.map.coords == coords && body.ty(updates[0]).dims == slice;
-        replaces && is_whole_slice && slices == self.trips && self.visits_all(index)
+        self.along(dim, index).filter(|_| replaces && is_whole_slice && slices == self.trips)
     }
 
-    /// Whether `index` counts the iterations, up or down.
-    fn visits_all(&self, index: Value) -> bool {
-        let last = i128::from(self.trips - 1);
-        [Some((0, 1)), Some((last, -1))].contains(&self.progression(index, MAX_STEPS))
-            && last <= self.inner.body.dtype(index).integer_range().1
+    /// The stacking along `dim`, if `index` names each slice once.
+    fn along(&self, dim: usize, index: Value) -> Option<Stacking> {
+        let (last, found) = (i128::from(self.trips - 1), self.progression(index, MAX_STEPS)?);
+        let fits = last <= self.inner.body.dtype(index).integer_range().1;
+        (fits && [(0, 1), (last, -1)].contains(&found)).then_some(Stacking { dim, reversed: found.1 < 0 })
     }
 
     /// The first value of a uniform integer, and what each iteration adds to it.
@@ -88,7 +102,7 @@ impl Counted<'_> {
         match node.op {
             Op::Splat(constant) => Some((constant.to_int(), 0)),
             Op::Parameter(slot) => {
-                let start = as_splat(self.graph, self.node.operands[slot as usize])?;
+                let start = as_splat(self.graph, self.operands[slot as usize])?;
                 Some((start.to_int(), step(self.inner, slot as usize)?.to_int()))
             }
             Op::Map(op @ (ScalarOp::Add | ScalarOp::Sub)) => {

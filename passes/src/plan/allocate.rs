@@ -66,6 +66,7 @@ fn measure(
         let mut own: Vec<_> =
             command.action.slots().iter().chain([&command.workspace]).map(|slot| slot.index()).collect();
         own.extend(overlap::still_read(&commands[..place]).iter().map(|slot| slot.index()));
+        own.extend(overlap::neighbours_workspace(&commands[..=place]).map(|slot| slot.index()));
         own.iter().for_each(|&slot| lifetimes[slot] = lifetimes[slot].or(Some((start, start))));
         let nested: Vec<_> =
             command.action.bodies().into_iter().flat_map(|body| measure(body, clock, lifetimes, loop_starts)).collect();

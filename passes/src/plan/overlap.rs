@@ -34,3 +34,15 @@ pub fn still_read(earlier: &[Command]) -> Vec<SlotId> {
     }
     slots
 }
+
+/// If the last two `commands` are small matmuls, the workspace of the first. Reusing it would keep them from running side by side.
+pub fn neighbours_workspace(commands: &[Command]) -> Option<SlotId> {
+    const SMALL_BYTES: i64 = 8 << 20;
+    let is_small_matmul = |command: &Command| {
+        let Action::Library { op, operands, results } = &command.action else { return false };
+        let bytes: i64 = operands.iter().chain(results).map(|operand| operand.ty.bytes()).sum();
+        matches!(op.split_epilogue().0, Op::Dot(_)) && bytes <= SMALL_BYTES
+    };
+    let [.., first, second] = commands else { return None };
+    (is_small_matmul(first) && is_small_matmul(second)).then_some(first.workspace)
+}

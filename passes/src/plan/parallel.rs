@@ -33,10 +33,10 @@ struct Runs {
 impl Call<'_> {
     /// `slots` are those of the routine around it.
     pub fn launch(&self, mut body: Routine, slots: &mut Vec<Slot>, target: &Target) -> Action {
-        let (instances, budget) = (self.region.instances, target.on_chip_bytes(self.region.instances));
+        let instances = self.region.instances;
         copy_instead_of_swapping(&mut body.commands, &mut body.slots);
-        self.stage(&mut body, budget / 2);
-        let (on_chip, spilled) = place(&body, budget, target);
+        self.stage(&mut body, target.on_chip_bytes(instances, i64::MAX) / 2);
+        let (on_chip, spilled) = place(&body, instances, target);
 
         let mut outliner = Outliner::new(&body.slots);
         let steps = outliner.steps(&body.commands).expect("a parallel region has only nests, loops and branches");
@@ -124,7 +124,7 @@ fn copy_instead_of_swapping(commands: &mut [Command], slots: &mut Vec<Slot>) {
 }
 
 /// Packs the temporary slots into an arena on the chip, and as few of the largest as need be into one in main memory.
-fn place(body: &Routine, budget: i64, target: &Target) -> (Arena, Arena) {
+fn place(body: &Routine, instances: i64, target: &Target) -> (Arena, Arena) {
     let arena = |holds: &dyn Fn(i64) -> bool, alignment| {
         let size = |slot: &Slot| if slot.home == Home::Temp && holds(slot.bytes()) { slot.bytes() } else { 0 };
         pack(body, body.slots.iter().map(size).collect(), alignment)
@@ -133,8 +133,7 @@ fn place(body: &Routine, budget: i64, target: &Target) -> (Arena, Arena) {
     let mut sizes = Vec::from_iter(body.slots.iter().map(Slot::bytes).chain([0]));
     sizes.sort_unstable();
     sizes.dedup();
-    // Sharing the core with fewer blocks costs less than a little spilling does.
-    let budget = if on_chip(i64::MAX).bytes <= target.on_chip_bytes(1).min(2 * budget) { i64::MAX } else { budget };
+    let budget = target.on_chip_bytes(instances, on_chip(i64::MAX).bytes);
     let largest = sizes[sizes.partition_point(|&largest| on_chip(largest).bytes <= budget) - 1];
     (on_chip(largest), arena(&|bytes| bytes > largest, target.line_bytes.into()))
 }

@@ -16,7 +16,7 @@ use crate::schedule::common::phase::Phase;
 use crate::schedule::common::space::Space;
 use std::fmt;
 use xlac_ir::DType;
-use xlac_ir::kernel::{Store, Write};
+use xlac_ir::kernel::{Node, Op, Store, Trip, Write};
 use xlac_ir::scalar::ScalarOp;
 
 /// Bytes that a thread should have on their way from memory.
@@ -88,11 +88,14 @@ impl Map {
         Self { space, threads: power_above(threads) as u32, lanes, unroll }
     }
 
-    /// One thread for each row, in blocks small enough to reach every multiprocessor.
+    /// One thread for each row, in blocks small enough to reach every multiprocessor. If there are plenty, a thread takes several.
     pub fn for_register_loops(traffic: &Traffic, budget: Budget) -> Candidate<Self> {
         let space = Space::new(traffic.nest, &Traffic::order(traffic.nest.outer_axes(), traffic.dominant()));
         let threads = budget.threads_or(power_above(space.points() / budget.cores / 2).min(USUAL_THREADS / 2));
-        Self { space, threads: threads as u32, lanes: 1, unroll: 1 }.rated(traffic)
+        let lanes = budget.full_lanes(traffic).min(4);
+        let is_plenty = space.points() / i64::from(lanes) >= 4 * budget.busy_threads();
+        let lanes = if is_plenty && rows_share_work(traffic.nest) { lanes } else { 1 };
+        Self { space, threads: threads as u32, lanes, unroll: 1 }.rated(traffic)
     }
 
     pub fn phase<'a>(&'a self, nest: &'a Nest) -> Phase<'a> {
@@ -134,6 +137,16 @@ impl fmt::Display for Map {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "threads={} unroll={} lanes={} over={}", self.threads, self.unroll, self.lanes, self.space)
     }
+}
+
+/// Whether the rows of a short register loop stop together, and repeat enough of each other's work to gain by sharing a thread.
+fn rows_share_work(nest: &Nest) -> bool {
+    const MAX_NODES: usize = 256;
+    let (dependence, loops) = (nest.dependence(), nest.enclosing_loops());
+    let stops_together = |node: &Node| !matches!(&node.op, Op::Loop(inner) if matches!(inner.trip, Trip::While(holds) if dependence[holds.index()] != 0));
+    let repeated = Vec::from_iter((0..nest.nodes.len()).filter(|&id| loops[id] != 0));
+    let shared = repeated.iter().filter(|&&id| dependence[id] == 0).count();
+    nest.nodes.len() <= MAX_NODES && nest.nodes.iter().all(stops_together) && 6 * shared >= repeated.len()
 }
 
 /// What the atomics of a scatter mean for its vectors.

@@ -12,7 +12,7 @@ const USUAL_TRIPS: f64 = 16.0;
 
 /// Rows that stop together mask their state, which adds this share of the work. They also wait for the slowest, which adds the
 /// second share with each doubling of their number.
-const MASKING: f64 = 1.0;
+const MASKING: f64 = 0.5;
 const DIVERGENCE: f64 = 0.1;
 
 /// In a block, a term of a matmul costs this many operations, with its loads. So does any element that a step stores.
@@ -32,6 +32,13 @@ const STAGED_SHARE: i64 = 12;
 
 const MAX_TILE: i64 = 64;
 
+/// Of the tiles that are nearly the fastest, the smallest leaves the fewest warps idle at a barrier.
+const NEARLY_AS_FAST: f64 = 1.15;
+
+/// The instructions that a core's cache holds. Each block of a longer program fetches its own, at so many in a nanosecond.
+const CACHED_INSTRUCTIONS: f64 = 4096.0;
+const FETCHES_PER_NS: f64 = 0.5;
+
 /// What one node does.
 #[derive(Default)]
 struct Work {
@@ -41,6 +48,8 @@ struct Work {
     points: f64,
     run_length: i64,
     operations_each: f64,
+    /// Whether it is in a loop whose rows stop apart.
+    diverges: bool,
     /// Otherwise every instance repeats all of it.
     is_split: bool,
     /// The bytes of its result, if it ends a step.
@@ -59,12 +68,18 @@ pub struct Profile<'t> {
     work: Vec<Work>,
     /// The bytes of all rows' values that want to be on the chip at once.
     live_bytes: f64,
-    diverges: bool,
+}
+
+impl Work {
+    /// How often it runs for `rows` that stop together.
+    fn runs_for(&self, rows: i64) -> f64 {
+        self.runs * if self.diverges && rows > 1 { 1.0 + MASKING + DIVERGENCE * (rows as f64).log2() } else { 1.0 }
+    }
 }
 
 impl<'t> Profile<'t> {
     pub fn of(frame: &Frame, nodes: &[NodeId], axis: Option<Axis>, target: &'t Target) -> Self {
-        let mut profile = Self { target, axis, work: Vec::new(), live_bytes: 0.0, diverges: false };
+        let mut profile = Self { target, axis, work: Vec::new(), live_bytes: 0.0 };
         profile.live_bytes = profile.add_all(frame, nodes.iter().copied(), 1.0);
         profile
     }
@@ -104,7 +119,6 @@ impl<'t> Profile<'t> {
         let (mut state, mut staged) = (0.0, 0.0);
         if let Op::While(inner) = &node.op {
             runs *= trip_count(graph, inner, &node.operands).map_or(USUAL_TRIPS, |count| count as f64);
-            self.diverges |= Vote::of(&inner.condition).is_some();
             // What the body only updates by scatters costs no more than those.
             let is_rewritten =
                 |next: &&Value| !matches!(inner.body.definition(**next).op, Op::Scatter(_) | Op::Case(_));
@@ -116,10 +130,14 @@ impl<'t> Profile<'t> {
         } else {
             runs /= frame.nested(id).len() as f64;
         }
+        let first = self.work.len();
         let (points, stored_bytes) = (state / 4.0, Some(state));
         self.work.push(Work { runs, points, run_length: i64::MAX, is_split: true, stored_bytes, ..Work::default() });
         let inside = |inner: &Frame| self.add_all(inner, (0..inner.graph.nodes().len()).map(NodeId::new), runs);
-        f64::max(state, staged) + frame.nested(id).iter().map(inside).fold(0.0, f64::max)
+        let nested = frame.nested(id).iter().map(inside).fold(0.0, f64::max);
+        let diverges = matches!(&node.op, Op::While(inner) if Vote::of(&inner.condition).is_some());
+        self.work[first..].iter_mut().for_each(|work| work.diverges |= diverges);
+        f64::max(state, staged) + nested
     }
 
     fn work_of(&self, frame: &Frame, id: NodeId, runs: f64) -> Option<Work> {
@@ -155,6 +173,7 @@ impl<'t> Profile<'t> {
             points: graph.ty(domain).elements() as f64 * terms as f64,
             run_length: last.map_or(1, |last| *last.1).max(terms),
             operations_each: each.into(),
+            diverges: false,
             is_split: dims.iter().any(Option::is_some),
             stored_bytes: ends_step.then(|| graph.ty(domain).bytes() as f64),
             shared_bytes: shared.map(|(&operand, _)| graph.ty(operand).bytes() as f64).sum(),
@@ -176,10 +195,6 @@ impl<'t> Profile<'t> {
         if self.target.multiplies(dtype) && !is_exact { by_matrix_units } else { by_vectors }
     }
 
-    fn waiting_for(&self, rows: i64) -> f64 {
-        if self.diverges && rows > 1 { 1.0 + MASKING + DIVERGENCE * (rows as f64).log2() } else { 1.0 }
-    }
-
     /// With each step as a kernel of its own.
     pub fn launches_ns(&self) -> f64 {
         let target = self.target;
@@ -190,9 +205,10 @@ impl<'t> Profile<'t> {
             let whole_device = compute + bytes / f64::from(target.bytes_per_ns);
             // A CPU shares out only the launches that repay it.
             let serial = (f64::from(target.cores) * compute).min(f64::from(target.block_ns));
-            work.runs * (whole_device.max(serial) + work.stored_bytes.map_or(0.0, |_| f64::from(target.launch_ns)))
+            work.runs_for(self.rows())
+                * (whole_device.max(serial) + work.stored_bytes.map_or(0.0, |_| f64::from(target.launch_ns)))
         };
-        self.waiting_for(self.rows()) * self.work.iter().map(each).sum::<f64>()
+        self.work.iter().map(each).sum()
     }
 
     /// With a thread or a SIMD lane for each row, if its state fits the registers.
@@ -201,11 +217,11 @@ impl<'t> Profile<'t> {
         let each = |work: &Work| {
             let each = if work.is_strided { self.lanes() as f64 } else { work.operations_each };
             let operations = work.points * work.matmul_rate.map_or(each, |_| 1.0);
-            work.runs * if work.is_split { operations / rows } else { operations }
+            work.runs_for(self.lanes().min(self.rows())) * if work.is_split { operations / rows } else { operations }
         };
         let operations: f64 = self.work.iter().map(each).sum();
         let alone = operations / f64::from(target.thread_ops_per_ns);
-        self.waiting_for(self.lanes().min(self.rows())) * alone.max(rows * operations / f64::from(target.ops_per_ns))
+        alone.max(rows * operations / f64::from(target.ops_per_ns))
     }
 
     /// The points that one instruction of a block takes.
@@ -218,7 +234,10 @@ impl<'t> Profile<'t> {
         let tiles = (0..=self.rows().min(MAX_TILE).ilog2()).map(|power| 1 << power);
         // A CPU's vectors lie either within a row, or across the rows.
         let tiles = tiles.filter(|&tile| self.target.has_threads() || tile == 1 || tile == self.lanes());
-        tiles.map(|tile| (tile, self.region_ns(tile))).min_by(|a, b| a.1.total_cmp(&b.1)).expect("one row is a tile")
+        let rated: Vec<_> = tiles.map(|tile| (tile, self.region_ns(tile))).collect();
+        tracing::trace!(?rated, "the time for each tile");
+        let least = rated.iter().map(|rated| rated.1).fold(f64::INFINITY, f64::min);
+        rated.into_iter().find(|rated| rated.1 <= NEARLY_AS_FAST * least).expect("one row is a tile")
     }
 
     fn region_ns(&self, tile: i64) -> f64 {
@@ -230,23 +249,27 @@ impl<'t> Profile<'t> {
             let each = work.operations_each.max(ends_step * OPERATIONS_PER_TERM);
             let run = if target.has_threads() || tile > 1 { points } else { points.min(work.run_length as f64) };
             let vectors = (run / lanes).ceil() * points / run.max(1.0);
-            operations += work.runs * lanes * (vectors * each + ends_step * STEP_INSTRUCTIONS);
-            chain += work.runs * (points / f64::from(target.block_threads / 2).max(1.0)).ceil() * each;
-            (steps, shared_bytes) = (steps + work.runs * ends_step, shared_bytes + work.runs * work.shared_bytes);
+            operations += work.runs_for(tile) * lanes * (vectors * each + ends_step * STEP_INSTRUCTIONS);
+            chain += work.runs_for(tile) * (points / f64::from(target.block_threads / 2).max(1.0)).ceil() * each;
+            (steps, shared_bytes) =
+                (steps + work.runs_for(tile) * ends_step, shared_bytes + work.runs_for(tile) * work.shared_bytes);
         }
         let each_core = (1.0 / share / f64::from(target.cores)).ceil();
         let fitting = (f64::from(target.scratch_bytes) / (self.live_bytes * share).max(1.0)).floor();
         let mut busy =
             operations / target.core_ops_per_ns() as f64 + shared_bytes / f64::from(target.core_bytes_per_ns);
-        let spills = self.live_bytes * share > target.on_chip_bytes(self.rows() / tile) as f64;
-        if spills {
-            let stored = self.work.iter().map(|work| work.runs * work.stored_bytes.unwrap_or(0.0));
-            busy += 2.0 * share * stored.sum::<f64>() / f64::from(target.core_bytes_per_ns);
+        let live = self.live_bytes * share;
+        let spilled = 1.0 - target.on_chip_bytes(self.rows() / tile, live as i64) as f64 / live.max(1.0);
+        let (spilled, stored) = (spilled.max(0.0), self.work.iter().map(|work| work.runs_for(tile) * work.stored_bytes.unwrap_or(0.0)));
+        busy += 2.0 * spilled * share * stored.sum::<f64>() / f64::from(target.core_bytes_per_ns);
+        let size = |work: &Work| work.operations_each + work.stored_bytes.map_or(0.0, |_| STEP_INSTRUCTIONS);
+        if target.has_threads() && self.work.iter().map(size).sum::<f64>() > CACHED_INSTRUCTIONS {
+            busy += self.work.iter().map(|work| work.runs_for(tile) * size(work)).sum::<f64>() / FETCHES_PER_NS;
         }
         // A GPU's blocks wait at each step, and only others on the same core can use that time.
         let waits = if target.has_threads() {
-            let step_ns = if spills { target.memory_latency_ns } else { target.barrier_ns() };
-            let latency = steps * f64::from(step_ns) + chain / f64::from(target.thread_ops_per_ns);
+            let step_ns = f64::from(target.barrier_ns()) + spilled * f64::from(target.memory_latency_ns);
+            let latency = steps * step_ns + chain / f64::from(target.thread_ops_per_ns);
             latency * (each_core / fitting.clamp(1.0, MAX_RESIDENT)).ceil()
         } else {
             0.0
@@ -254,7 +277,7 @@ impl<'t> Profile<'t> {
         let padding =
             if self.rows() % tile == 0 { 0.0 } else { 4.0 * self.live_bytes / f64::from(target.bytes_per_ns) };
         let launches = if padding > 0.0 { 3.0 } else { 1.0 } * f64::from(target.launch_ns);
-        self.waiting_for(tile) * (each_core * busy + waits) + padding + launches
+        each_core * busy + waits + padding + launches
     }
 
     /// What the nodes add to a region that runs anyway.

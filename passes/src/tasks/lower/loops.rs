@@ -88,9 +88,10 @@ impl<'a> Lowerer<'a> {
                 (self.registers(frame, operands[slot])?, carried.inits.len());
             let mut elements: Vec<_> =
                 inits.iter().map(|&init| self.carry(&mut carried, init, observed[slot])).collect();
-            if let (Some(step), Some(_), Some(_), Some(&start)) =
-                (induction::step(inner, slot), as_splat(graph, operands[slot]), count, inits.first())
-            {
+            // The number of an iteration wraps around as an `I32` does.
+            let step = induction::step(inner, slot).filter(|step| count.is_some() || step.dtype().bits() <= 32);
+            let starts_alike = as_splat(graph, operands[slot]).is_some() || graph.ty(operands[slot]).elements() == 1;
+            if let (Some(step), Some(&start), true) = (step, inits.first(), starts_alike) {
                 elements.fill(self.counter(id, start, step));
             }
             bindings[slot] = Binding::Registers(Rc::new(Registers { layout, elements }));
@@ -259,6 +260,7 @@ impl<'a> Lowerer<'a> {
             }
         }
         for (id, node) in nodes.iter().enumerate() {
+            drifts[id] |= node.op == kernel::Op::Iteration { id: carried.id };
             node.op.for_each_operand(&mut |operand| drifts[id] |= drifts[operand.index()]);
         }
         let tests = report.failures.iter().filter(|_| report.guesses_of_others);

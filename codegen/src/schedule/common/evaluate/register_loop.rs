@@ -47,13 +47,20 @@ impl Evaluator<'_> {
             let before = if point.lanes > 1 { b.get(running) } else { alive };
             body.mask = Some(before);
             let holds = self.value(b, &mut body, condition);
+            let any = |b: &mut Builder, lanes| {
+                if point.lanes > 1 { b.inst(Inst::Any(lanes), Type::scalar(DType::Bool)) } else { lanes }
+            };
+            // Rows that stop together need no mask to keep their state.
+            if b.ty(holds).lanes == 1 && point.mask.is_none() {
+                let some = any(b, alive);
+                return (b.map(ScalarOp::And, &[some, holds]), (body, alive, false, iteration));
+            }
             let now = b.map(ScalarOp::And, &[before, holds]);
-            let any = if point.lanes > 1 { b.inst(Inst::Any(now), Type::scalar(DType::Bool)) } else { now };
-            (any, (body, now, iteration))
+            (any(b, now), (body, now, point.lanes > 1, iteration))
         };
-        b.while_loop(head, |b, (mut body, now, iteration)| {
+        b.while_loop(head, |b, (mut body, now, stop_apart, iteration)| {
             body.mask = (point.lanes > 1).then_some(now);
-            let mask = body.mask;
+            let mask = stop_apart.then_some(now);
             self.advance(b, &mut body, inner, slots, mask);
             let next = b.map_int(ScalarOp::Add, iteration, 1);
             b.set(counter, next);

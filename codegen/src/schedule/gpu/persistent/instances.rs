@@ -136,7 +136,7 @@ fn block_size(region: &Parallel, layouts: &[Vec<Layout>], target: &Target) -> Bl
         let cycles: f64 = layouts.iter().zip(&runs).map(|(layouts, runs)| runs * block.best(layouts).1).sum();
         (block, ceil_div(each_core, block.resident) as f64 * cycles)
     };
-    let sizes = warp.ilog2()..target.block_threads.ilog2().max(warp.ilog2() + 1);
+    let sizes = warp.ilog2()..=target.block_threads.ilog2();
     sizes.map(rated).min_by(|a, b| a.1.total_cmp(&b.1)).expect("a block may be one warp").0
 }
 

@@ -5,42 +5,23 @@
 
 use std::sync::Arc;
 
+use xlac_ir::Dims;
 use xlac_ir::graph::{Dot, Graph, Loop, Node, Op, Value, Values};
-use xlac_ir::index::{Expr, IndexMap, axes_of};
-use xlac_ir::scalar::{Scalar, ScalarOp};
-use xlac_ir::{Dims, TensorType};
+use xlac_ir::index::axes_of;
+use xlac_ir::scalar::ScalarOp;
 
-use crate::analysis::induction::{step, trip_count};
-use crate::analysis::operands::as_splat;
-use crate::rewrite::{copy_node, map_regions, one, pass_invariant, rebuild, rebuild_body};
-
-/// A matmul with more rows is efficient where it is.
-const MAX_ROWS: i64 = 256;
-
-/// A matmul with fewer weights is unrolled into the loop's own kernel.
-const MIN_WEIGHTS: i64 = 1 << 12;
-
-/// What is kept for all iterations takes at most this many times the memory of the loop's operands.
-const MAX_GROWTH: i64 = 4;
+use super::{Counter, MAX_ROWS, MIN_WEIGHTS, budget, rewrite_loops, stacked_matmul};
+use crate::analysis::induction::trip_count;
+use crate::rewrite::{copy_node, one, pass_invariant, rebuild, rebuild_body};
 
 /// The graph with such matmuls hoisted, which needs simplifying. `None` if it has none.
 pub fn hoist(graph: &Graph) -> Option<Graph> {
-    if !graph.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_))) {
-        return None;
-    }
-    let mut changed = false;
-    let hoisted = rebuild(graph, |out, node, operands| {
-        let within = |region: &Graph| hoist(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
-        let (mut op, mut operands) = (map_regions(&node.op, within)?, operands.to_vec());
-        if let Op::While(inner) = &op
-            && let Some(lighter) = hoist_from(out, inner, &mut operands)
-        {
-            (op, changed) = (Op::While(Arc::new(lighter)), true);
-        }
-        out.origin = Some(node.origin);
-        Some(out.add(op, &operands, graph.types(&node.results)))
-    });
-    changed.then_some(hoisted)
+    rewrite_loops(graph, &|out, inner, operands| {
+        let (mut operands, origin) = (operands.to_vec(), out.origin);
+        let lighter = hoist_from(out, inner, &mut operands)?;
+        out.origin = origin;
+        Some(out.add(Op::While(Arc::new(lighter)), &operands, inner.body.types(&inner.body.results)))
+    })
 }
 
 /// Adds the hoisted matmuls to `out`, and appends them to the loop's `operands`.
@@ -48,7 +29,7 @@ fn hoist_from(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Optio
     let trips = trip_count(out, inner, operands)?;
     let counters: Vec<_> =
         (0..operands.len()).filter_map(|slot| Counter::of(out, inner, operands, slot, trips)).collect();
-    let budget = MAX_GROWTH * operands.iter().map(|&operand| out.ty(operand).bytes()).sum::<i64>() / trips.max(1);
+    let budget = budget(out, operands, trips);
     let source = &Body::new(&inner.body, &counters, budget).with_matmuls_split();
     let analysis = Body::new(source, &counters, budget);
     let counter = counters.first().filter(|_| source.nodes().iter().any(|node| analysis.is_hoisted(node)))?;
@@ -61,42 +42,6 @@ fn hoist_from(out: &mut Graph, inner: &Loop, operands: &mut Vec<Value>) -> Optio
         let all = pass_invariant(out, all, operands, new);
         one(counter.pick(&mut new.body, all))
     }))
-}
-
-/// A scalar of the state that holds `start + step * iteration`.
-struct Counter {
-    slot: usize,
-    start: Scalar,
-    step: Scalar,
-}
-
-impl Counter {
-    fn of(graph: &Graph, inner: &Loop, operands: &[Value], slot: usize, trips: i64) -> Option<Self> {
-        let (step, start) = (step(inner, slot)?, as_splat(graph, operands[slot])?);
-        let (least, greatest) = step.dtype().integer_range();
-        let distance = step.to_int() * i128::from(trips);
-        let fits = [trips.into(), distance, start.to_int() + distance].iter().all(|n| (least..=greatest).contains(n));
-        (fits && distance != 0 && graph.ty(operands[slot]).rank() == 0).then_some(Self { slot, start, step })
-    }
-
-    /// Its value in each iteration.
-    fn values(&self, graph: &mut Graph, trips: i64) -> Value {
-        let [start, step] = [self.start, self.step].map(|scalar| graph.splat(scalar, &[trips]));
-        let iterations = graph.iota(self.step.dtype(), &[trips], 0);
-        let distances = graph.map(ScalarOp::Mul, &[iterations, step]);
-        graph.map(ScalarOp::Add, &[distances, start])
-    }
-
-    /// The current iteration's part of `all`.
-    fn pick(&self, body: &mut Graph, all: Value) -> Value {
-        let [start, step] = [self.start, self.step].map(|scalar| body.splat(scalar, &[]));
-        let distance = body.map(ScalarOp::Sub, &[body.parameters()[self.slot], start]);
-        let iteration = body.map(ScalarOp::Div, &[distance, step]);
-        let (trips, part) = (body.dims(all)[0], TensorType::new(body.dtype(all), &body.dims(all)[1..]));
-        let iteration = body.broadcast(iteration, &part.dims, &[]);
-        let coords = [Expr::symbol(0, 0, trips - 1)].into_iter().chain(axes_of(&part.dims)).collect();
-        body.push(Op::View(IndexMap::new(coords)), &[all, iteration], part)
-    }
 }
 
 /// What a value of the body waits for.
@@ -250,16 +195,4 @@ impl<'a> Body<'a> {
         };
         out.add(op, &inputs, types)
     }
-}
-
-/// The matmul when its operand on `side` has a further first dimension, which comes first in the result `ty` too.
-fn stacked_matmul(out: &mut Graph, dot: &Dot, factors: &[Value], side: usize, ty: &TensorType) -> Value {
-    let shift = |pairs: &[(usize, usize)]| pairs.iter().map(|&(left, right)| (left + 1 - side, right + side)).collect();
-    let dot = Dot::new(shift(&dot.batch), shift(&dot.contracting), dot.exact);
-    let place = dot.batch.len() + side * dot.free_dims(0, out.ty(factors[0]).rank()).len();
-    let dims = dot.result_dims(out.dims(factors[0]), out.dims(factors[1]));
-    let matmul = out.push(Op::Dot(Arc::new(dot)), factors, TensorType::new(ty.dtype, &dims));
-    let mut order = Vec::from_iter(0..dims.len());
-    order[..=place].rotate_right(1);
-    out.transpose(matmul, &order)
 }
