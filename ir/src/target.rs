@@ -150,7 +150,8 @@ impl Target {
     /// The scratch memory that one of so many `blocks` gets for buffers of `wanted` bytes. It may keep a few others off its core,
     /// which costs less than a little spilling does. Some is left for what its schedules need.
     pub fn on_chip_bytes(&self, blocks: i64, wanted: i64) -> i64 {
-        let (all, sharers) = (i64::from(self.scratch_bytes), if self.has_threads() { blocks / i64::from(self.cores) } else { 1 });
+        let (all, sharers) =
+            (i64::from(self.scratch_bytes), if self.has_threads() { blocks / i64::from(self.cores) } else { 1 });
         let (least, most) = (all * 15 / 64, all * 5 / 8);
         let share = (all / sharers.max(1)).clamp(least, most);
         if wanted <= most.min(2 * share) { wanted } else { share }

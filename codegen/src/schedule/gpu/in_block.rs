@@ -42,6 +42,8 @@ pub struct Block {
     pub warp: i64,
     /// How many blocks share a core.
     pub resident: i64,
+    /// The shared memory that is left for merging the results of warps.
+    pub spare_bytes: i64,
 }
 
 /// One way to lay a nest over threads. A map is rows of one point.
@@ -63,6 +65,8 @@ pub struct Layout {
     accesses: f64,
     /// Merges that follow each other.
     merges: f64,
+    /// Of one thread's partial results.
+    partial_bytes: i64,
 }
 
 impl Block {
@@ -75,9 +79,12 @@ impl Block {
             .expect("one layout suits any block")
     }
 
-    /// A single row has no axis whose bounds would stop spare groups, so its group takes all the threads that run.
+    /// Whether the merges fit. And a single row has no axis whose bounds would stop spare groups, so its group takes all the threads that run.
     fn holds(self, layout: &Layout) -> bool {
-        !layout.rows.is_empty() || layout.along.is_empty() || layout.size == self.threads_of(layout)
+        let writers =
+            if layout.interleaved { self.threads * i64::from(layout.lanes) } else { self.threads / self.warp };
+        let fits = !self.spans_warps(layout) || writers.max(self.warp) * layout.partial_bytes <= self.spare_bytes;
+        fits && (!layout.rows.is_empty() || layout.along.is_empty() || layout.size == self.threads_of(layout))
     }
 
     fn spans_warps(self, layout: &Layout) -> bool {
@@ -143,7 +150,8 @@ impl Layout {
             .filter(|_| passes.rows != 0 || passes.along == 0);
         let along = along_orders.iter().map(|along| (&row_orders[0], along, false)).filter(|_| passes.along != 0);
         let rater = Rater { traffic: &traffic, context, dependence: nest.dependence(), passes: &passes, warp };
-        let mut all = Vec::new();
+        let partials = passes.passes.iter().flat_map(|pass| &pass.reductions).flat_map(|reduction| reduction.inputs);
+        let (partial_bytes, mut all) = (partials.map(|&input| nest.node(input).dtype.bytes()).sum(), Vec::new());
         for (rows, along, interleaved) in across.chain(along) {
             let fastest = if interleaved { rows } else { along }.last().map_or(1, |&axis| nest.extents[axis]);
             for lanes in halvings(widest).filter(|&lanes| fastest % i64::from(lanes) == 0).chain([1]) {
@@ -168,6 +176,7 @@ impl Layout {
                         instructions,
                         accesses,
                         merges,
+                        partial_bytes,
                     }));
                 }
             }

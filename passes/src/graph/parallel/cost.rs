@@ -260,7 +260,8 @@ impl<'t> Profile<'t> {
             operations / target.core_ops_per_ns() as f64 + shared_bytes / f64::from(target.core_bytes_per_ns);
         let live = self.live_bytes * share;
         let spilled = 1.0 - target.on_chip_bytes(self.rows() / tile, live as i64) as f64 / live.max(1.0);
-        let (spilled, stored) = (spilled.max(0.0), self.work.iter().map(|work| work.runs_for(tile) * work.stored_bytes.unwrap_or(0.0)));
+        let (spilled, stored) =
+            (spilled.max(0.0), self.work.iter().map(|work| work.runs_for(tile) * work.stored_bytes.unwrap_or(0.0)));
         busy += 2.0 * spilled * share * stored.sum::<f64>() / f64::from(target.core_bytes_per_ns);
         let size = |work: &Work| work.operations_each + work.stored_bytes.map_or(0.0, |_| STEP_INSTRUCTIONS);
         if target.has_threads() && self.work.iter().map(size).sum::<f64>() > CACHED_INSTRUCTIONS {

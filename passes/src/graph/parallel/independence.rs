@@ -62,6 +62,7 @@ impl Prover {
             let assumed = proof.inline(assumed, &state)[0];
             proof.assume(assumed, vote.idle);
             let results = proof.inline(graph, &state);
+            let state = proof.as_assumed(&state);
             (proof.graph, state, results)
         };
         let (proof, _, goes_on) = under(&vote.outcome(), condition);
@@ -70,12 +71,8 @@ impl Prover {
         }
         // A shared counter of steps goes on changing, which is harmless while nothing that matters reads it.
         let ballots = vote.ballots();
-        let ((proof, old, new), read) = (under(&ballots, body), ballots.use_counts());
-        (0..new.len()).all(|slot| {
-            let is_the_ballot = ballots.results[0] == ballots.parameters()[slot];
-            new[slot] == old[slot]
-                || is_the_ballot && as_splat(&proof, new[slot]) == Some(Scalar::bool(vote.idle))
-                || !is_observed(slot) && read[ballots.parameters()[slot].index()] == 0
-        })
+        let ((_, old, new), read) = (under(&ballots, body), ballots.use_counts());
+        (0..new.len())
+            .all(|slot| new[slot] == old[slot] || !is_observed(slot) && read[ballots.parameters()[slot].index()] == 0)
     }
 }

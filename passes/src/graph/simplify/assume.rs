@@ -28,7 +28,7 @@ impl Simplifier {
         }
     }
 
-    pub(super) fn as_assumed(&self, values: &[Value]) -> Values {
+    pub fn as_assumed(&self, values: &[Value]) -> Values {
         values.iter().map(|value| *self.assumed.get(value).unwrap_or(value)).collect()
     }
 }

@@ -124,12 +124,13 @@ fn count_runs(steps: &[Step], runs: f64, all: &mut Vec<f64>) {
 fn block_size(region: &Parallel, layouts: &[Vec<Layout>], target: &Target) -> Block {
     let (warp, each_core) = (i64::from(target.warp()), ceil_div(region.instances, target.cores.into()));
     let fitting = (i64::from(target.scratch_bytes) / (region.on_chip_bytes + RESERVED_BYTES)).min(MAX_RESIDENT);
-    let mut runs = Vec::new();
+    let (spare_bytes, mut runs) = (i64::from(target.scratch_bytes) - region.on_chip_bytes - RESERVED_BYTES, Vec::new());
     count_runs(&region.body.steps, 1.0, &mut runs);
     let rated = |power: u32| {
         let threads = 1 << power;
         let block = Block {
             threads,
+            spare_bytes,
             warp,
             resident: each_core.min(fitting).min(i64::from(target.busy_threads) / threads).max(1),
         };
