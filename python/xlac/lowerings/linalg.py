@@ -81,7 +81,7 @@ def _without(band: jax.Array, corner: int) -> jax.Array:
 
 
 def _solve_without_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> Any:
-    """Each step of parallel cyclic reduction splits a system into two interleaved ones. JAX's Thomas algorithm finishes."""
+    """Each step of parallel cyclic reduction splits a system into two interleaved ones. Thomas's algorithm ends it."""
     *batch, n, width = b.shape
 
     def shifted(x: jax.Array, before: int, after: int) -> jax.Array:
