@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 f32 = np.float32
@@ -60,3 +61,10 @@ def test_scatter_add_of_narrow_integers_wraps(dtype):
     expected = np.ones(3, dtype)
     np.add.at(expected, rows, updates)
     assert_array_equal(jnp.ones(3, dtype).at[rows].add(updates), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_lgamma_is_accurate_near_its_zeros(dtype):
+    x = np.array([0.99, 1, 1.01, 1.99, 2, 2.01, 1e-3, 40, -0.3, -7.5, -3, -0.0, np.finfo(dtype).min, np.nan], dtype)
+    want = scipy.special.gammaln(np.float64(x))
+    assert_allclose(jax.jit(jax.lax.lgamma)(x), want, rtol=6 * np.finfo(dtype).eps)

@@ -118,7 +118,7 @@ impl Builder<'_> {
             return None;
         }
         match (name.split_once('.')?, &operands[..]) {
-            (("chlo" | "mhlo", name @ ("erf" | "tan")), [ty]) if ty.dtype.is_float() => {
+            (("chlo" | "mhlo", name @ ("erf" | "tan")) | ("xlac", name @ "lgamma"), [ty]) if ty.dtype.is_float() => {
                 Some(self.elementwise(op, name, x, types))
             }
             (("xlac", "ragged_dot"), [_, _, sizes]) if sizes.dtype.is_integer() && types.len() == 1 => {

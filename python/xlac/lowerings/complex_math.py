@@ -1,6 +1,7 @@
-"""Complex functions, as composites that xlac computes itself.
+"""Complex functions and `lgamma`, as composites that xlac computes itself.
 
 Left alone, JAX hands over formulas in real arithmetic that take -0 for +0, and so miss one side of each branch cut.
+Its `lgamma` takes ten divisions, and loses digits near 1 and 2.
 """
 
 import functools
@@ -49,6 +50,13 @@ def _lower(primitive: core.Primitive, context: mlir.LoweringRuleContext, operand
     return [mlir.lower_with_sharding_in_types(context, _composite(*_FUNCTIONS[primitive], context, operand), result)]
 
 
+def _lower_lgamma(context: mlir.LoweringRuleContext, operand: Any) -> Any:
+    result: Any = context.avals_out[0]
+    if not core.is_constant_shape(result.shape):
+        return mlir._lowerings[lax.lgamma_p].rule(context, operand)
+    return [mlir.lower_with_sharding_in_types(context, _composite("lgamma", chlo.lgamma, context, operand), result)]
+
+
 def _reflect(is_odd: bool, z: jax.Array, signs: jax.Array) -> jax.Array:
     real = jnp.where(jnp.signbit(signs.real), -z.real, z.real) if is_odd else z.real
     return lax.complex(real, jnp.where(jnp.signbit(signs.imag), -z.imag, z.imag))
@@ -68,5 +76,6 @@ def _composite(name: str, emit: Callable[[Any], Any], context: mlir.LoweringRule
 
 
 def register() -> None:
+    mlir.register_lowering(lax.lgamma_p, _lower_lgamma, platform=PLATFORM)
     for primitive in (*_FUNCTIONS, *_COMPOSITES):
         mlir.register_lowering(primitive, functools.partial(_lower, primitive), platform=PLATFORM)

@@ -90,7 +90,7 @@ pub fn lgamma(x: Term) -> Term {
     let positive = near.unless(y.gt(f64::from(ASYMPTOTIC)), stirling);
 
     let reflected = -(sin_pi_over_pi(z.abs()) * y).log() - positive;
-    positive.unless(x.lt(-x.epsilon()), reflected).unless(x.infinite(), f64::INFINITY)
+    positive.unless(x.lt(-x.epsilon()), reflected).unless(x.infinite() | x.le(0.0) & z.eq(0.0), f64::INFINITY)
 }
 
 pub fn digamma(x: Term) -> Term {
