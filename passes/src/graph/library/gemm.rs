@@ -7,7 +7,7 @@ use xlac_ir::{DType, Dims, TensorType};
 
 use super::split_k;
 use crate::analysis::library::{ROW_ALIGNMENT, can_pipeline, takes_dot};
-use crate::analysis::storage::fastest_dim;
+use crate::analysis::storage::{Strided, fastest_dim};
 use crate::rewrite::{one, rebuild_nested};
 
 /// From this many multiplications on, aligned rows repay copying an operand.
@@ -27,6 +27,7 @@ pub fn canonicalize(graph: &Graph, target: &Target, tf32: bool) -> Graph {
 }
 
 fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType, tf32: bool) -> Value {
+    let dot = &in_memory_order(graph, dot, operands);
     // For each operand: its batch, free and contracted dimensions.
     let classes = [0, 1].map(|side| {
         let of = |pairs: &[(usize, usize)]| pairs.iter().map(|pair| [pair.0, pair.1][side]).collect::<Vec<_>>();
@@ -64,4 +65,14 @@ fn as_matrices(graph: &mut Graph, dot: &Dot, operands: &[Value], ty: &TensorType
     let matmul = split_k::multiply(graph, &dot, matrices, &TensorType::new(ty.dtype, &dims), tf32);
     let matmul = graph.slice(matmul, &[0; 3], &[1; 3], &[batch, free[0], free[1]]);
     graph.reshape(matmul, &ty.dims)
+}
+
+/// K may go through the contracted dimensions in any order. That of the larger operand in memory spares it a copy.
+fn in_memory_order(graph: &Graph, dot: &Dot, operands: &[Value]) -> Dot {
+    let larger = usize::from(graph.ty(operands[1]).elements() > graph.ty(operands[0]).elements());
+    let mut dot = dot.clone();
+    if let Some(Strided { strides, .. }) = Strided::of(graph, operands[larger]) {
+        dot.contracting.sort_by_key(|pair| -strides[[pair.0, pair.1][larger]]);
+    }
+    dot
 }
