@@ -1,6 +1,6 @@
 //! Reads a node's operands by their roles, and recognises the simplest definitions.
 
-use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::index::IndexMap;
 use xlac_ir::scalar::Scalar;
 
@@ -72,4 +72,13 @@ pub fn is_generated(graph: &Graph, value: Value) -> bool {
     }
     const MAX_OPERATIONS: u32 = 4;
     within(graph, value, &mut { MAX_OPERATIONS })
+}
+
+/// Whether it is a view that reads its source several times over, as a pooling or a convolution does.
+pub fn has_overlapping_windows(graph: &Graph, node: &Node) -> bool {
+    let Op::View(map) = &node.op else { return false };
+    let (ty, source) = (graph.ty(node.results[0]), graph.ty(node.operands[0]));
+    let axes = || (0..ty.rank() as u32).filter(|&axis| ty.dims[axis as usize] > 1);
+    (!map.has_symbols() && ty.elements() >= 2 * source.elements() && axes().all(|axis| map.uses_axis(axis)))
+        && map.coords.iter().any(|coordinate| axes().filter(|&axis| coordinate.uses_axis(axis)).count() > 1)
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use xlac_ir::graph::{Graph, Op, Value};
 
-use crate::analysis::operands::as_plain_view;
+use crate::analysis::operands::{as_plain_view, has_overlapping_windows};
 use crate::analysis::storage::storage;
 
 /// How many nodes after a matmul are looked at.
@@ -44,6 +44,7 @@ pub fn needed_in_memory(graph: &Graph) -> Vec<bool> {
     graph.results.iter().for_each(|result| needed[result.index()] = true);
     for node in graph.nodes().iter().rev() {
         let is_read_in_place = match node.op {
+            Op::View(_) if has_overlapping_windows(graph, node) => true,
             Op::View(_) => as_plain_view(graph, node.results[0]).is_some() && needed[node.results[0].index()],
             _ => !is_fusible(&node.op),
         };

@@ -6,7 +6,7 @@ use xlac_ir::{Target, TensorType};
 
 use super::materialize::{Demand, UNROLLED, reduced_elements};
 use crate::analysis::library;
-use crate::analysis::operands::{ViewOperands, varies_along};
+use crate::analysis::operands::{ViewOperands, has_overlapping_windows, varies_along};
 use crate::remarks::Materialized;
 
 /// The most nodes that an estimate visits. A value that needs more is stored.
@@ -20,6 +20,9 @@ const EXPOSED_ARITHMETIC: f64 = 0.5;
 
 /// A load from the cache, in simple operations.
 const LOAD_COST: f64 = 2.0;
+
+/// One with a guard, which neighbouring windows repeat.
+const WINDOW_LOAD_COST: u32 = 5;
 
 /// A load that brings a whole sector from beyond the nearest cache, which holds about this many bytes.
 const FAR_GATHER_COST: u32 = 100;
@@ -49,6 +52,7 @@ impl Cone {
                 Op::Map(op) => op.cost(),
                 Op::Reduce { combiner, .. } => combiner.cost() * fan as u32,
                 Op::View(map) if is_far_gather(graph, map, &node.operands) => FAR_GATHER_COST,
+                Op::View(_) if has_overlapping_windows(graph, node) => WINDOW_LOAD_COST,
                 Op::View(_) | Op::Concatenate(_) => 2 * (node.operands.len() as u32 - 1),
                 _ => 0,
             };

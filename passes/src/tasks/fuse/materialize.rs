@@ -11,7 +11,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::cost::{self, Cone};
 use crate::analysis::library;
-use crate::analysis::operands::{ScatterOperands, as_splat};
+use crate::analysis::operands::{ScatterOperands, as_splat, has_overlapping_windows};
 use crate::analysis::storage::storage;
 use crate::remarks::{Materialized, Remark};
 use crate::tasks::Task;
@@ -302,6 +302,8 @@ impl<'a> Chooser<'a> {
                 }
             };
             let evaluations = match &node.op {
+                // Arithmetic does not hide behind loads that come from the cache.
+                _ if self.target.has_threads() && has_overlapping_windows(self.graph, node) => 2 * demand.evaluations,
                 Op::View(map) => demand.evaluations / cost::sharing(map, &ty.dims),
                 _ => demand.evaluations,
             };
