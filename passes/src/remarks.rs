@@ -115,6 +115,8 @@ pub enum NotMerged {
     WorkBetween,
     #[display("the kernel would be too large")]
     KernelTooLarge,
+    #[display("its overlapping windows would be loaded several times")]
+    SlidingWindow,
     #[display("they share too little")]
     LittleShared,
     #[display("the user could then not work in place")]

@@ -16,6 +16,9 @@ const WORTH_TRANSPOSING: i64 = 1024;
 /// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
 const SHALLOW_BYTES: i64 = 16 << 10;
 
+/// With a K no longer than this, the time goes into storing results, which a generated kernel overlaps with its loads.
+const ONE_STEP: i64 = 64;
+
 /// A result of this many elements has a large tile for each multiprocessor.
 const LARGE_RESULT: i64 = 2 << 20;
 
@@ -42,11 +45,12 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
         let depth = graph.dims(node.operands[0])[dot.contracting[0].0];
-        let saves_trip = || {
-            (depth * factors.bytes() <= SHALLOW_BYTES && ty.elements() >= LARGE_RESULT)
-                && has_stored_follower(graph, node.results[0], &needed)
-        };
-        if has_library && !streams_weights(graph, node, target) && !saves_trip() {
+        let saves_trip =
+            || depth * factors.bytes() <= SHALLOW_BYTES && has_stored_follower(graph, node.results[0], &needed);
+        let is_memory_bound = ty.dims[0] == 1 && depth <= ONE_STEP;
+        let wins =
+            streams_weights(graph, node, target) || ty.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip());
+        if has_library && !wins {
             return None;
         }
         let (mut dot, mut operands) =

@@ -32,6 +32,9 @@ const MAX_STRIP: i64 = 512;
 /// Each thread keeps a partial sum for its part of a row, which bounds the rows that are also reduced across.
 const WIDEST_COLUMN_SUM: i64 = 8192;
 
+/// A map that loads one array at so many places shares those loads between neighbouring points, as a column sum cannot.
+const WINDOW_LOADS: usize = 9;
+
 /// A merge can open the way for one that was refused, so refused ones are tried again.
 const ROUNDS: usize = 4;
 
@@ -194,7 +197,14 @@ impl Merger<'_> {
             self.graph.ty(access.value).elements() >= rows * length && stride.is_some_and(|stride| stride.abs() > 4)
         };
         let can_reread = if adjacent { many_rows || length <= SHORT_ROW } else { self.fits_a_strip(host) };
+        let loads = |value: Value| placed.accesses.iter().filter(|access| access.value == value).count();
+        let slides = || {
+            let fills_device = self.target.has_threads() && rows * length > SHORT_ROW * i64::from(self.target.cores);
+            let is_whole = |access: &&Access| self.graph.ty(access.value).elements() >= rows * length;
+            fills_device && placed.accesses.iter().filter(is_whole).any(|access| loads(access.value) >= WINDOW_LOADS)
+        };
         match (host.form, placed.fit) {
+            (Form::Reduce, Fit::Whole) if !adjacent && slides() => Err(NotMerged::SlidingWindow),
             (Form::Contraction { .. }, _) if !link.produced => Err(NotMerged::NotAnEpilogue),
             (Form::Reduce, Fit::Columns) if !(adjacent && many_rows && length <= WIDEST_COLUMN_SUM) => {
                 Err(NotMerged::ColumnSumTooWide)

@@ -5,10 +5,12 @@ use xlac_ir::lir::matrix::PANEL;
 use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
 
 use super::gemm::Gemm;
+use super::layout::CHUNK_BYTES;
 use super::tiling::{Tiled, Tiling};
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
 use crate::schedule::common::cost::{Candidate, Search, overlapped};
 use crate::schedule::gpu::budget::Budget;
+use crate::schedule::gpu::mma::WARP;
 use crate::schedule::gpu::traffic::Traffic;
 
 const ROWS: [i64; 2] = [128, 64];
@@ -30,6 +32,8 @@ const RESERVED_BYTES: i64 = 1024;
 const CACHE_SPEEDUP: f64 = 2.2;
 /// The share of a core's peak rate of loads that it keeps up, and that of its rate of instructions with few warps.
 const SUSTAINED: f64 = 0.6;
+/// What handing a chunk of results to the epilogue costs.
+const CHUNK_NS: f64 = 100.0;
 /// What the barriers of a cluster cost.
 const CLUSTER_NS: f64 = 800.0;
 
@@ -73,7 +77,7 @@ impl Tiled<'_> {
         let (cores, resident) = (i64::from(self.target.cores), self.resident_blocks());
         let has_many = self.blocks() > cores * resident;
         // Threads that compute an operand for few columns need the company of a second block.
-        let is_busy = resident > 1 && self.gemm.sides[0].is_in_registers() && self.tiling.tile[1] < PANEL;
+        let is_busy = resident > 1 && self.gemm.sides[0].is_in_registers() && self.gemm.sides[1].free.points() < PANEL;
         let is_persistent = has_many && !is_busy || self.gemm.sides.iter().any(|side| side.length.is_some());
         let is_even = |shared: usize| {
             let other = &self.gemm.sides[1 - shared];
@@ -140,7 +144,11 @@ impl Tiled<'_> {
         let is_direct = self.gemm.stores_along == 1 || self.has_adjacent_rows();
         let staging = (m * n * sums * if is_direct { 1 } else { 2 }) as f64 / instructions_per_ns;
         let slowdown = if self.tiling.helpers == 1 { 2.0 } else { 1.0 };
-        let finishing = (m * n / self.tiling.split_k) as f64 * epilogue_ops * slowdown / instructions_per_ns;
+        // The epilogue's threads take a chunk in turns of a vector each.
+        let turn = (self.epilogue_warps() * WARP * CHUNK_BYTES / self.staged_type().bytes()).max(1);
+        let results = ceil_div(self.chunk()[0] * self.chunk()[1], turn) * turn;
+        let finishing =
+            self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
         let busiest = ceil_div(tiles, cores) as f64 * overlapped(summing + staging, finishing) + finishing;
         let meeting = if self.cluster() > 1 { CLUSTER_NS } else { 0.0 };
         overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
