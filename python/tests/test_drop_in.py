@@ -110,6 +110,13 @@ assert y.tolist() == [[1, 2, 3]] * 4 and y.sharding.is_equivalent_to(x.sharding,
     succeeds(code, XLAC_DEVICE="cpu", XLAC_CPU_DEVICES="2")
 
 
+def test_reading_a_deleted_array():
+    x = jnp.ones(2)
+    x.delete()
+    with pytest.raises(RuntimeError, match="Array has been deleted"):
+        x.tolist()
+
+
 def test_scaled_matmul():
     a, b = (normal(2, rows, 64).astype(jnp.float8_e4m3fn) for rows in (8, 16))
     scales = [np.exp2(np.round(normal(2, rows, 2))).astype(jnp.float8_e8m0fnu) for rows in (8, 16)]

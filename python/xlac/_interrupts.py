@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from jax._src import array, dispatch
+from jax.errors import JaxRuntimeError
 
 from xlac import _native
 
@@ -20,7 +21,7 @@ def enable() -> None:
     def to_numpy_when_ready(x: Any) -> Any:
         try:
             return to_numpy(x)
-        except RuntimeError:
+        except JaxRuntimeError:
             # The plugin can only end its wait with an error. Python's handler runs now, and need not raise.
             return to_numpy(x.block_until_ready())
 
