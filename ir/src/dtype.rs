@@ -122,6 +122,11 @@ impl DType {
         if self.is_float() && self.bits() < 32 { DType::F32 } else { self }
     }
 
+    /// Whether a matmul may have operands of these two types. Training in 8 bits gives gradients a type of their own.
+    pub fn multiplies_with(self, other: DType) -> bool {
+        self == other || [self, other].iter().all(|dtype| dtype.is_float() && dtype.bits() == 8)
+    }
+
     /// Whether this is a float of 16 bits or more that has every value of `narrow`.
     pub fn holds(self, narrow: DType) -> bool {
         let Some(own) = self.float_format().filter(|_| self.bits() >= 16) else { return false };

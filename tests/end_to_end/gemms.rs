@@ -77,6 +77,37 @@ fn other_types_are_transposed_in_registers_or_in_memory() {
 }
 
 #[test]
+fn scales_of_8_bit_operands_move_to_the_product() {
+    for [left, right] in [["f8E4M3FN", "f8E5M2"], ["i8", "i8"]] {
+        let text = format!(
+            "func.func @main(%a: tensor<64x144x{left}>, %b: tensor<80x144x{right}>, %s: tensor<80xf32>) -> tensor<64x80xf32> {{
+                %x = stablehlo.convert %a : (tensor<64x144x{left}>) -> tensor<64x144xf32>
+                %wide = stablehlo.convert %b : (tensor<80x144x{right}>) -> tensor<80x144xf32>
+                %scales = stablehlo.broadcast_in_dim %s, dims = [0] : (tensor<80xf32>) -> tensor<80x144xf32>
+                %w = stablehlo.multiply %wide, %scales : tensor<80x144xf32>
+                %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [1] : (tensor<64x144xf32>, tensor<80x144xf32>) -> tensor<64x80xf32>
+                return %y : tensor<64x80xf32>
+            }}"
+        );
+        // A step takes 128 bytes along K.
+        check(&text, 2, &["x128 "]);
+    }
+}
+
+#[test]
+fn the_library_keeps_the_matmuls_that_it_is_best_at() {
+    let is_generated = |sizes: [i64; 3], follower: &str| {
+        let text = matmul(sizes, ["bf16", "bf16"], [1, 0]).replace("stablehlo.add", follower);
+        let schedules = Listing::After(Stage::Schedule);
+        COMPILER.emit("test.mlir", source(&text), &Options::new(GPU_TARGET), schedules).unwrap().contains("gemm")
+    };
+    assert!(!is_generated([4096, 4096, 1024], "stablehlo.add"));
+    assert!(is_generated([4096, 4096, 1024], "stablehlo.multiply"));
+    assert!(!is_generated([4096, 4096, 16384], "stablehlo.multiply"));
+    assert!(is_generated([8, 4096, 1024], "stablehlo.add"));
+}
+
+#[test]
 fn persistent_blocks_go_round_both_rings() {
     check(&matmul([376, 248, 136], ["bf16", "bf16"], [1, 0]), 1, &["persistent"]);
 }

@@ -118,7 +118,7 @@ pub fn multiply(warp: &mut [Thread], around: &mut Surroundings, mmas: &[Mma]) ->
 }
 
 fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, mma: &Mma) -> Result<(), String> {
-    let (code, depth, dtype) = (around.code, mma.k, mma.dtype);
+    let (code, depth, [dtype, other]) = (around.code, mma.k, mma.dtypes);
     if warp.len() != 32 || depth % WARP_ROWS != 0 {
         return Err(format!("an MMA with K = {depth} in a warp of {}", warp.len()));
     }
@@ -139,7 +139,7 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, mma: &Mma) -> Re
         }
     };
     let element = |column, step| if mma.transposed { (column, step) } else { (step, column) };
-    let right = read_tile(warp, around, (&mma.right, dtype), (2 * mma.accumulators.len() as i64, depth), element)?;
+    let right = read_tile(warp, around, (&mma.right, other), (2 * mma.accumulators.len() as i64, depth), element)?;
     for (lane, thread) in warp.iter_mut().enumerate() {
         for (number, &var) in mma.accumulators.iter().enumerate() {
             let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);

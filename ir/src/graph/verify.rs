@@ -282,7 +282,7 @@ fn positions(window: &[Window], extents: &[i64]) -> Result<Dims, &'static str> {
 
 fn check_matmul_types(lhs: &TensorType, rhs: &TensorType, result: &TensorType) -> Checked {
     require(
-        lhs.dtype == rhs.dtype && lhs.dtype.is_float() == result.dtype.is_float(),
+        lhs.dtype.multiplies_with(rhs.dtype) && lhs.dtype.is_float() == result.dtype.is_float(),
         "the element types do not go together",
     )
 }

@@ -42,9 +42,10 @@ pub enum Left {
 /// `accumulators = left * right`, or `accumulators += left * right`, for each warp.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mma {
-    /// For `F32` each pair of places holds one element, of which only the digits of TF32 count. For a type of 8 bits each
-    /// place holds two. Sizes and offsets still count places, and both tiles must then have K along their rows.
-    pub dtype: DType,
+    /// Left and right, which may differ only as two floats of 8 bits. For `F32` each pair of places holds one element, of
+    /// which only the digits of TF32 count. For a type of 8 bits each place holds two. Sizes and offsets still count
+    /// places, and both tiles must then have K along their rows.
+    pub dtypes: [DType; 2],
     /// An `F32`, or for integers an `I32`, for each element of each pair: half as many as the result has columns.
     pub accumulators: Vec<Var>,
     pub accumulate: bool,

@@ -31,7 +31,9 @@ pub fn hoist_scales(graph: &Graph, target: &Target) -> Graph {
             (out.dtype(factors[0].numbers.0), contracted(0).map(|dim| out.dims(operands[0])[dim]).product::<i64>());
         let (least, greatest) = dtype.integer_range();
         let can_overflow = dtype.is_integer() && i128::from(k) * greatest.max(-least).pow(2) > i32::MAX.into();
-        let suits = dtype == out.dtype(factors[1].numbers.0) && target.multiplies(dtype) && !can_overflow;
+        let other = out.dtype(factors[1].numbers.0);
+        let suits =
+            dtype.multiplies_with(other) && target.multiplies(dtype) && target.multiplies(other) && !can_overflow;
         (suits && !dot.exact && ty.dtype.arithmetic() == DType::F32 && out.dtype(operands[0]) != dtype)
             .then(|| one(multiply(out, (&node.op, dot), operands, factors, ty)))
     };

@@ -177,7 +177,7 @@ impl Assembly {
     }
 
     fn by_group(&mut self, mma: &Mma, accumulators: &[String]) {
-        let Mma { dtype, left, right, transposed, .. } = mma;
+        let Mma { dtypes: [dtype, other], left, right, transposed, .. } = mma;
         self.line(".reg .b32 low");
         self.describe("right", right);
         if let Left::Shared(tile) | Left::Transposed(tile) = left {
@@ -197,7 +197,8 @@ impl Assembly {
             let signs = if dtype.is_float() { ", 1, 1" } else { "" };
             let layouts = if dtype.bits() == 16 { format!(", {a_is_transposed}{across}") } else { String::new() };
             let (columns, (depth, operand, sum)) = (2 * accumulators.len(), instruction(*dtype));
-            let operation = format!("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{sum}.{operand}.{operand}");
+            let other = instruction(*other).1;
+            let operation = format!("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{sum}.{operand}.{other}");
             self.line(format!("{operation} {{{}}}, {a}, {b}, {adds}{signs}{layouts}", commas(accumulators)));
         }
     }
@@ -231,7 +232,7 @@ impl Assembly {
     }
 
     fn by_warp(&mut self, mma: &Mma, accumulators: &[String], sm: u32) {
-        let Mma { dtype, left, right, transposed, .. } = mma;
+        let Mma { dtypes: [dtype, _], left, right, transposed, .. } = mma;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
         let (depth, operand, sum) = instruction(*dtype);
         // Turing's instruction takes half a step of K.

@@ -52,16 +52,17 @@ impl Builder {
     fn dense_matmuls(&mut self, [m, n, k]: [i64; 3], dtype: Scalar) -> Value {
         let batch = if self.random.percent(20) { vec![self.random.between(2, 3)] } else { Vec::new() };
         let cut = self.random.choose(&[0, 0, 1, 5]).min(m - 1);
-        let matrix = |builder: &mut Self, free: i64| {
+        let matrix = |builder: &mut Self, free: i64, dtype: Scalar| {
             let (k_last, skipped) =
                 (free % 4 != 0 || builder.random.percent(60), builder.random.choose(&[0, 0, 0, 16]));
             let shape = [&batch[..], &if k_last { [free, k + skipped] } else { [k, free + skipped] }].concat();
             let (whole, last) = (builder.factor(&shape, dtype), shape.len() - 1);
             (builder.slice_along(&whole, last, skipped, shape[last]), batch.len() + usize::from(k_last))
         };
-        let (left, like) = (matrix(self, m - cut), self.sums(dtype, k));
+        let (left, like) = (matrix(self, m - cut, dtype), self.sums(dtype, k));
+        let other = if matches!(dtype, F8E4M3FN | F8E5M2) { self.random.choose(&[F8E4M3FN, F8E5M2]) } else { dtype };
         let multiply = |builder: &mut Self| {
-            let right = matrix(builder, n);
+            let right = matrix(builder, n, other);
             builder.dot([&left.0, &right.0], &[(0, 0)][..batch.len()], &[(left.1, right.1)], &like)
         };
         let product = multiply(self);

@@ -250,7 +250,7 @@ impl<'a> Block<'a> {
     fn multiply(&self, b: &mut Builder, step: &Expr) -> Vec<Vec<Var>> {
         let attention = self.site.attention;
         let products = attention.products.iter().zip(&self.memory.rows).map(|([_, columns], rows)| Mma {
-            dtype: attention.dtype,
+            dtypes: [attention.dtype; 2],
             accumulators: variables(b, DType::F32, self.tiling.columns / 2),
             accumulate: false,
             left: Left::Shared(rows.tile(b, &0.into(), self.warpgroup.clone() * WARPGROUP_ROWS)),
@@ -294,7 +294,7 @@ impl<'a> Block<'a> {
         let attention = self.site.attention;
         let turned = attention.dtype == DType::F32;
         let products = attention.outputs.iter().zip(&self.sums).zip(weights).map(|((output, sums), weights)| Mma {
-            dtype: attention.dtype,
+            dtypes: [attention.dtype; 2],
             accumulators: sums.clone(),
             accumulate: true,
             left: Left::Pairs(weights.iter().map(|&pair| b.get(pair)).collect()),

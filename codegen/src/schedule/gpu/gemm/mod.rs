@@ -168,7 +168,7 @@ impl<'a> Block<'a> {
         // A warpgroup's part is its rows of the one panel, or the panel of its columns.
         let own = left.tiles.tile(b, step, self.warpgroup.clone() * WARPGROUP_ROWS);
         let product = Mma {
-            dtype: self.gemm.dtype,
+            dtypes: [self.gemm.dtype; 2],
             accumulators: self.accumulators.clone(),
             accumulate: true,
             left: if left.operand().k_major { Left::Shared(own) } else { Left::Transposed(own) },

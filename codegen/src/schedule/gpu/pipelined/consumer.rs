@@ -31,8 +31,18 @@ pub struct Consumer<'a> {
 pub fn row_and_member(b: &mut Builder, tiled: &Tiled, which: i64) -> (Expr, Expr) {
     let thread = variable(b.thread_id(), tiled.consumer_threads());
     let quad = thread.modulo(WARP).floor_div(QUAD);
-    let row = if tiled.has_adjacent_rows() { quad * 2 + which } else { quad + which * WARP_ROWS / 2 };
-    (thread.floor_div(WARP) * WARP_ROWS + row, thread.modulo(QUAD))
+    let warp = thread.floor_div(WARP);
+    let row = match (tiled.has_adjacent_rows(), tiled.gemm.dtype) {
+        (false, _) => warp * WARP_ROWS + quad + which * WARP_ROWS / 2,
+        // Half a warp loads from four rows of a swizzled panel. Its two chunks meet no bank twice if they are four apart.
+        (true, DType::F32) => {
+            let chunk =
+                warp.floor_div(2) * 8 + warp.modulo(2) * 2 + quad.floor_div(2).modulo(2) * 4 + quad.floor_div(4);
+            chunk * 4 + quad.modulo(2) * 2 + which
+        }
+        (true, _) => warp * WARP_ROWS + quad * 2 + which,
+    };
+    (row, thread.modulo(QUAD))
 }
 
 impl<'a> Consumer<'a> {
@@ -131,7 +141,7 @@ impl<'a> Consumer<'a> {
             lefts.len() == 1 && (!first.window.k_major || first.layout.panels() == 1) && (0..sums).all(continues);
         let each = self.accumulators.len() / if is_one { 1 } else { sums };
         let product = |(sum, accumulators): (usize, &[Var])| Mma {
-            dtype: gemm.dtype,
+            dtypes: [0, 1].map(|side| gemm.sides[side].dtype),
             accumulators: accumulators.into(),
             accumulate,
             left: lefts[sum % lefts.len()].clone(),

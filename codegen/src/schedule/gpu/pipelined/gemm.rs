@@ -23,6 +23,8 @@ pub struct Operand {
 
 #[derive(Clone)]
 pub struct Side {
+    /// What the tensor cores take.
+    pub dtype: DType,
     /// The axes that only this side has: none, for a single row.
     pub free: Space,
     /// One for all sums, or one for each.
@@ -38,7 +40,7 @@ pub struct Gemm<'a> {
     pub sums: Vec<Reduction<'a>>,
     /// For each sum, the node that all later work starts from: its result, or that rounded to 16 bits.
     pub results: Vec<NodeId>,
-    /// What the tensor cores multiply.
+    /// That of either side. The other has as many bits, and is a float if this is.
     pub dtype: DType,
     pub batch: Space,
     pub k: Space,
@@ -68,7 +70,8 @@ impl<'a> Gemm<'a> {
         if !target.tile_pipelines || !are_alike || own == [0, 0] || nest.inner_axes() == 0 {
             return None;
         }
-        let dtype = common_type(nest, factors.as_flattened(), nest.node(sums[0].node).dtype, exact, target)?;
+        let dtypes = operand_types(nest, &factors, nest.node(sums[0].node).dtype, exact, target)?;
+        let dtype = dtypes[0];
 
         let leaders = factors[0].map(|node| streams_under(traffic, &[node]).first().copied());
         let has_all_of_k = |stream: &&Stream| stream.axes & nest.inner_axes() == nest.inner_axes();
@@ -78,14 +81,14 @@ impl<'a> Gemm<'a> {
             let free = Space::new(nest, &Traffic::order(own[side], leaders[side].as_ref()));
             let mut nodes: Vec<NodeId> = factors.iter().map(|pair| pair[side]).collect();
             nodes.truncate(if nodes.iter().all(|&node| node == nodes[0]) { 1 } else { nodes.len() });
-            let operands = nodes.iter().map(|&node| Operand::of(traffic, (node, dtype), [&free, &k], batch));
+            let operands = nodes.iter().map(|&node| Operand::of(traffic, (node, dtypes[side]), [&free, &k], batch));
             let operands: Vec<Operand> = operands.collect::<Option<_>>()?;
             let length = common_length(&operands, 0)?;
             let covers = |store: &xlac_ir::kernel::Store, length: &Expr| {
                 store.guard.constraints().contains(&(length.clone() - free.number() - 1))
             };
             let is_safe = length.iter().all(|length| nest.stores.iter().all(|store| covers(store, length)));
-            is_safe.then_some(Side { free, operands, length })
+            is_safe.then_some(Side { dtype: dtypes[side], free, operands, length })
         };
         let sides = [side(0)?, side(1)?];
         let k_length = common_length(sides.iter().flat_map(|side| &side.operands), 1)?;
@@ -185,19 +188,21 @@ fn narrow_factors(nest: &Nest, sum: &Reduction) -> Option<[NodeId; 2]> {
     }))
 }
 
-/// The narrowest type of the tensor cores that holds all `factors`, for a sum of type `sum`.
-fn common_type(nest: &Nest, factors: &[NodeId], sum: DType, exact: bool, target: &Target) -> Option<DType> {
-    let own = nest.node(factors[0]).dtype;
-    let suits = |&dtype: &DType| {
-        let holds = |&node: &NodeId| dtype == nest.node(node).dtype || dtype.holds(nest.node(node).dtype);
+/// For each side, the narrowest type of the tensor cores that holds its `factors`, for a sum of type `sum`.
+fn operand_types(nest: &Nest, factors: &[[NodeId; 2]], sum: DType, exact: bool, target: &Target) -> Option<[DType; 2]> {
+    let suits = |side: usize, dtype: DType| {
+        let holds = |own: DType| dtype == own || dtype.holds(own);
         // TF32 rounds its operands, and the sums of 8-bit floats keep fewer digits than f32 has.
         let is_allowed = match sum {
             DType::F32 => dtype.is_float() && (dtype.bits() == 16 || !exact),
             _ => dtype.is_integer() && matches!(sum, DType::I32 | DType::U32),
         };
-        is_allowed && target.multiplies(dtype) && factors.iter().all(holds)
+        is_allowed && target.multiplies(dtype) && factors.iter().all(|pair| holds(nest.node(pair[side]).dtype))
     };
-    [own].into_iter().filter(|own| own.bits() == 8).chain([DType::BF16, DType::F16, DType::F32]).find(suits)
+    let own = Some(factors[0].map(|node| nest.node(node).dtype))
+        .filter(|&[left, right]| left.bits() == 8 && left.multiplies_with(right));
+    let wider = [DType::BF16, DType::F16, DType::F32].map(|dtype| [dtype; 2]);
+    own.into_iter().chain(wider).find(|dtypes| (0..2).all(|side| suits(side, dtypes[side])))
 }
 
 fn staged_results(nest: &Nest, sums: &[Reduction]) -> Option<Vec<NodeId>> {
