@@ -113,7 +113,7 @@ fn narrow(x: Value, to: DType, format: FloatFormat) -> Value {
             // The code after that of the largest number is infinity or NaN. A tie goes to the even one.
             let [largest, before] = [0, 1].map(|less| Scalar::from_bits(to, format.largest() - less).to_f64());
             let (tie, code) = (largest + (largest - before) / 2.0, x.intrinsic_to(Intrinsic::Narrow(to), U32));
-            code.unless(if format.largest() % 2 == 0 { x.abs().gt(tie) } else { x.abs().ge(tie) }, code + 1)
+            code.unless(if format.largest().is_multiple_of(2) { x.abs().gt(tie) } else { x.abs().ge(tie) }, code + 1)
         }
         Specials::PowerOfTwo => {
             // The least two powers are a subnormal and the least normal `F32`.

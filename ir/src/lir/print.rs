@@ -166,7 +166,7 @@ impl Display for Mma {
             Left::Shared(tile) => tile.fmt(f)?,
             Left::Transposed(tile) => write!(f, "{tile}^T")?,
         }
-        write!(f, " * {}{} in {}, k={}", self.right, flag(self.transposed, "^T"), commas(&self.dtypes), self.k)
+        write!(f, " * {}{} in {}, k={}", self.right, flag(self.transposed, "^T"), commas(self.dtypes), self.k)
     }
 }
 

@@ -27,7 +27,7 @@ const LARGE_RESULT: i64 = 2 << 20;
 const FEW_ROWS: i64 = 32;
 const LARGE_WEIGHTS: i64 = 1 << 20;
 
-/// Whether the library's matmul would lose, with whatever epilogue.
+/// Whether a canonical dot would lose as a library's, with whatever epilogue.
 pub fn streams_weights(graph: &Graph, node: &Node, target: &Target) -> bool {
     let (factors, result) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
     let weights = graph.ty(node.operands[usize::from(result.dims[1] < result.dims[2])]);
@@ -44,13 +44,7 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         let Op::Dot(dot) = &node.op else { return None };
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
-        let depth = graph.dims(node.operands[0])[dot.contracting[0].0];
-        let saves_trip =
-            || depth * factors.bytes() <= SHALLOW_BYTES && has_stored_follower(graph, node.results[0], &needed);
-        let is_memory_bound = ty.dims[0] == 1 && depth <= ONE_STEP;
-        let wins =
-            streams_weights(graph, node, target) || ty.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip());
-        if has_library && !wins {
+        if has_library && !beats_library(graph, node, dot, &needed, target) {
             return None;
         }
         let (mut dot, mut operands) =
@@ -61,6 +55,15 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         (dot.pipelined || !has_library).then(|| one(out.push(Op::Dot(Arc::new(dot)), &operands, ty.clone())))
     };
     rebuild_nested(graph, |region| choose(region, target, tf32), rule)
+}
+
+fn beats_library(graph: &Graph, node: &Node, dot: &Dot, needed: &[bool], target: &Target) -> bool {
+    let (left, result) = (graph.ty(node.operands[0]), graph.ty(node.results[0]));
+    let depth = left.dims[dot.contracting[0].0];
+    let is_memory_bound = result.dims[0] == 1 && depth <= ONE_STEP;
+    let saves_trip =
+        || depth * left.dtype.bytes() <= SHALLOW_BYTES && has_stored_follower(graph, node.results[0], needed);
+    streams_weights(graph, node, target) || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
 }
 
 /// Marks the dot as pipelined if its rows are aligned. Tensor cores transpose only 16-bit tiles, and threads only one
