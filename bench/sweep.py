@@ -27,9 +27,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("device", choices=["cpu", "cuda"])
 parser.add_argument("--only", default="", help="a regular expression, searched for in GROUP:NAME/SHAPE/TYPE")
 parser.add_argument("--rounds", type=int, default=5, help="timed batches of about 5 ms, of which the best counts")
-parser.add_argument(
-    "--passes", type=int, default=3, help="each but the first times the slow cases again, on both sides"
-)
+parser.add_argument("--passes", type=int, default=3, help="the first two time every case, and the others the slow ones")
 parser.add_argument("--jobs", type=int, default=1)
 parser.add_argument("--lock", default=f"{tempfile.gettempdir()}/xlac-sweep.lock", help="the file held while timing")
 options = parser.parse_args()
@@ -114,6 +112,8 @@ def line(index: int, times: list[float]) -> str:
 
 
 def main() -> int:
+    if options.passes < 1:
+        parser.error("--passes must be at least 1")
     if not CASES:
         parser.error("--only matches no case")
     print(f"{'case':40}{'XLA µs':>11}{'xlac µs':>11}{'speed-up':>9}", flush=True)
@@ -121,18 +121,20 @@ def main() -> int:
     pending = sorted(range(len(CASES)), key=lambda index: repr(CASES[index].operands[0]))
     best: dict[int, list[float]] = {}
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for _ in range(options.passes):
+        for number in range(options.passes):
             for index, times in zip(pending, pool.map(measure, pending, chunksize=6), strict=True):
                 if times:
                     best[index] = list(map(min, times, best.get(index, times)))
                 else:
                     best.pop(index, None)
-            pending = [index for index, (theirs, ours) in best.items() if theirs < 0.9 * ours]
+            slow = [index for index, (theirs, ours) in best.items() if theirs < 0.9 * ours]
+            # A disturbance that slows XLA would hide a slow case.
+            pending = slow if number else list(best)
     print(f"\n{len(best)} of {len(CASES)} right")
     if ratios := [theirs / ours for theirs, ours in best.values()]:
         mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
-        print(f"speed-up geomean {mean:.2f}, median {median:.2f}; {len(pending)} below 0.9")
-        print(*sorted(line(index, best[index]) for index in pending), sep="\n")
+        print(f"speed-up geomean {mean:.2f}, median {median:.2f}; {len(slow)} below 0.9")
+        print(*sorted(line(index, best[index]) for index in slow), sep="\n")
     return int(len(best) < len(CASES))
 
 

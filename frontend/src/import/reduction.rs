@@ -41,8 +41,28 @@ impl Builder<'_> {
     }
 
     pub fn reduce_window(&mut self, op: Op, x: &[Parts], types: &[TensorType]) -> Result<Vec<Value>> {
-        let window = pooling_windows(op, types[0].rank())?;
+        let mut window = pooling_windows(op, types[0].rank())?;
+        if let Some(combiner) = self.combiner_of_both_parts(op, x, types)? {
+            // Stacked, they are read and written where they lie, side by side.
+            window.push(Window::UNIT);
+            let operands = [self.stack(&x[0]), x[1][0]];
+            let ty = TensorType::new(types[0].dtype, &[&types[0].dims[..], &[2]].concat());
+            let stacked = self.graph.push(GraphOp::ReduceWindow { window, combiner }, &operands, ty);
+            return Ok(self.unstack(stacked).to_vec());
+        }
         self.reduction(op, x, types, |combiner| GraphOp::ReduceWindow { window: window.clone(), combiner })
+    }
+
+    /// The combiner of a reduction that treats the two parts of one complex array alike and apart, as a sum does.
+    fn combiner_of_both_parts(&mut self, op: Op, x: &[Parts], types: &[TensorType]) -> Result<Option<Arc<ScalarFn>>> {
+        let ([input, init], [ty, _]) = (x, types) else { return Ok(None) };
+        let starts = Vec::from_iter(init.iter().map(|&part| &self.graph.definition(part).op));
+        let starts_alike = matches!(starts[..], [GraphOp::Splat(real), GraphOp::Splat(imaginary)] if real == imaginary);
+        if !starts_alike || self.is_empty(input[0]) || ty.elements() == 0 || self.graph.dtype(input[0]) != ty.dtype {
+            return Ok(None);
+        }
+        let own = separate(&self.scalar_fn(op, op.region(0))?).filter(|own| own[0] == own[1]);
+        Ok(own.map(|mut own| Arc::new(own.remove(0))))
     }
 
     fn reduction(
@@ -57,9 +77,7 @@ impl Builder<'_> {
             return Ok(self.each(&inits, |graph, init| graph.broadcast(init, &types[0].dims, &[])));
         }
         let combiner = self.scalar_fn(op, op.region(0))?;
-        // Separate scans would each read a whole complex array.
-        let is_complex_window = op.name() == "stablehlo.reduce_window" && x.len() == 2;
-        let Some(own) = separate(&combiner).filter(|own| !is_complex_window || own.len() == 1) else {
+        let Some(own) = separate(&combiner) else {
             return Ok(self.graph.add(node(Arc::new(combiner)), &[inputs, inits].concat(), types.to_vec()).to_vec());
         };
         let reduce = |(part, combiner): (usize, _)| {

@@ -49,8 +49,14 @@ fn composition() -> ScalarFn {
 fn every_tiling_keeps_the_order_of_a_combiner() {
     // Rows, their length, and whether memory runs across them.
     let shapes = [(3, 2, false), (70, 12, false), (5, 333, false), (2, 1100, false), (1, 10_243, false)];
-    let shapes =
-        shapes.into_iter().chain([(3, 50, true), (12, 7, true), (9, 300, true), (40, 90, true), (4, 2100, true)]);
+    let shapes = shapes.into_iter().chain([
+        (3, 50, true),
+        (12, 7, true),
+        (9, 300, true),
+        (40, 90, true),
+        (4, 2100, true),
+        (2, 45, true),
+    ]);
     for (case, (rows, length, across)) in shapes.enumerate() {
         for (target, reverse) in targets().iter().zip([case % 2 == 0, case % 2 == 0, case % 2 == 1]) {
             let (extents, strides) = (vec![rows, length], if across { [1, rows] } else { [length, 1] });

@@ -35,8 +35,7 @@ pub struct Tiling {
 fn contiguous_accesses(nest: &Nest, axis: usize) -> i64 {
     let dependence = nest.dependence();
     let offsets = nest.loads().map(|(_, offset)| offset).chain(nest.stores.iter().map(|store| &store.offset));
-    // The parts of complex numbers are two apart, and fill each other's gaps.
-    let consecutive = offsets.filter(|offset| matches!(offset.stride(axis as u32), Some(-1 | 1 | 2)));
+    let consecutive = offsets.filter(|offset| offset.stride(axis as u32).is_some_and(|stride| stride.abs() == 1));
     consecutive.map(|offset| nest.points(Nest::axes_in(offset, &dependence))).sum()
 }
 
@@ -69,7 +68,8 @@ impl Tiling {
     fn choose(nest: &Nest, target: &Target, threads: Option<i64>) -> Self {
         let (length, along) = (nest.extents[nest.outer], contiguous_accesses(nest, nest.outer));
         let warp = i64::from(target.warp());
-        let wide_enough = |&axis: &usize| nest.extents[axis] >= if warp > 1 { 8 } else { 4 };
+        let least = if warp > 1 { 8 } else { 4 };
+        let wide_enough = |&axis: &usize| nest.extents[axis] >= least || matches!(nest.extents[axis], 2 | 4);
         let across = (0..nest.outer).filter(wide_enough).max_by_key(|&axis| contiguous_accesses(nest, axis));
         let across = across.filter(|&axis| contiguous_accesses(nest, axis) > along);
         let extent = across.map_or(length, |axis| nest.extents[axis]);
@@ -106,7 +106,9 @@ impl Tiling {
         match threads {
             _ if warp == 1 => alone,
             Some(threads) => alone.in_blocks_of(threads),
-            None => alone.over_threads(i64::from(target.cores * target.busy_threads)),
+            None => {
+                alone.over_threads(i64::from(target.cores * target.busy_threads), across.is_some() && lanes < extent)
+            }
         }
     }
 
@@ -120,15 +122,12 @@ impl Tiling {
     }
 
     /// Spreads the `steps` of one thread over groups and segments, until there are about `wanted` threads.
-    fn over_threads(self, wanted: i64) -> Self {
+    fn over_threads(self, wanted: i64, has_gaps: bool) -> Self {
         let group = power_below(wanted / self.lines).clamp(self.warp, THREADS).min(power_above(self.steps));
-        // Across rows, a group's loads are far apart. That is accepted only if segments alone make too few threads.
-        let group = if self.across.is_some() && (8 * self.lines * self.steps.isqrt() >= wanted || self.steps < THREADS)
-        {
-            1
-        } else {
-            group
-        };
+        // With gaps between its steps, a group's loads are far apart. That is accepted only if segments alone make too
+        // few threads.
+        let stays_alone = has_gaps && (8 * self.lines * self.steps.isqrt() >= wanted || self.steps < THREADS);
+        let group = if stays_alone { 1 } else { group };
         let unroll = (16 / i64::from(self.lanes)).min(8).min(ceil_div(self.steps, group));
         let steps = ceil_div(self.steps, group * unroll);
         let spare = wanted / (self.lines * group);
