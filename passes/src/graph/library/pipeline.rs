@@ -10,7 +10,8 @@ use crate::analysis::library::{
 };
 use crate::rewrite::{one, rebuild_nested};
 
-/// From this many uses of each element on, transposing an 8-bit operand in memory is cheaper than in registers.
+/// From this many uses of each element for each of its bytes on, transposing an operand is cheaper in memory than in
+/// registers.
 const WORTH_TRANSPOSING: i64 = 1024;
 
 /// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
@@ -30,11 +31,22 @@ const LARGE_WEIGHTS: i64 = 1 << 20;
 /// Whether a canonical dot would lose as a library's, with whatever epilogue.
 pub fn streams_weights(graph: &Graph, node: &Node, target: &Target) -> bool {
     let (factors, result) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
-    let weights = graph.ty(node.operands[usize::from(result.dims[1] < result.dims[2])]);
+    let larger = node.operands[usize::from(result.dims[1] < result.dims[2])];
+    let weights = graph.ty(larger);
     (target.tile_pipelines && factors.bits() == 16 && result.dims[0] == 1)
         && result.dims[1].min(result.dims[2]) <= FEW_ROWS
         && weights.elements() * factors.bytes() >= LARGE_WEIGHTS
         && weights.dims[1..].iter().all(|size| size * factors.bytes() % ROW_ALIGNMENT == 0)
+        && is_given(graph, larger)
+}
+
+/// Whether it is a parameter or a constant, or a view of one.
+fn is_given(graph: &Graph, value: Value) -> bool {
+    let node = graph.definition(value);
+    match node.op {
+        Op::View(_) => is_given(graph, node.operands[0]),
+        _ => matches!(node.op, Op::Parameter(_) | Op::Constant(_)),
+    }
 }
 
 /// `graph` has canonical GEMMs, and the epilogues that a library takes. The result needs simplifying again.
@@ -74,7 +86,7 @@ fn lay_out(graph: &mut Graph, dot: &mut Dot, operands: &mut [Value; 2]) {
     let is_widened = dtype.bits() == 8 && dtype.is_float() && dot.exact;
     let transposes = [0, 1].map(|side| {
         let is_other_slow = contracted[1 - side] == 1 && (free[side], side) < (free[1 - side], 1 - side);
-        let is_much_used = dtype.bits() == 8 && free[1 - side] >= WORTH_TRANSPOSING;
+        let is_much_used = free[1 - side] >= WORTH_TRANSPOSING * dtype.bytes();
         dtype.bits() != 16 && contracted[side] == 1 && (is_other_slow || is_much_used)
     });
     let row = |side: usize| graph.dims(operands[side])[if transposes[side] { 1 } else { 2 }];

@@ -34,8 +34,8 @@ const CACHE_SPEEDUP: f64 = 2.2;
 const SUSTAINED: f64 = 0.6;
 /// What handing a chunk of results to the epilogue costs.
 const CHUNK_NS: f64 = 100.0;
-/// What the barriers of a cluster cost.
-const CLUSTER_NS: f64 = 800.0;
+/// What a cluster costs, each time that its size doubles.
+const CLUSTER_NS: f64 = 900.0;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
@@ -150,7 +150,7 @@ impl Tiled<'_> {
         let finishing =
             self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
         let busiest = ceil_div(tiles, cores) as f64 * overlapped(summing + staging, finishing) + finishing;
-        let meeting = if self.cluster() > 1 { CLUSTER_NS } else { 0.0 };
+        let meeting = CLUSTER_NS * f64::from(self.cluster().ilog2());
         overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
             + meeting
             + f64::from(target.launch_ns)
