@@ -35,3 +35,10 @@ def test_both_parts_come_from_one_of_colliding_updates():
     got = np.asarray(jax.jit(lambda z, i, new: z.at[i].set(new))(np.zeros(7, np.complex64), places, numbers * (1 - 1j)))
     assert_array_equal(got.real % 7, np.arange(7))
     assert_array_equal(got.imag, -got.real)
+
+
+def test_scatter_add():
+    def sums(z, rows):
+        return z.at[rows].add(z[:4] * 2j), z.at[:, rows].add(1j), z.at[rows, rows].add(z[0, :4]), z.at[2, 3].add(1j)
+
+    assert_like_xla(sums, noise(6, 40), np.int32([5, 0, 5, 9]), tolerance=1e-6)

@@ -85,10 +85,31 @@ impl Builder<'_> {
         if self.is_empty(updates[0]) {
             return Ok(targets);
         }
-        let numbers = DimensionNumbers::read(op, SCATTER)?;
+        let mut numbers = DimensionNumbers::read(op, SCATTER)?;
+        let (indices, combiner) = (x[count][0], self.scalar_fn(op, op.region(0))?);
+        let alike = separate(&combiner).filter(|own| count == 1 && own.len() == 2 && own[0] == own[1]);
+        // Stacking may copy the target, which a few updates would not repay.
+        let [size, updated] = [targets[0], updates[0]].map(|part| self.graph.ty(part).elements());
+        let Some(mut own) = alike.filter(|_| (1..=updated.saturating_mul(2)).contains(&size)) else {
+            return self.scatter_parts(op, &numbers, [&targets, &updates], indices, combiner);
+        };
+        // The parts of a complex sum are a further dimension of the window, and so stay side by side in memory.
+        numbers.window.push(self.graph.ty(updates[0]).rank());
+        let [target, update] = [targets, updates].map(|parts| self.stack(&parts));
+        let stacked = self.scatter_parts(op, &numbers, [&[target], &[update]], indices, own.remove(0))?;
+        Ok(self.unstack(stacked[0]).to_vec())
+    }
+
+    fn scatter_parts(
+        &mut self,
+        op: Op,
+        numbers: &DimensionNumbers,
+        [targets, updates]: [&[Value]; 2],
+        indices: Value,
+        combiner: ScalarFn,
+    ) -> Result<Vec<Value>> {
         let domain = self.graph.dims(updates[0]).to_vec();
-        let indices = x[count][0];
-        let (offsets, starts) = self.windows_at(&numbers, targets[0], indices, &domain);
+        let (offsets, starts) = self.windows_at(numbers, targets[0], indices, &domain);
         let addressing = self.addressing(offsets, &starts, &domain, &numbers.window);
         let mask = self.in_bounds(&starts, &domain, &numbers.window);
 
@@ -97,14 +118,13 @@ impl Builder<'_> {
             index_dims.filter(|(dim, _)| *dim != numbers.index_vector && !numbers.index_batching.contains(dim));
         let unique = op.flag("unique_indices")? || repeated.all(|(_, &extent)| extent == 1);
 
-        let combiner = self.scalar_fn(op, op.region(0))?;
         let replaces = combiner.results.iter().copied().eq(targets.len() as u32..2 * targets.len() as u32);
         let combiners: Vec<_> = match separate(&combiner) {
             Some(own) => own.into_iter().map(Some).collect(),
             None if replaces && (unique || targets.len() == 1) => vec![None; targets.len()],
             // Where updates collide, all the parts of an element must come from the same one.
             None => {
-                return Ok(self.write(&targets, &updates, mask, &addressing, (!replaces).then_some(combiner), unique));
+                return Ok(self.write(targets, updates, mask, &addressing, (!replaces).then_some(combiner), unique));
             }
         };
         let write = |(part, combiner): (usize, _)| {
