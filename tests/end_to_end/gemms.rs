@@ -26,7 +26,7 @@ fn generating(cores: u32) -> Options {
 fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
     let mut options = generating(cores);
     let schedules = COMPILER.emit("test.mlir", source(text), &options, Listing::After(Stage::Schedule)).unwrap();
-    assert!(["warp-specialised"].iter().chain(words).all(|word| schedules.contains(word)), "{schedules}");
+    assert!(words.iter().all(|word| schedules.contains(word)), "{schedules}");
     let program = import(text);
     let expected = interpret::run(&program.graph, arguments, &mut no_externals).unwrap();
     let emulated = emulate::run(&program, &options, arguments, &mut no_externals);
@@ -41,7 +41,7 @@ fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
 
 #[track_caller]
 fn check(text: &str, cores: u32, words: &[&str]) {
-    check_on(text, &whole_numbers(&import(text)), cores, words);
+    check_on(text, &whole_numbers(&import(text)), cores, &[&["warp-specialised"], words].concat());
 }
 
 /// A matmul and a residual sum. Each operand has K `contracted` as its first (0) or last (1) dimension.
@@ -201,4 +201,16 @@ fn two_matmuls_of_one_operand_share_a_kernel() {
         check(&text, cores, &[]);
         assert_eq!(compile(&text, &generating(cores)).program().kernels.len(), 1);
     }
+}
+
+#[test]
+fn a_batch_of_small_matrices_is_multiplied_in_registers() {
+    let ty = "tensor<96x16x16xf32>";
+    let text = format!(
+        "func.func @main(%a: {ty}, %b: {ty}) -> {ty} {{
+            %p = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [2] x [1] : ({ty}, {ty}) -> {ty}
+            return %p : {ty}
+        }}"
+    );
+    check_on(&text, &whole_numbers(&import(&text)), 1, &["sliding window"]);
 }

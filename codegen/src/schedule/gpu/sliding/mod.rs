@@ -4,16 +4,19 @@
 mod choose;
 
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::Nest;
+use xlac_ir::kernel::{Nest, NodeId, Op};
 use xlac_ir::lir::Builder;
 
 use super::reduce::{Accumulators, supply};
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::common::evaluate::thread;
-use crate::schedule::common::evaluate::{Evaluator, Indexing, Point, cascade, reductions, variable};
+use crate::schedule::common::evaluate::{Evaluator, Indexing, Point, cascade, lane, reductions, variable};
 use crate::schedule::common::phase::Phase;
 use crate::schedule::common::space::Space;
 use std::fmt;
+
+/// The widest load.
+const VECTOR_BYTES: i64 = 16;
 
 /// For a map, or for a nest whose reductions are all along the row and wait for no other.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,12 +80,36 @@ impl Sliding {
                     self.looped.place(&trip, &mut coords);
                     self.unrolled.place(&place.into(), &mut coords);
                     let mut there = Point::new(coords, self.lanes);
+                    self.load_along_window(b, evaluator, &mut there);
                     totals.add(b, evaluator, &all, &mut there);
                 }
             }
             counter.step(b, totals.iter().flat_map(|totals| &totals.0));
         });
         points.iter_mut().zip(totals).for_each(|(point, totals)| supply(point, &all, &totals.totals(b)));
+    }
+
+    /// What all lanes share may lie along the window, as a row of a small matmul does. It is then loaded in vectors.
+    fn load_along_window(&self, b: &mut Builder, evaluator: &Evaluator, point: &mut Point) {
+        let (Some((axis, extent)), Some((across, _))) = (self.unrolled.fastest(), self.starts.fastest()) else {
+            return;
+        };
+        for (id, node) in evaluator.nest.nodes.iter().enumerate() {
+            let Op::Load { buffer, offset, guard } = &node.op else { continue };
+            let (place, width) = (&evaluator.places[buffer.index()], (VECTOR_BYTES / node.dtype.bytes()).min(extent));
+            let is_plain = place.constant && guard.is_always() && !offset.has_symbols() && node.dtype.bits() >= 16;
+            let is_along = offset.stride(axis as u32) == Some(1) && !offset.uses_axis(across as u32);
+            let Some(step) = point.coords[axis].as_constant().filter(|_| is_plain && is_along) else { continue };
+            let first = offset.at(&point.coords) - step % width;
+            if width.count_ones() == 1
+                && width > 1
+                && extent % width == 0
+                && first.modulo(width).as_constant() == Some(0)
+            {
+                let vector = place.load(b, &(first + lane(width as u32)), guard, width as u32);
+                point.set(NodeId::new(id), b.extract(vector, (step % width) as u32));
+            }
+        }
     }
 }
 
