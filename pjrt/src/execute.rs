@@ -139,22 +139,29 @@ impl Loaded {
         Ok(instance)
     }
 
-    /// Two outputs cannot both take the memory of one buffer.
+    /// A donated buffer is overwritten, so it can be no other argument of the call.
     fn check_donations(&self, arguments: &[Option<&Buffer>], options: &Options) -> Result<()> {
         // SAFETY: the options' arrays live as long as they do.
         let kept = unsafe { options.not_donated.get() };
+        let address = |position: usize| Some(std::ptr::from_ref((*arguments.get(position)?)?));
         let positions = self.executable.runtime.main().signature.aliases.iter().map(|alias| alias.parameter as usize);
         let mut donated: SmallVec<[(*const Buffer, usize); 8]> = positions
             .filter(|&position| !kept.iter().any(|&index| index as usize == position))
-            .filter_map(|position| Some((std::ptr::from_ref((*arguments.get(position)?)?), position)))
+            .filter_map(|position| Some((address(position)?, position)))
             .collect();
         donated.sort_unstable();
-        match donated.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            Some(&[(_, first), (_, second)]) => {
-                Err(error!(InvalidArgument, "cannot donate the same buffer twice, as arguments {first} and {second}"))
+        for position in 0..arguments.len() {
+            if let Ok(place) = donated.binary_search_by_key(&address(position), |&(buffer, _)| Some(buffer))
+                && let (_, donor) = donated[place]
+            {
+                ensure!(
+                    donor == position,
+                    InvalidArgument,
+                    "cannot pass the same buffer twice if it is donated: argument {position} is donated as {donor}"
+                );
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     pub fn execute(

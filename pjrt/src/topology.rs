@@ -109,7 +109,11 @@ impl Topology {
     fn new(models: &[Model]) -> Self {
         let descriptions: Vec<_> = (0..).zip(models).map(|(id, model)| Description::new(id, model)).collect();
         let description_list = descriptions.iter().map(|description| Ptr(description)).collect();
-        let version = format!("xlac {} on {}", env!("CARGO_PKG_VERSION"), models[0].target);
+        let mut version = format!("xlac {} on {}", env!("CARGO_PKG_VERSION"), models[0].target);
+        if models[0].target.platform() == Platform::Cuda {
+            // XLA's ends with the CUDA version that it needs, and programs parse that. This one is driver 535's.
+            version += ", cuda 12020";
+        }
         Self { version, descriptions, description_list }
     }
 

@@ -38,6 +38,29 @@ static ffi::Future Later(ffi::Buffer<ffi::F32> x, bool fails, ffi::ResultBuffer<
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     later, Later, ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::F32>>().Attr<bool>("fails").Ret<ffi::Buffer<ffi::F32>>());
 
+static ffi::Future Reverse(ffi::ScratchAllocator scratch, ffi::ThreadPool pool, int32_t ordinal, ffi::Buffer<ffi::F32> x,
+                           ffi::ResultBuffer<ffi::F32> y) {
+  ffi::Promise promise;
+  ffi::Future future(promise);
+  auto* copy = static_cast<float*>(*scratch.Allocate(x.size_bytes(), 4096));
+  size_t count = x.element_count();
+  std::copy_n(x.typed_data(), count, copy);
+  bool is_sound = reinterpret_cast<size_t>(copy) % 4096 == 0 && pool.num_threads() > 0 && ordinal == 0;
+  pool.Schedule([=, to = y->typed_data()]() mutable {
+    std::reverse_copy(copy, copy + count, to);
+    is_sound ? promise.SetAvailable() : promise.SetError(ffi::Error::Internal("a service gave a wrong answer"));
+  });
+  return future;
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(reverse, Reverse,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ScratchAllocator>()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Ctx<ffi::DeviceOrdinal>()
+                                  .Arg<ffi::Buffer<ffi::F32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>());
+
 // Through the driver, so that building this needs no CUDA toolkit.
 static ffi::Error DeviceCopy(void* stream, ffi::Buffer<ffi::F32> x, ffi::ResultBuffer<ffi::F32> y) {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);

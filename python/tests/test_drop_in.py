@@ -14,7 +14,7 @@ from jax.experimental.sparse.linalg import spsolve
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import device_of, normal, run_on
+from reference import device_of, normal
 from test_platform import python
 
 X = normal(64, 128)
@@ -31,6 +31,7 @@ def test_libraries_see_a_cpu_or_a_gpu(backend):
     code = f"""
 assert jax.devices("{kind}") == jax.devices("{backend}") == jax.devices("xlac") == jax.devices()
 assert jax.default_backend() == jnp.ones(2).device.platform == "{kind}"
+assert str(jax.devices()[0]) == "{backend}:0" and repr(jax.devices()[0]) == "XlacDevice(id=0)"
 with jax.default_device("{kind}"):
     assert jnp.ones(2).device in jax.devices("xlac")
 assert jax.export.export(jax.jit(jnp.sin))(1.0).platforms == ("xlac",)
@@ -196,23 +197,6 @@ def test_flops_before_compiling():
     assert jax.jit(lambda x: x @ x.T).lower(X).cost_analysis()["flops"] == 2 * 64 * 64 * 128
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"is_causal": True, "local_window_size": 5, "return_residual": True},
-        {"is_causal": True, "query_seq_lengths": np.int32([40]), "bias": normal(1, 4, 64, 64)},
-    ],
-)
-def test_attention_that_asks_for_cudnn(options):
-    def attend(way):
-        return lambda q, k, v: jax.nn.dot_product_attention(q, k, v, implementation=way, **options)
-
-    arrays = [x.astype(jnp.bfloat16) for x in (normal(1, 64, 4, 32), *normal(2, 1, 64, 2, 32))]
-    for got, want in zip(run_on("xlac", attend("cudnn"), *arrays), run_on("cpu", attend("xla"), *arrays), strict=True):
-        assert_allclose(np.float32(got), np.float32(want), atol=3e-2, rtol=1e-2)
-
-
 def test_the_cuda_array_interface(backend):
     x = jnp.asarray(X) + 1
     assert not hasattr(x.astype(jnp.bfloat16), "__cuda_array_interface__")
@@ -239,10 +223,15 @@ def test_compute_capability():
     assert topologies.get_topology_desc("sm_90", "xlac").devices[0].compute_capability == "9.0"
 
 
-def test_donating_one_buffer_twice_is_an_error():
+def test_the_platform_version_ends_with_cudas():
+    assert int(topologies.get_topology_desc("sm_90", "xlac").devices[0].client.platform_version.split()[-1]) >= 12000
+
+
+@pytest.mark.parametrize("donated", [(0, 1), 0, 1])
+def test_a_donated_buffer_cannot_be_passed_twice(donated):
     x = jnp.arange(4.0) + 1
     with pytest.raises(jax.errors.JaxRuntimeError, match="same buffer twice"):
-        jax.jit(lambda a, b: (a + 1, b + 2), donate_argnums=(0, 1))(x, x)
+        jax.jit(lambda a, b: (a + 1, b + 2), donate_argnums=donated)(x, x)
     assert_array_equal(x, [1, 2, 3, 4])
 
 

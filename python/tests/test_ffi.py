@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from jax._src.lib import xla_client
 from numpy.testing import assert_array_equal
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -35,9 +34,7 @@ def test_buffers_and_attributes(cpu, handlers, platform):
 
 
 @pytest.mark.parametrize("platform", ["xlac", "CUDA"])
-def test_a_handler_works_on_the_programs_stream(gpu, handlers, platform, monkeypatch):
-    # Where JAX's own CUDA plugin is installed, it takes these handlers.
-    monkeypatch.delitem(xla_client._custom_callback_handler, "CUDA", raising=False)
+def test_a_handler_works_on_the_programs_stream(gpu, handlers, platform):
     name = f"device_copy_{platform}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handlers.device_copy), platform=platform)
     function = jax.jit(lambda x: -jax.ffi.ffi_call(name, x)(x + 1))
@@ -58,6 +55,11 @@ def test_a_handler_may_finish_on_another_thread(cpu, handlers):
     assert_array_equal(later(X, False), -(X + 1))
     with pytest.raises(jax.errors.JaxRuntimeError, match="too late"):
         later(X, True).block_until_ready()
+
+
+def test_scratch_memory_and_threads(cpu, handlers):
+    jax.ffi.register_ffi_target("reverse", jax.ffi.pycapsule(handlers.reverse), platform="cpu")
+    assert_array_equal(jax.ffi.ffi_call("reverse", X)(X), X[::-1, ::-1])
 
 
 def test_a_missing_handler_is_named():

@@ -52,6 +52,14 @@ CASES = {
         P(XY),
         ["ReduceScatter"],
     ),
+    "fft": (lambda a: jnp.fft.irfft(jnp.fft.rfft(a) * 1j), [((2, 4, 6), P("x", "y"))], P("x", "y"), []),
+    "singular values": (jnp.linalg.svdvals, [((8, 6, 5), P(XY))], P(XY), []),
+    "complex solve": (
+        lambda a, b: jnp.linalg.solve(a + 9j * jnp.eye(5), b + 0j).imag,
+        [((4, 5, 5), P(XY)), ((4, 5, 2), P())],
+        P(XY),
+        [],
+    ),
     "gather": (lambda a, rows: a[rows], [((8, 6), P(None, "y")), (ROWS, P("x"))], P("x", "y"), []),
     "gather across blocks": (lambda a: a[ROWS], [((8, 3), P(XY))], P(), ["AllReduce"]),
     "scatter": (lambda a, b: a.at[ROWS].add(b), [((8, 3), P()), ((4, 3), P(XY))], P(), ["AllReduce"]),
@@ -61,7 +69,7 @@ CASES = {
     "loop": (layers, [((8, 4), P(XY)), ((3, 4, 4), P())], P(XY), []),
     "branch": (lambda p, a: lax.cond(p > 0, jnp.sin, jnp.cos, a), [((), P()), ((8,), P(XY))], P(XY), []),
     "sort": (lambda a: jnp.sort(a, 1), [((4, 6), P("x", "y"))], P("x"), ["AllGather"]),
-    "fft": (jnp.fft.fft, [((4, 8), P(XY))], P(), ["AllGather"]),
+    "along an fft": (jnp.fft.fft, [((4, 8), P(None, XY))], P(), ["AllGather"]),
     "all to all": (reshard(P(None, XY)), [((4, 8), P(XY))], P(None, XY), ["AllToAll"]),
     "permutation": (reshard(P("y", "x")), [((4, 8), P("x", "y"))], P("y", "x"), ["Permute"]),
 }

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import P, lax
 from jax._src import dispatch
+from jax._src.lax import parallel
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import normal
 from sharded import kinds, mesh
@@ -31,6 +32,17 @@ def test_every_collective_and_its_gradient():
     sharded = jax.shard_map(lambda x: f(x[0])[None], mesh=mesh(i=4), in_specs=P("i"), out_specs=P("i"))
     for got, want in zip(with_gradient(sharded)(x), with_gradient(on_one_device)(x), strict=True):
         assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+def test_asynchronous_collectives():
+    def f(x):
+        total, gathered = parallel.psum_start(x, "i"), parallel.all_gather_start(x, "i", tiled=True)
+        moved = parallel.ppermute_start(x, "i", [(0, 1), (1, 2), (2, 3), (3, 0)])
+        return total.done() + moved.done() + parallel.psum_scatter_start(gathered.done(), "i", tiled=True).done()
+
+    x = np.arange(4.0)
+    got = jax.jit(jax.shard_map(f, mesh=mesh(i=4), in_specs=P("i"), out_specs=P("i")))(x)
+    assert_array_equal(got, x.sum() + np.roll(x, 1) + 4 * x)
 
 
 def test_pmap_and_its_gradient():

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from jax._src import api, callback, debugging, xla_bridge
+from jax._src import callback, debugging, xla_bridge
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
-from jax.sharding import Sharding
 
 from xlac._platform import JAX_PLATFORMS, PLATFORM, is_xlac
 
@@ -24,6 +23,10 @@ def assume(backend: str, xla_platforms: set[str]) -> None:
         (mlir.ModuleContext, "get_backend", _backend_of_lowerings()),
         (_export, "default_export_platform", lambda: PLATFORM),
     ]
+    if JAX_PLATFORMS[backend] in names:
+        replacements += [(xla_client.Device, "__str__", _text_of_devices(JAX_PLATFORMS[backend]))]
+    if backend == "cpu":
+        replacements += [(xla_client.Device, "device_kind", _kind_of_cpus())]
     if "gpu" in names:
         own = JAX_PLATFORMS[backend] if JAX_PLATFORMS[backend] in names else PLATFORM
         replacements += [(xla_bridge, "canonicalize_platform", _naming_gpus(own))]
@@ -35,18 +38,6 @@ def assume(backend: str, xla_platforms: set[str]) -> None:
         setattr(owner, name, value)
     # JAX's persistent cache serves any cpu or gpu that does not decline, and its keys know nothing of xlac's settings.
     xla_client.Client.supports_executable_serialization = property(lambda client: not is_xlac(client))
-
-
-def allow_strings() -> None:
-    """jaxlib holds arrays of strings itself, for any CPU. JAX knows one by a `device_kind` that names no model."""
-    theirs = api._check_string_compatible_sharding
-
-    def check(place: Any) -> None:
-        device = next(iter(place.device_set)) if isinstance(place, Sharding) else place
-        if not (isinstance(device, xla_client.Device) and is_xlac(device.client) and device.backend == "cpu"):
-            theirs(place)
-
-    api._check_string_compatible_sharding = check
 
 
 class _Backends(dict[str, Any]):
@@ -81,6 +72,18 @@ def _platform_of_clients() -> property:
 def _platform_of_devices() -> property:
     theirs = vars(xla_client.Device)["platform"]
     return property(lambda device: _kind(device.backend) if is_xlac(device.client) else theirs.__get__(device))
+
+
+def _text_of_devices(platform: str) -> Any:
+    """Orbax writes this into a checkpoint, and finds the device by it."""
+    theirs = xla_client.Device.__str__
+    return lambda device: f"{platform}:{device.id}" if is_xlac(device.client) else theirs(device)
+
+
+def _kind_of_cpus() -> property:
+    """JAX's arrays of strings and `colocated_python` know a CPU by a kind that names no model."""
+    theirs = vars(xla_client.Device)["device_kind"]
+    return property(lambda device: "cpu" if is_xlac(device.client) else theirs.__get__(device))
 
 
 def _backend_of_lowerings() -> Any:

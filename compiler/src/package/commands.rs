@@ -96,7 +96,10 @@ impl<'a> Encoder<'a, '_> {
             Action::Library { op, operands, results } => {
                 let (inputs, outputs) = (self.operands(operands), self.operands(results));
                 match op {
-                    Op::External(call) => import::command(call, &inputs, &outputs, workspace),
+                    Op::External(call) => {
+                        let batch = results.first().map_or(&[][..], |result| &result.ty.dims[..call.batch_rank]);
+                        import::command(call, batch, &inputs, &outputs, workspace)
+                    }
                     Op::Transfer(transfer) => return Vec::from_iter(transfer::command(*transfer, &inputs, outputs[0])),
                     Op::Collective(call) => collective::command(call, [(operands, &inputs), (results, &outputs)]),
                     _ => {

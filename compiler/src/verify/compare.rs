@@ -80,8 +80,7 @@ impl Reference<'_> {
                         DType::F32 | DType::F64 => LONG_SUM_BIT,
                         _ => 0,
                     }];
-                    let (name, in_place) = (PERTURB.into(), Vec::new());
-                    let call = External { name, payload, has_effects: false, in_place, workspace_bytes: 0 };
+                    let call = External { name: PERTURB.into(), payload, ..External::default() };
                     *operand = out.push(Op::External(Arc::new(call)), &[*operand], ty);
                 }
             }

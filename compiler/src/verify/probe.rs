@@ -142,7 +142,7 @@ impl Inserter<'_> {
         let tensors = types.iter().map(|ty| Tensor { slice: Default::default(), shape: as_bytes(ty) }).collect();
         let host = Host { kind: HostKind::Send.into(), channel, operands: tensors, results: Vec::new() };
         let payload = format::Command::from(host).encode_to_vec();
-        let call = External { name: "probe".into(), payload, has_effects: true, in_place: vec![], workspace_bytes: 0 };
+        let call = External { name: "probe".into(), payload, has_effects: true, ..External::default() };
         let operand = |(&slot, ty)| Operand { slot, ty, offset: 0, strides: Default::default() };
         let operands = slots.iter().zip(types).map(operand).collect();
         self.slots.push(Slot { dtype: DType::U8, elements: 0, home: Home::Temp });

@@ -13,9 +13,13 @@ use super::types::{Parts, element_type, leaves, packed_type, shape_of};
 use crate::module::{Attributes, Op, Values};
 
 /// The command that runs `call` on these slices, of which there is one for each of its node's operands and results.
-pub fn command(call: &External, operands: &[Slice], results: &[Slice], workspace: Slice) -> Command {
+/// `batch` has the sizes of its batch dimensions, which partitioning may have cut.
+pub fn command(call: &External, batch: &[i64], operands: &[Slice], results: &[Slice], workspace: Slice) -> Command {
     let place = |tensors: &mut [Tensor], slices: &[Slice]| {
-        tensors.iter_mut().zip(slices).for_each(|(tensor, &slice)| tensor.slice = slice);
+        for (tensor, &slice) in tensors.iter_mut().zip(slices) {
+            tensor.slice = slice;
+            tensor.shape.dims[..batch.len()].copy_from_slice(batch);
+        }
     };
     let mut command = Command::decode(&call.payload[..]).expect("the importer encoded the payload");
     let (inputs, outputs) = match &mut command.operation {
@@ -45,6 +49,8 @@ pub struct Call {
     pub results: Vec<Shape>,
     pub has_effects: bool,
     pub in_place: Vec<(usize, usize)>,
+    /// The leading dimensions along which the work is independent. Only those that all the arrays have count.
+    pub batch_rank: usize,
 }
 
 /// The shapes of the tensors and tokens within `values`.
@@ -55,14 +61,19 @@ pub fn shapes<'m>(op: Op, values: impl Values<'m>) -> Result<Vec<Shape>> {
 impl Builder<'_> {
     /// Gives the parts of each result. `command` gets the tensors of the operands and of the results.
     pub fn external(&mut self, call: Call, command: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Command) -> Vec<Parts> {
-        let Call { name, operands: (shapes, parts), results, has_effects, in_place } = call;
+        let Call { name, operands: (shapes, parts), results, has_effects, in_place, batch_rank } = call;
+        let is_shared = |&dim: &usize| {
+            let size = results.first().and_then(|first| first.dims.get(dim));
+            size.is_some() && shapes.iter().chain(&results).all(|shape| shape.dims.get(dim) == size)
+        };
+        let batch_rank = (0..batch_rank).take_while(is_shared).count();
         let operands = self.pack_all(&parts, &shapes);
         let tensors = |shapes: &[Shape]| {
             shapes.iter().map(|shape| Tensor { slice: Slice::default(), shape: shape.clone() }).collect()
         };
         let payload = command(tensors(&shapes), tensors(&results)).encode_to_vec();
-        let node = GraphOp::External(Arc::new(External { name, payload, has_effects, in_place, workspace_bytes: 0 }));
-        let packed = self.graph.add(node, &operands, results.iter().map(packed_type));
+        let call = External { name, payload, has_effects, in_place, batch_rank, workspace_bytes: 0 };
+        let packed = self.graph.add(GraphOp::External(Arc::new(call)), &operands, results.iter().map(packed_type));
         packed.into_iter().zip(&results).map(|(packed, shape)| self.unpack(packed, shape)).collect()
     }
 
@@ -83,7 +94,8 @@ impl Builder<'_> {
         }
         let lengths = op.ints("fft_length")?;
         let operands = (vec![self.shape(operand)], operand.to_vec());
-        let call = Call { name: "fft".into(), operands, results: shapes(op, op.results())?, ..Call::default() };
+        let (results, batch_rank) = (shapes(op, op.results())?, types[0].rank().saturating_sub(lengths.len()));
+        let call = Call { name: "fft".into(), operands, results, batch_rank, ..Call::default() };
         Ok(flatten(&self.external(call, |mut operands, mut results| {
             let (operand, result) = (operands.remove(0), results.remove(0));
             Fft { kind: kind.into(), lengths, operand, result, workspace: Slice::default() }.into()

@@ -35,6 +35,7 @@ impl Builder<'_> {
             results: in_memory(&results, &result_orders),
             has_effects: op.flag("has_side_effect")?,
             in_place: aliases(op, &operands, &results)?,
+            batch_rank: batch_rank(op, &[&operand_orders[..], &result_orders].concat()),
         };
         let computed = self.external(call, |mut inputs, mut outputs| {
             // A handler sees the dimensions in the program's order, whatever the layout.
@@ -60,6 +61,15 @@ fn layouts(op: Op, name: &str, shapes: &[Shape]) -> Result<Vec<Vec<usize>>> {
         valid.then_some(order).ok_or_else(|| op.error(format!("`{name}` has no permutation for {shape}")))
     };
     shapes.iter().enumerate().map(order).collect()
+}
+
+/// The dimensions that the call declares to be a batch, as far as they come first in memory too.
+fn batch_rank(op: Op, orders: &[Vec<usize>]) -> usize {
+    let declared = op.fields("mhlo.frontend_attributes").and_then(|all| all.string("num_batch_dims"));
+    let declared = declared.ok().and_then(|count| count.parse().ok()).unwrap_or(0);
+    (0..declared)
+        .take_while(|dim| !orders.is_empty() && orders.iter().all(|order| order.get(*dim) == Some(dim)))
+        .count()
 }
 
 fn aliases(op: Op, operands: &[Shape], results: &[Shape]) -> Result<Vec<(usize, usize)>> {

@@ -184,6 +184,7 @@ impl Builder<'_> {
                 self.each(&flatten(x), |graph, part| graph.convert(part, graph.dtype(part).arithmetic())),
             ),
             results: results.iter().map(widened).collect(),
+            batch_rank: self.graph.ty(x[0][0]).rank().saturating_sub(2),
             ..Call::default()
         };
         let computed = self.written_out(op, &command, &call).unwrap_or_else(|| self.in_runtime(op, command, call));

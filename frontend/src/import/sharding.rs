@@ -86,7 +86,7 @@ impl Builder<'_> {
     pub fn report_sharding(&mut self, op: Op, parts: &[Value]) -> Result<Vec<Value>> {
         if let (Some(&part), true) = (parts.first(), self.is_partitioned()) {
             let (name, payload) = (partition::REPORT_SHARDING.into(), op.string("backend_config")?.into());
-            let call = External { name, payload, has_effects: true, in_place: Vec::new(), workspace_bytes: 0 };
+            let call = External { name, payload, has_effects: true, ..External::default() };
             self.graph.add(GraphOp::External(Arc::new(call)), &[part], []);
         }
         Ok(Vec::new())

@@ -186,7 +186,7 @@ pub struct Parallel {
 }
 
 /// A complex operand or result has a last dimension of 2, for its real and imaginary parts.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct External {
     pub name: String,
     /// The call in the executable's own encoding, which only the front end and the packager read.
@@ -195,6 +195,8 @@ pub struct External {
     pub has_effects: bool,
     /// Pairs of a result and the operand whose buffer it is computed in.
     pub in_place: Vec<(usize, usize)>,
+    /// How many leading dimensions of every operand and result count independent problems. They may be resized.
+    pub batch_rank: usize,
     pub workspace_bytes: i64,
 }
 

@@ -61,21 +61,25 @@ fn spread(values: &[Value], keep: &[bool]) -> Values {
 fn restrict(graph: &Graph, parameters: &[bool], results: &[bool]) -> Graph {
     let liveness = Liveness::new(graph, kept(&graph.results, results));
     let (mut out, arguments) = with_parameters(graph.types(&kept(graph.parameters(), parameters)));
+    let mut dropped_operands = false;
     let copies = replay(graph, &spread(&arguments, parameters), |node, operands| {
         let wanted = liveness.of(&node.results);
         if !wanted.contains(&true) && !node.op.has_effects() {
             return spread(&[], &wanted);
         }
         out.origin = Some(node.origin);
-        match &node.op {
+        let copies = match &node.op {
             Op::While(inner) => dce_loop(&mut out, inner, operands, &wanted),
             Op::Case(branches) => dce_case(&mut out, graph, node, branches, operands, &wanted),
             Op::Parallel(region) => dce_parallel(&mut out, graph, node, region, operands, &wanted),
-            _ => copy_node(&mut out, graph, node, operands),
-        }
+            _ => return copy_node(&mut out, graph, node, operands),
+        };
+        dropped_operands |= out.nodes().last().is_some_and(|copy| copy.operands.len() < operands.len());
+        copies
     });
     out.results = kept(&copies, results);
-    out
+    // What computed those is dead now, such as the residuals that one loop saves for another.
+    if dropped_operands { dce(&out) } else { out }
 }
 
 fn dce_loop(out: &mut Graph, inner: &Loop, operands: &[Value], wanted: &[bool]) -> Values {

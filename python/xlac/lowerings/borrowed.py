@@ -14,12 +14,14 @@ from jax._src.lax.control_flow import conditionals
 from xlac._patches import costing
 from xlac._platform import JAX_PLATFORMS, PLATFORM, is_xlac
 
-# Modules with a `lower` for primitives that JAX defines only when a program imports them.
+# Modules with a `lower` for primitives that few programs use, or that JAX defines only when a program imports them.
 _LATE_RULES = {
     "buffer_callback": "buffer_callback",
     "mpmd_map": "mosaic",
     "pallas_call": "pallas",
     **dict.fromkeys(["spsolve", "coo_spmv", "coo_spmm", "csr_spmv", "csr_spmm"], "sparse"),
+    **dict.fromkeys(["custom_partitioning", "cudnn_fusion", "fused_call"], "inlined"),
+    **dict.fromkeys(["dot_product_attention_fwd_wrapper", "dot_product_attention_bwd_wrapper"], "attention"),
 }
 
 

@@ -1,6 +1,7 @@
 """`jax.ffi`: handlers that are registered for xlac, or for the platform of the device that xlac runs on."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from xlac import _native
 from xlac._platform import PLATFORM
 
 _TYPED_FFI = 1
+_GPU_PLATFORMS = {"cuda": "CUDA", "hip": "ROCM"}
 _registered_for_xlac: set[str] = set()
 
 
@@ -33,11 +35,17 @@ def _adopt(name: str, backend: str) -> None:
         if handler := xla_client.custom_call_targets("cpu").get(name):
             _register(name, handler, _TYPED_FFI if isinstance(handler, Mapping) else 0)
         return
-    # JAX keeps these waiting for its own plugins.
-    platform = {"cuda": "CUDA", "hip": "ROCM"}.get(backend, backend)
-    for waiting, handler, api_version, _ in xla_client._custom_callback.get(platform, []):
+    for waiting, handler, api_version, _ in xla_client._custom_callback.get(_GPU_PLATFORMS.get(backend, backend), []):
         if waiting == name:
             _register(name, handler, api_version)
+
+
+def _keep_waiting(
+    theirs: Any, name: str, handler: Any, platform: str, /, api_version: int = 0, traits: Any = 0
+) -> None:
+    """JAX keeps a GPU's handlers in a list only until its own plugin for that GPU takes them."""
+    theirs(name, handler, platform, api_version, traits)
+    xla_client._custom_callback.setdefault(platform, []).append((name, handler, api_version, traits))
 
 
 def _adopt_for(context: mlir.LoweringRuleContext, name: str) -> None:
@@ -64,4 +72,7 @@ def _lower(context: mlir.LoweringRuleContext, *operands: Any, target_name: str, 
 
 def register() -> None:
     xla_client.register_custom_call_handler(PLATFORM, _on_register)
+    takers = xla_client._custom_callback_handler
+    for platform in takers.keys() & _GPU_PLATFORMS.values():
+        takers[platform] = functools.partial(_keep_waiting, takers[platform])
     mlir.register_lowering(ffi.ffi_call_p, _lower, platform=PLATFORM)

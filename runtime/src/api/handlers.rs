@@ -26,6 +26,10 @@ pub struct CustomCallFrame<'a> {
     pub stream: Option<usize>,
     /// From [`ExecuteOptions`](super::ExecuteOptions).
     pub context: Option<&'a (dyn Any + Send + Sync)>,
+    /// The vendor's number for the device.
+    pub ordinal: usize,
+    /// Gives the address of so many bytes on the device, which last for the call and the work that it puts on `stream`.
+    pub scratch: &'a (dyn Fn(u64) -> Result<usize> + Sync),
 }
 
 pub(crate) type CustomCalls = parking_lot::RwLock<HashMap<String, Arc<dyn CustomCallHandler>>>;

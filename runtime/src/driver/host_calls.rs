@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::{RunContext, cpu, try_zeroed};
+use crate::allocator::{Contents, Writer};
 use crate::error::error;
 use crate::format::{Collective, CustomCall, Host, LinAlg, Operation, Tensor, Transfer};
 use crate::{CustomCallFrame, Result};
@@ -123,6 +126,14 @@ impl RunContext<'_> {
         let handler = self.custom_calls.read().get(&call.target).cloned();
         let handler = handler.ok_or_else(|| error!(NotFound, "no handler is registered for this target"))?;
         let (operands, results) = addresses.split_at(call.operands.len());
-        handler.call(&CustomCallFrame { call, operands, results, stream: self.driver.stream(), context: self.user })
+        let (allocator, blocks) = (self.allocator, Mutex::new(Vec::new()));
+        let scratch = &|size| {
+            let block = allocator.allocate(size, Writer::ComputeStream, Contents::Other("a custom call's scratch"))?;
+            let address = block.address;
+            blocks.lock().push(block);
+            Ok(address)
+        };
+        let (stream, ordinal) = (self.driver.stream(), self.driver.description().ordinal);
+        handler.call(&CustomCallFrame { call, operands, results, stream, context: self.user, ordinal, scratch })
     }
 }

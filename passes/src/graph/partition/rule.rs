@@ -81,6 +81,7 @@ impl Rule {
             Op::View(map) => indexing::view_rule(&mut rule, map, &shapes, graph.dtype(node.results[0])),
             Op::Scatter(scatter) => indexing::scatter_rule(&mut rule, scatter, &shapes, node.results.len()),
             Op::Collective(collective) => rule.collective(collective, &shapes),
+            Op::External(call) => rule.along(shapes[0], |dim| dim < call.batch_rank),
             Op::Shard(annotation) => rule.annotation(annotation, &shapes),
             _ => {}
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
+use std::thread::{self, available_parallelism};
 
 use xlac_runtime::{CustomCallFrame, Error, ErrorCode, Event, Result};
 
@@ -33,17 +34,17 @@ pub static API: Api = Api {
         entry!(user_data),
         entry!(|| unsupported("state")),
         entry!(|| unsupported("state")),
-        entry!(|| unsupported("scratch memory")),
-        entry!(|| unsupported("scratch memory")),
-        entry!(|| unsupported("the thread pool")),
-        entry!(|| unsupported("the thread pool")),
+        entry!(allocate),
+        entry!(|| ()), // scratch memory is freed after the call
+        entry!(schedule),
+        entry!(|_call: Ptr, count: &mut i64| *count = available_parallelism().map_or(1, |cores| cores.get() as i64)),
         create_future,
         entry!(|future: &Event| future.clone().complete(Ok(()))),
         entry!(|future: &Event, error: Option<Box<Error>>| future
             .clone()
             .complete(error.map_or(Ok(()), |why| Err(*why)))),
         entry!(|| unsupported("the run id")),
-        entry!(|| unsupported("the device ordinal")),
+        entry!(|call: &CustomCallFrame| call.ordinal as i32),
         entry!(|_: Ptr, _extension: i64| Ptr::<()>::NULL),
         entry!(|| unsupported("custom options")),
     ],
@@ -78,6 +79,19 @@ fn error_details(error: &mut Error) -> (Ptr<u8>, u32) {
 
 fn stream(call: &CustomCallFrame) -> Result<usize> {
     call.stream.ok_or_else(|| error!(Unimplemented, "the CPU has no streams"))
+}
+
+fn allocate(call: &CustomCallFrame, size: usize, alignment: usize) -> Result<usize> {
+    let address = (call.scratch)(size.saturating_add(alignment) as u64)?;
+    Ok(address.next_multiple_of(alignment.max(1)))
+}
+
+/// A task gets a thread of its own, since the handler may wait for it on one of the runtime's.
+fn schedule(_call: Ptr, task: Ptr, data: usize) -> Result<()> {
+    // SAFETY: the handler passes an `XLA_FFI_Task`.
+    let task = unsafe { std::mem::transmute::<Ptr, extern "C" fn(usize)>(task) };
+    let started = thread::Builder::new().name("xlac-ffi".into()).spawn(move || task(data));
+    started.map(drop).map_err(|why| error!(ResourceExhausted, "cannot start a thread: {why}"))
 }
 
 fn user_data(call: &CustomCallFrame, type_id: &i64) -> Result<Ptr> {
