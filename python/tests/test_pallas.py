@@ -133,6 +133,37 @@ def test_inputs_that_overlap():
     check(lambda x: call(x)[1:-1], [x], x[:-2] + x[2:], loops=0)
 
 
+@pytest.mark.parametrize(
+    ("place", "loops"),
+    [
+        (lambda i, k: (i // 3, i % 3), 0),
+        (lambda i, k: (1 - i % 2, i // 2), 0),
+        (lambda i, k: (i % 2, (i + k) % 3), 1),
+        (lambda i, k: (i % 2, 0 * k + i % 3), 1),
+    ],
+)
+def test_blocks_in_another_order(place, loops):
+    def kernel(x, out):
+        out[...] = x[...] + (pl.program_id(0) + pl.program_id(1))
+
+    block = pl.BlockSpec((4, 8), place)
+    options = {"grid": (6, 2), "in_specs": [block], "out_specs": block, "input_output_aliases": {0: 0}}
+    check_against_the_interpreter(
+        functools.partial(pl.pallas_call, kernel, like(8, 21), **options), [normal(8, 21)], loops
+    )
+
+
+@pytest.mark.parametrize(("place", "loops"), [(lambda i, chosen: (i, 0), 0), (lambda i, chosen: (chosen[i], 0), 1)])
+def test_scalar_prefetch(place, loops):
+    def kernel(chosen, x, weights, out):
+        out[...] = x[...] @ weights[...] + chosen[pl.program_id(0)]
+
+    inputs = [pl.BlockSpec((4, 8), lambda i, _: (i, 0)), pl.BlockSpec((None, 8, 8), lambda i, it: (it[i], 0, 0))]
+    grid = tpu.PrefetchScalarGridSpec(1, grid=(3,), in_specs=inputs, out_specs=pl.BlockSpec((4, 8), place))
+    call = functools.partial(pl.pallas_call, kernel, like(12, 8), grid_spec=grid)
+    check_against_the_interpreter(call, [np.int32([2, 0, 1]), normal(12, 8), normal(3, 8, 8)], loops)
+
+
 def test_a_scalar():
     def kernel(x, out):
         out[...] = x[...] + 1
@@ -283,13 +314,14 @@ def test_scratch_memory_that_programs_share():
     check(call, [x], x.cumsum(0), loops=1)
 
 
-def test_an_update_in_place():
+@pytest.mark.parametrize(("source", "loops"), [(lambda i: (i, 0), 0), (lambda i: (jnp.maximum(i - 1, 0), 0), 1)])
+def test_an_update_in_place(source, loops):
     def kernel(x, out):
-        out[0] = 2 * x[1]
+        out[0] = 2 * x[0] + x[1]
 
     rows, x = pl.BlockSpec((2, 4), lambda i: (i, 0)), normal(6, 4)
-    options = {"grid": (3,), "in_specs": [rows], "out_specs": rows, "input_output_aliases": {0: 0}}
-    check_against_the_interpreter(functools.partial(pl.pallas_call, kernel, like(6, 4), **options), [x], loops=0)
+    options = dict(grid=(3,), in_specs=[pl.BlockSpec((2, 4), source)], out_specs=rows, input_output_aliases={0: 0})
+    check_against_the_interpreter(functools.partial(pl.pallas_call, kernel, like(6, 4), **options), [x], loops)
 
 
 def test_a_wholly_masked_row_keeps_its_sum_of_zero():

@@ -3,7 +3,6 @@ programs cannot see each other's work, and those axes become array dimensions.
 """
 
 import copy
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -19,18 +18,25 @@ from jax._src.pallas import hlo_interpreter, primitives
 
 from xlac.lowerings.pallas import dataflow, windows
 from xlac.lowerings.pallas.reading import read
+from xlac.lowerings.pallas.tiling import Tiling, block_sizes
 
 
 def in_parallel(*, jaxpr: Any, grid_mapping: Any, input_output_aliases: Any, **_: Any) -> Callable[..., Any] | None:
     """The call as a function of its arrays, unless its programs may depend on each other."""
     if not _is_plain(jaxpr, grid_mapping):
         return None
-    tilings = [_tiling(mapping, grid_mapping.grid) for mapping in grid_mapping.block_mappings_output]
+    tilings = [Tiling.of(mapping, grid_mapping.grid) for mapping in grid_mapping.block_mappings_output]
     outputs = [tiling for tiling in tilings if tiling]
     if len(outputs) < len(tilings):
         return None
     aliases = {output: given for given, output in input_output_aliases}
-    kernel = _Kernel(jaxpr, grid_mapping, outputs)
+    # An aliased input shows what earlier steps wrote, so a program may read only its own block of it.
+    used = {effect.input for effect in jaxpr.effects}
+    shared = {given: output for given, output in input_output_aliases if jaxpr.invars[given] in used}
+    mappings = dict(enumerate(grid_mapping.block_mappings, grid_mapping.num_index_operands))
+    if not all(outputs[it].is_like(Tiling.of(mappings[given], grid_mapping.grid)) for given, it in shared.items()):
+        return None
+    kernel = _Kernel(jaxpr, grid_mapping, outputs, shared)
     for form in filter(None, [None if aliases else kernel.with_windows(), kernel]):
         if len({tiling.used for tiling in form.outputs}) == 1:
             program = _Program(form, aliases)
@@ -39,66 +45,13 @@ def in_parallel(*, jaxpr: Any, grid_mapping: Any, input_output_aliases: Any, **_
     return None
 
 
-@dataclasses.dataclass
-class _Tiling:
-    """How an output is cut into blocks."""
-
-    shape: tuple[int, ...]
-    sizes: list[int]
-    axes: list[int | None]  # the grid axis that counts the blocks along each dimension, None for a single block
-    visible: list[int]  # the dimensions that the kernel sees
-    dtype: Any
-
-    @property
-    def used(self) -> frozenset[int]:
-        return frozenset(axis for axis in self.axes if axis is not None)
-
-    @property
-    def block(self) -> Any:
-        return jax.ShapeDtypeStruct([self.sizes[dimension] for dimension in self.visible], self.dtype)
-
-    def cut_into(self, window: windows.Window) -> "_Tiling | None":
-        sizes, axes = [*self.sizes], [*self.axes]
-        for dimension, size, axis in zip(self.visible, window.old.aval.shape, window.axes, strict=True):
-            if axis in self.used or (axes[dimension] is not None and size != sizes[dimension]):
-                return None
-            if axes[dimension] is None:
-                sizes[dimension], axes[dimension] = size, axis
-        return dataclasses.replace(self, sizes=sizes, axes=axes)
-
-
-def _block_sizes(mapping: Any) -> tuple[int, ...]:
-    return tuple(pallas._get_block_shape(mapping.block_shape))
-
-
-def _tiling(mapping: Any, grid: Sequence[int]) -> _Tiling | None:
-    """None unless each dimension has one block, or one for each place along a grid axis."""
-    index_map, array = mapping.index_map_jaxpr, mapping.array_aval
-    if any(isinstance(size, pallas.Element) for size in mapping.block_shape):
-        return None
-    axes: list[int | None] = []
-    for index, size, block in zip(index_map.outvars, array.shape, _block_sizes(mapping), strict=True):
-        count = -(-size // block)
-        if isinstance(index, core.Literal):
-            if index.val != 0 or count != 1:
-                return None
-            axes.append(None)
-        elif index in index_map.invars and grid[axis := index_map.invars.index(index)] == count and axis not in axes:
-            axes.append(axis if count > 1 else None)
-        else:
-            return None
-    visible = [dimension for dimension, size in enumerate(mapping.block_shape) if not isinstance(size, pallas.Squeezed)]
-    return _Tiling(array.shape, [*_block_sizes(mapping)], axes, visible, mapping.block_aval.dtype)
-
-
 def _is_plain(jaxpr: Any, grid_mapping: Any) -> bool:
     """Whether the grid and the blocks have fixed sizes, and programs write nothing but outputs and scratch memory."""
     grid, mappings = grid_mapping.grid, grid_mapping.block_mappings
-    private = jaxpr.invars[grid_mapping.num_inputs :]
+    private = jaxpr.invars[grid_mapping.num_index_operands + grid_mapping.num_inputs :]
     kinds = pallas.Blocked | pallas.Squeezed | pallas.Element
     return (
-        not grid_mapping.num_index_operands
-        and not grid_mapping.local_grid_env
+        not grid_mapping.local_grid_env
         and all(isinstance(size, int) and size > 0 for size in grid)
         and all(isinstance(size, int) and size > 0 for mapping in mappings for size in mapping.array_aval.shape)
         and all(isinstance(size, kinds) for mapping in mappings for size in mapping.block_shape)
@@ -120,9 +73,13 @@ def _traced(function: Any, leaves: list[list[dataflow.Node]], level: int) -> lis
 class _Kernel:
     """What is done at one point of the grid."""
 
-    def __init__(self, jaxpr: Any, grid_mapping: Any, outputs: list[_Tiling]) -> None:
+    def __init__(self, jaxpr: Any, grid_mapping: Any, outputs: list[Tiling], shared: dict[int, int]) -> None:
+        """`shared` gives the output whose block an input is."""
         self.grid, self.outputs = grid_mapping.grid, outputs
-        self.inputs = grid_mapping.block_mappings[: grid_mapping.num_inputs]
+        mappings = grid_mapping.block_mappings[: grid_mapping.num_inputs]
+        self.prefetched = grid_mapping.num_index_operands
+        self.inputs = [ref.aval.inner_aval for ref in jaxpr.invars[: self.prefetched]]
+        self.inputs += [mapping.array_aval for mapping in mappings]
         self.results = [*grid_mapping.block_mappings_output]
         body, constants, self.scratch = hlo_interpreter.kernel_to_hlo_jaxpr(jaxpr, (), grid_mapping)
         visible = [axis for axis in range(len(self.grid)) if axis not in grid_mapping.vmapped_dims]
@@ -130,8 +87,10 @@ class _Kernel:
         def run(arrays: Any, point: Any, written: list[jax.Array]) -> list[jax.Array]:
             """`written` has the outputs' blocks, and then the scratch memory."""
             with pallas.grid_env(tuple(pallas.GridAxis(point[axis], self.grid[axis]) for axis in visible)):
-                blocks = [_block(x, mapping, point) for x, mapping in zip(arrays, self.inputs, strict=True)]
-                return list(core.eval_jaxpr(body, constants, *blocks, *written)[-len(written) :])
+                scalars, whole = arrays[: self.prefetched], arrays[self.prefetched :]
+                blocks = [_block(x, mapping, point, scalars) for x, mapping in zip(whole, mappings, strict=True)]
+                inputs = [written[shared[at]] if at in shared else x for at, x in enumerate([*scalars, *blocks])]
+                return list(core.eval_jaxpr(body, constants, *inputs, *written)[-len(written) :])
 
         self.run = run
 
@@ -139,7 +98,7 @@ class _Kernel:
         """The same with smaller blocks of the outputs, if that makes more axes parallel."""
         if all(len(tiling.used) == sum(size > 1 for size in self.grid) for tiling in self.outputs):
             return None
-        inputs = [dataflow.leaf(mapping.array_aval) for mapping in self.inputs]
+        inputs = [dataflow.leaf(aval) for aval in self.inputs]
         indices = [dataflow.index(range(size), jnp.int32, axis) for axis, size in enumerate(self.grid)]
         olds = [dataflow.leaf(aval) for aval in (*(tiling.block for tiling in self.outputs), *self.scratch)]
         news, outputs = _traced(self.run, [inputs, indices, olds], len(indices)), [*self.outputs]
@@ -177,7 +136,8 @@ class _Program:
 
     def _fresh(self, arrays: Any, place: Any, output: int) -> jax.Array:
         if output in self._aliases:
-            return _block(arrays[self._aliases[output]], self._kernel.results[output], self._point(place, jnp.int32(0)))
+            point, scalars = self._point(place, jnp.int32(0)), arrays[: self._kernel.prefetched]
+            return _block(arrays[self._aliases[output]], self._kernel.results[output], point, scalars)
         aval = self._kernel.outputs[output].block
         block: jax.Array = primitives.uninitialized_value(aval.shape, aval.dtype)
         return block
@@ -192,7 +152,7 @@ class _Program:
 
         sizes = [self._kernel.grid[axis] for axis in self._parallel]
         leaves = [
-            [dataflow.leaf(mapping.array_aval) for mapping in self._kernel.inputs],
+            [dataflow.leaf(aval) for aval in self._kernel.inputs],
             [dataflow.index(range(size), jnp.int32, level) for level, size in enumerate(sizes)],
             [dataflow.leaf(aval) for aval in self._kernel.scratch],
         ]
@@ -221,24 +181,14 @@ class _Program:
         for axis in reversed(self._parallel):
             programs = jax.vmap(programs, [0 if other == axis else None for other in self._parallel])
         results = zip(programs(*map(dataflow.arange, indices)), self._kernel.outputs, strict=True)
-        return [_joined(blocks, tiling, self._kernel.grid, self._parallel) for blocks, tiling in results]
+        return [tiling.joined(blocks) for blocks, tiling in results]
 
 
-def _block(array: jax.Array, mapping: Any, point: Sequence[jax.Array]) -> jax.Array:
-    starts = [jnp.int32(start) for start in mapping.compute_start_indices_interpret(point)]
+def _block(array: jax.Array, mapping: Any, point: Sequence[jax.Array], scalars: Sequence[jax.Array]) -> jax.Array:
+    starts = [jnp.int32(start) for start in mapping.compute_start_indices_interpret(point, *scalars)]
     margins = [(*(size.padding if isinstance(size, pallas.Element) else (0, 0)), 0) for size in mapping.block_shape]
     if any(map(any, margins)):
         array = lax.pad(array, primitives.uninitialized_value((), array.dtype), margins)
-    array = hlo_interpreter._pad_to_block_dimension(array, _block_sizes(mapping))
-    block = lax.dynamic_slice(array, starts, _block_sizes(mapping), allow_negative_indices=False)
+    array = hlo_interpreter._pad_to_block_dimension(array, block_sizes(mapping))
+    block = lax.dynamic_slice(array, starts, block_sizes(mapping), allow_negative_indices=False)
     return block.reshape(mapping.block_aval.shape)
-
-
-def _joined(blocks: jax.Array, tiling: _Tiling, grid: Sequence[int], parallel: list[int]) -> jax.Array:
-    """Lays blocks, which have a leading dimension for each parallel axis, side by side."""
-    sizes, order, shape = tiling.sizes, [], []
-    for dimension, axis in enumerate(tiling.axes):
-        order += [*([] if axis is None else [parallel.index(axis)]), len(parallel) + dimension]
-        shape.append(sizes[dimension] * (1 if axis is None else grid[axis]))
-    whole = blocks.reshape((*blocks.shape[: len(parallel)], *sizes)).transpose(order).reshape(shape)
-    return lax.slice(whole, [0] * whole.ndim, tiling.shape)
