@@ -124,6 +124,49 @@ def test_other_stores_keep_their_order(start):
     check_against_the_interpreter(call, [normal(4, 4)], loops=1)
 
 
+def test_stores_through_arrays_of_indices():
+    def kernel(x, out, sums):
+        rows, columns = pl.program_id(0) * 2 + jnp.arange(2)[:, None], jnp.arange(4)[None]
+        out[columns, rows] = x[rows, columns]
+        sums[...] = x[rows, columns].sum(1)
+
+    x, blocks = normal(3, 6, 4), [pl.no_block_spec, pl.BlockSpec((2,), lambda i: (i,))]
+    call = jax.vmap(pl.pallas_call(kernel, [like(4, 6), like(6)], grid=(3,), out_specs=blocks))
+    check(lambda x: call(x)[0] + call(x)[1][:, None], [x], x.mT + x.sum(2)[:, None], loops=0)
+
+
+def test_masked_and_atomic_stores():
+    triton = pytest.importorskip("jax.experimental.pallas.triton", reason="JAX 0.12 has no Triton back end")
+
+    def kernel(x, _bins, _highest, doubled, bins, highest):
+        places, inside = pl.program_id(0) * 5 + jnp.arange(8), jnp.arange(8) < 5
+        values = triton.load(x.at[places], mask=inside, other=0.0)
+        triton.store(doubled.at[places], 2 * values, mask=inside)
+        triton.atomic_add(bins, (values > 0).astype("int32"), jnp.ones(8), mask=inside)
+        triton.atomic_max(highest, (), values.max())
+
+    call = pl.pallas_call(kernel, [like(20), like(2), like()], grid=(4,), input_output_aliases={1: 1, 2: 2})
+    x = normal(20)
+    expected = [*2 * x, 1 + (x <= 0).sum(), 1 + (x > 0).sum(), x.max()]
+    check(lambda x: jnp.hstack(call(x, jnp.ones(2), jnp.zeros(()))), [x], expected, loops=0)
+
+
+@pytest.mark.parametrize(
+    ("mix", "reference", "loops"),
+    [(jnp.add, np.add, 0), (lambda state, x: tpu.roll(state, 1, 0) + x, lambda state, x: np.roll(state, 1) + x, 2)],
+)
+def test_primitives_that_vmap_does_not_know(mix, reference, loops):
+    def kernel(x, out):
+        def step(i, state):
+            return mix(state, tpu.reciprocal(x[pl.ds(pl.multiple_of(4 * (i + pl.program_id(0)), 4), 4)]))
+
+        out[pl.ds(pl.multiple_of(4 * pl.program_id(0), 4), 4)] = lax.fori_loop(0, 3, step, jnp.zeros(4))
+
+    x = normal(4, 4)
+    rows = [functools.reduce(reference, 1 / x[start : start + 3]) for start in range(2)]
+    check(pl.pallas_call(kernel, like(8), grid=(2,)), [x.ravel()], np.hstack(rows), loops)
+
+
 def test_inputs_that_overlap():
     def kernel(x, out):
         out[...] = x[:-2] + x[2:]

@@ -12,19 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src import core, state
-from jax._src.pallas import core as pallas
-from jax._src.pallas import hlo_interpreter, primitives
+from jax._src.pallas import primitives
 
 from xlac.lowerings.pallas import dataflow, windows
-from xlac.lowerings.pallas.reading import read
-from xlac.lowerings.pallas.tiling import Tiling, block_sizes
+from xlac.lowerings.pallas.kernel import Body, everywhere, traced
+from xlac.lowerings.pallas.tiling import Tiling
 
 
 def in_parallel(*, jaxpr: Any, grid_mapping: Any, input_output_aliases: Any, **_: Any) -> Callable[..., Any] | None:
     """The call as a function of its arrays, unless its programs may depend on each other."""
-    if not _is_plain(jaxpr, grid_mapping):
-        return None
     tilings = [Tiling.of(mapping, grid_mapping.grid) for mapping in grid_mapping.block_mappings_output]
     outputs = [tiling for tiling in tilings if tiling]
     if len(outputs) < len(tilings):
@@ -45,52 +41,20 @@ def in_parallel(*, jaxpr: Any, grid_mapping: Any, input_output_aliases: Any, **_
     return None
 
 
-def _is_plain(jaxpr: Any, grid_mapping: Any) -> bool:
-    """Whether the grid and the blocks have fixed sizes, and programs write nothing but outputs and scratch memory."""
-    grid, mappings = grid_mapping.grid, grid_mapping.block_mappings
-    private = jaxpr.invars[grid_mapping.num_index_operands + grid_mapping.num_inputs :]
-    kinds = pallas.Blocked | pallas.Squeezed | pallas.Element
-    return (
-        not grid_mapping.local_grid_env
-        and all(isinstance(size, int) and size > 0 for size in grid)
-        and all(isinstance(size, int) and size > 0 for mapping in mappings for size in mapping.array_aval.shape)
-        and all(isinstance(size, kinds) for mapping in mappings for size in mapping.block_shape)
-        and not any(jax.dtypes.issubdtype(ref.aval.dtype, jax.dtypes.extended) for ref in jaxpr.invars)
-        and all(_is_private(effect, private) for effect in jaxpr.effects)
-    )
-
-
-def _is_private(effect: Any, private: Sequence[Any]) -> bool:
-    writes = isinstance(effect, state.WriteEffect | state.AccumEffect)
-    return isinstance(effect, state.ReadEffect) or (writes and effect.input in private)
-
-
-def _traced(function: Any, leaves: list[list[dataflow.Node]], level: int) -> list[dataflow.Node]:
-    types = [[jax.ShapeDtypeStruct(it.aval.shape, it.aval.dtype) for it in group] for group in leaves]
-    return read(jax.make_jaxpr(function)(*types), [it for group in leaves for it in group], level)
-
-
 class _Kernel:
     """What is done at one point of the grid."""
 
     def __init__(self, jaxpr: Any, grid_mapping: Any, outputs: list[Tiling], shared: dict[int, int]) -> None:
         """`shared` gives the output whose block an input is."""
         self.grid, self.outputs = grid_mapping.grid, outputs
-        mappings = grid_mapping.block_mappings[: grid_mapping.num_inputs]
-        self.prefetched = grid_mapping.num_index_operands
-        self.inputs = [ref.aval.inner_aval for ref in jaxpr.invars[: self.prefetched]]
-        self.inputs += [mapping.array_aval for mapping in mappings]
-        self.results = [*grid_mapping.block_mappings_output]
-        body, constants, self.scratch = hlo_interpreter.kernel_to_hlo_jaxpr(jaxpr, (), grid_mapping)
-        visible = [axis for axis in range(len(self.grid)) if axis not in grid_mapping.vmapped_dims]
+        self.body, self.results = Body(jaxpr, grid_mapping), [*grid_mapping.block_mappings_output]
 
         def run(arrays: Any, point: Any, written: list[jax.Array]) -> list[jax.Array]:
             """`written` has the outputs' blocks, and then the scratch memory."""
-            with pallas.grid_env(tuple(pallas.GridAxis(point[axis], self.grid[axis]) for axis in visible)):
-                scalars, whole = arrays[: self.prefetched], arrays[self.prefetched :]
-                blocks = [_block(x, mapping, point, scalars) for x, mapping in zip(whole, mappings, strict=True)]
-                inputs = [written[shared[at]] if at in shared else x for at, x in enumerate([*scalars, *blocks])]
-                return list(core.eval_jaxpr(body, constants, *inputs, *written)[-len(written) :])
+            inputs = [
+                written[shared[at]] if at in shared else x for at, x in enumerate(self.body.blocks(arrays, point))
+            ]
+            return self.body.run(inputs + written, point)[-len(written) :]
 
         self.run = run
 
@@ -98,10 +62,10 @@ class _Kernel:
         """The same with smaller blocks of the outputs, if that makes more axes parallel."""
         if all(len(tiling.used) == sum(size > 1 for size in self.grid) for tiling in self.outputs):
             return None
-        inputs = [dataflow.leaf(aval) for aval in self.inputs]
+        inputs = [dataflow.leaf(aval) for aval in self.body.inputs]
         indices = [dataflow.index(range(size), jnp.int32, axis) for axis, size in enumerate(self.grid)]
-        olds = [dataflow.leaf(aval) for aval in (*(tiling.block for tiling in self.outputs), *self.scratch)]
-        news, outputs = _traced(self.run, [inputs, indices, olds], len(indices)), [*self.outputs]
+        olds = [dataflow.leaf(aval) for aval in (*(tiling.block for tiling in self.outputs), *self.body.scratch)]
+        news, outputs = traced(self.run, [inputs, indices, olds], len(indices)), [*self.outputs]
         for output, tiling in enumerate(self.outputs):
             if (found := windows.narrowed(news, output, olds[output])) and (finer := tiling.cut_into(found[0])):
                 olds[output], news, outputs[output] = found[0].old, found[1], finer
@@ -136,8 +100,8 @@ class _Program:
 
     def _fresh(self, arrays: Any, place: Any, output: int) -> jax.Array:
         if output in self._aliases:
-            point, scalars = self._point(place, jnp.int32(0)), arrays[: self._kernel.prefetched]
-            return _block(arrays[self._aliases[output]], self._kernel.results[output], point, scalars)
+            array, point = arrays[self._aliases[output]], self._point(place, jnp.int32(0))
+            return self._kernel.body.block(array, self._kernel.results[output], arrays, point)
         aval = self._kernel.outputs[output].block
         block: jax.Array = primitives.uninitialized_value(aval.shape, aval.dtype)
         return block
@@ -152,15 +116,15 @@ class _Program:
 
         sizes = [self._kernel.grid[axis] for axis in self._parallel]
         leaves = [
-            [dataflow.leaf(aval) for aval in self._kernel.inputs],
+            [dataflow.leaf(aval) for aval in self._kernel.body.inputs],
             [dataflow.index(range(size), jnp.int32, level) for level, size in enumerate(sizes)],
-            [dataflow.leaf(aval) for aval in self._kernel.scratch],
+            [dataflow.leaf(aval) for aval in self._kernel.body.scratch],
         ]
-        return leaves, _traced(run, leaves, len(sizes))
+        return leaves, traced(run, leaves, len(sizes))
 
     def shares_scratch(self) -> bool:
         """Whether a program may use what an earlier one left in scratch memory."""
-        if not self._kernel.scratch or not self._parallel:
+        if not self._kernel.body.scratch or not self._parallel:
             return False
         (*_, scratch), written = self._graph(1)
         seen = written if self._steps > 1 else written[: len(self._kernel.outputs)]
@@ -170,25 +134,6 @@ class _Program:
         (inputs, indices, scratch), written = self._graph(self._steps)
         given = dict(zip(inputs, arrays, strict=True))
         given |= {node: primitives.uninitialized_value(node.aval.shape, node.aval.dtype) for node in scratch}
-
-        def program(*place: jax.Array) -> Any:
-            return dataflow.evaluate(
-                written[: len(self._kernel.outputs)], given | dict(zip(indices, place, strict=True))
-            )
-
-        # One `vmap` for each axis, so that a block is not repeated along the axes that it does not depend on.
-        programs = program
-        for axis in reversed(self._parallel):
-            programs = jax.vmap(programs, [0 if other == axis else None for other in self._parallel])
-        results = zip(programs(*map(dataflow.arange, indices)), self._kernel.outputs, strict=True)
+        outputs = self._kernel.outputs
+        results = zip(everywhere(written[: len(outputs)], given, indices), outputs, strict=True)
         return [tiling.joined(blocks) for blocks, tiling in results]
-
-
-def _block(array: jax.Array, mapping: Any, point: Sequence[jax.Array], scalars: Sequence[jax.Array]) -> jax.Array:
-    starts = [jnp.int32(start) for start in mapping.compute_start_indices_interpret(point, *scalars)]
-    margins = [(*(size.padding if isinstance(size, pallas.Element) else (0, 0)), 0) for size in mapping.block_shape]
-    if any(map(any, margins)):
-        array = lax.pad(array, primitives.uninitialized_value((), array.dtype), margins)
-    array = hlo_interpreter._pad_to_block_dimension(array, block_sizes(mapping))
-    block = lax.dynamic_slice(array, starts, block_sizes(mapping), allow_negative_indices=False)
-    return block.reshape(mapping.block_aval.shape)

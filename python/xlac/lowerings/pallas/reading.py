@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src import core, source_info_util
+from jax._src import core
 
 from xlac.lowerings.pallas import loops
+from xlac.lowerings.pallas.batchable import CALLS, bind
 from xlac.lowerings.pallas.dataflow import Node, as_number, constant, index, known, leaf, simplified, substitute
-
-_CALLS = {"jit", "eval_jaxpr", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 
 
 def read(jaxpr: Any, arguments: Sequence[Node], level: int) -> list[Node]:
@@ -36,7 +35,7 @@ def read(jaxpr: Any, arguments: Sequence[Node], level: int) -> list[Node]:
 
 def _expanded(equation: Any, inputs: list[Node], level: int) -> list[Node] | None:
     name, params = equation.primitive.name, equation.params
-    if name in _CALLS:
+    if name in CALLS:
         return read(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], inputs, level)
     if name == "cond" and not params.get("branches_platforms"):
         sides = zip(*(read(branch, inputs[1:], level) for branch in params["branches"]), strict=True)
@@ -47,11 +46,7 @@ def _expanded(equation: Any, inputs: list[Node], level: int) -> list[Node] | Non
 
 
 def _as_written(equation: Any, inputs: list[Node]) -> list[Node]:
-    def run(*values: Any) -> Any:
-        names = source_info_util.current_name_stack() + equation.source_info.name_stack
-        with source_info_util.user_context(equation.source_info.traceback, name_stack=names), equation.ctx.manager:
-            return equation.primitive.bind(*values, **equation.primitive.get_bind_params(equation.params))
-
+    run = functools.partial(bind, equation)
     if not equation.primitive.multiple_results:
         return [
             simplified(Node(equation.primitive.name, tuple(inputs), equation.outvars[0].aval, run, equation.params))
