@@ -1,6 +1,7 @@
 """What JAX asks of cuDNN while it traces: its version, its limits, and the LSTM that Keras calls on any GPU."""
 
 import functools
+import types
 from typing import Any
 
 import jax
@@ -23,14 +24,18 @@ def _is_for_xla() -> bool:
 
 def enable_attention() -> None:
     """xlac needs no cuDNN, and has none of its limits on sizes."""
-    their_version, their_limits = fused.check_cudnn_version, fused.check_is_flash_attention
+    their_limits = fused.check_is_flash_attention
+    their_versions: Any = fused.cuda_versions
+
+    def version() -> Any:
+        return their_versions.cudnn_get_version() if _is_for_xla() else _VERSION
 
     @functools.wraps(their_limits)
     def check_limits(*arguments: Any, **options: Any) -> None:
         if _is_for_xla():
             their_limits(*arguments, **options)
 
-    fused.check_cudnn_version = lambda: their_version() if _is_for_xla() else _VERSION
+    fused.cuda_versions = types.SimpleNamespace(cudnn_get_version=version)  # type: ignore[assignment]
     fused.check_is_flash_attention = check_limits
     # Outside `jit`, these would bind other primitives, whose operands are in cuDNN's own form.
     for primitive in fused._dot_product_attention_fwd_p_wrapper, fused._dot_product_attention_bwd_p_wrapper:

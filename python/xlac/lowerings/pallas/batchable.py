@@ -16,6 +16,7 @@ from jax._src.interpreters import batching
 CALLS = {"jit", "eval_jaxpr", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "broadcast_to": jnp.broadcast_to,
+    "debug_barrier_p": list,
     "max_contiguous": lambda x, **_: x,
     "multiple_of": lambda x, **_: x,
     "reciprocal": lambda x, **_: 1 / x,
@@ -44,13 +45,15 @@ def _is_unbatchable(equation: Any) -> bool:
     if inner := [*core.jaxprs_in_params(equation.params)]:
         return any(_is_unbatchable(it) for jaxpr in inner for it in jaxpr.eqns)
     has_rule = equation.primitive in batching.fancy_primitive_batchers
-    return equation.primitive.name == "program_id" or (bool(equation.invars) and not has_rule)
+    return equation.primitive.name in ("program_id", *_EQUIVALENTS) or (bool(equation.invars) and not has_rule)
 
 
 def _replaced(equation: Any, *operands: Any) -> Any:
     name, params = equation.primitive.name, equation.params
     if name in _EQUIVALENTS:
         return _EQUIVALENTS[name](*operands, **params)
+    if name == "elementwise_inline_asm_p" and params["asm"].startswith("tanh.approx"):
+        return jnp.tanh(*operands)
     if name in CALLS:
         return evaluate(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], *operands)
     if name == "cond" and not params.get("branches_platforms"):
