@@ -83,6 +83,16 @@ def test_attention_and_its_gradient(function, width, dtype):
     assert scratch < 4 * LENGTH**2 * np.float32().itemsize
 
 
+def test_a_saturated_softmax_passes_no_gradient():
+    def attend(q, v):
+        weights = jax.nn.softmax(scores(q, q)).astype(v.dtype)
+        return jnp.einsum("bhqk,bkhd->bqhd", weights, v, preferred_element_type=jnp.float32).astype(v.dtype)
+
+    q, v, cotangent = np.random.default_rng(0).normal(size=(3, 1, 64, 2, 64)).astype(jnp.bfloat16)
+    (gradient,) = run_on("xlac", lambda q, v, g: jax.vjp(attend, q, v)[1](g)[0], 4 * q, v, cotangent)
+    assert abs(np.float32(gradient)).max() < 1e-3
+
+
 def test_which_results_a_masked_nan_reaches():
     # With fewer queries a GPU splits the keys, and skips none.
     keep = jnp.arange(400) < 50 + jnp.arange(160)[:, None] % 32

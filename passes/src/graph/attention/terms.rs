@@ -198,6 +198,23 @@ impl Terms {
         id
     }
 
+    /// A term in which the products of these dots are not rounded and widened again.
+    pub fn unrounded(&mut self, root: Id, dots: &[Value]) -> Id {
+        let mut copies = FxHashMap::default();
+        for id in self.reachable(&[root]) {
+            let (bare, dtype) = (self.unconverted(id), self.dtype(id));
+            let copy = match (self.get(bare), self.get(id)) {
+                (Term::Product(dot, _), _) if dtype == DType::F32 && dots.contains(dot) => bare,
+                (_, Term::Map(op, operands)) => {
+                    self.push(Term::Map(*op, operands.iter().map(|operand| copies[operand]).collect()), dtype)
+                }
+                _ => id,
+            };
+            copies.insert(id, copy);
+        }
+        copies[&root]
+    }
+
     /// An f32 term as a product, in a fixed order and without roundings. Nothing if the factors are very many.
     pub fn factors(&mut self, root: Id) -> Option<Vec<Multiplier>> {
         let (mut factors, mut pending) = (Vec::new(), vec![root]);

@@ -79,9 +79,10 @@ impl Finder<'_> {
         }
         let mut forwards = Forwards::default();
         dots.retain(|dot| self.replace_forward(dot, &mut forwards).is_none());
-        for (node, (frame, found)) in sums {
-            self.replace_row_sum(node, &frame, found, &mut forwards);
-        }
+        let exchange = |(node, (frame, found))| self.replace_row_sum(node, &frame, found, &mut forwards);
+        let exchanged: Vec<Value> = sums.into_iter().filter_map(exchange).collect();
+        // Those sums no longer see their dot rounded. Neither may the terms that they are to cancel.
+        dots.iter_mut().for_each(|dot| dot.wanted.weight = self.terms.unrounded(dot.wanted.weight, &exchanged));
         self.replace_backward(dots);
     }
 
@@ -236,20 +237,20 @@ impl Finder<'_> {
         self.replace(old, output);
     }
 
-    /// The sum along a row of `weight * dot(a, value)` is `dot(a, sum of weight * value)`.
+    /// The sum along a row of `weight * dot(a, value)` is `dot(a, sum of weight * value)`. Gives the first dot.
     fn replace_row_sum(
         &mut self,
         node: &Node,
         frame: &Frame,
         mut found: Proportional,
         forwards: &mut Forwards,
-    ) -> Option<()> {
+    ) -> Option<Value> {
         self.graph.origin = Some(node.origin);
-        let (place, [rows, values]) =
+        let (place, dot, [rows, values]) =
             found.factors.iter().enumerate().find_map(|(place, factor)| match self.terms.get(factor.id()) {
                 Term::Product(dot, sides) => {
                     self.absorbed.push(*dot);
-                    Some((place, sides.clone()))
+                    Some((place, *dot, sides.clone()))
                 }
                 _ => None,
             })?;
@@ -275,7 +276,7 @@ impl Finder<'_> {
         order.retain(|&axis| axis != frame.column());
         let total = self.graph.transpose(total, &order);
         self.replace(node.results[0], total);
-        Some(())
+        Some(dot)
     }
 
     /// Dots that recompute the same scores in the same direction share one attention, as far as registers allow.
