@@ -4,7 +4,10 @@ use xlac_compiler::{Listing, Options, emulate};
 use xlac_ir::interpret;
 
 use crate::back_ends::agrees_on_other_vendors;
-use crate::support::{COMPILER, GPU_TARGET, agrees, arguments, assert_close, import, listing, no_externals, source};
+use crate::support::{
+    COMPILER, CPU, GPU, GPU_TARGET, agrees, agrees_with, arguments, assert_close, import, listing, no_externals,
+    options_for, source,
+};
 
 #[derive(Debug, PartialEq)]
 enum Form {
@@ -51,7 +54,6 @@ loops! {
     factorisations: Blocks,
     histogram: OneKernel,
     branches: OneKernel,
-    converges_together: Launches,
     zero_trips: OneKernel,
     early_exit: OneKernel,
     aliased_state: OneKernel,
@@ -82,18 +84,30 @@ fn loops_stack_in_and_prefetch_from_the_hosts_memory() {
     crate::support::agrees(include_str!("../filetests/prefetch.mlir"));
 }
 
+/// Programs this small would all be parallel regions.
 #[test]
-fn recurrences_keep_their_results_when_their_matmuls_move() {
-    let mut options = Options::new(GPU_TARGET);
-    options.tf32 = false;
-    options.disabled_passes.insert("parallel-regions");
-    for text in [include_str!("../filetests/sink-matmuls.mlir"), include_str!("../filetests/fuse-loops.mlir")] {
-        let program = import(text);
+fn loops_agree_in_the_forms_of_larger_ones() {
+    let programs = [
+        include_str!("../filetests/sink-matmuls.mlir"),
+        include_str!("../filetests/fuse-loops.mlir"),
+        include_str!("../programs/loops/converges_together.mlir"),
+        include_str!("../programs/loops/branches.mlir"),
+        include_str!("../programs/loops/early_exit.mlir"),
+        include_str!("../programs/loops/aliased_state.mlir"),
+        include_str!("../programs/loops/reads_its_output.mlir"),
+    ];
+    let without_regions = |mut options: Options| {
+        options.disabled_passes.insert("parallel-regions");
+        options.tf32 = false;
+        options
+    };
+    for text in programs {
+        let (program, options) = (import(text), without_regions(Options::new(GPU_TARGET)));
         let expected = interpret::run(&program.graph, &arguments(&program), &mut no_externals).unwrap();
-        assert_close(
-            "emulated GPU",
-            &emulate::run(&program, &options, &arguments(&program), &mut no_externals).unwrap(),
-            &expected,
-        );
+        let emulated = emulate::run(&program, &options, &arguments(&program), &mut no_externals).unwrap();
+        assert_close("emulated GPU", &emulated, &expected);
+        for device in [&*CPU].into_iter().chain(&*GPU) {
+            agrees_with(text, device, &without_regions(options_for(device)));
+        }
     }
 }

@@ -12,6 +12,9 @@ use super::{Action, Command, Repeat, Slot, SlotId};
 use crate::remarks::NotPersistent;
 use crate::tasks::normalize::is_dense;
 
+/// A loop that swaps buffers has its code twice. It is better to copy a few scalars.
+const MAX_COPIED_BYTES: i64 = 64;
+
 /// Makes one buffer of each slot that it meets.
 pub struct Outliner<'a> {
     slots: &'a [Slot],
@@ -61,7 +64,12 @@ impl<'a> Outliner<'a> {
                         predicate: self.buffer(*predicate, false),
                     },
                 };
-                let body = self.steps(body)?;
+                let (mut body, mut swaps) = (self.steps(body)?, &swaps[..]);
+                if swaps.iter().all(|swap| self.slots[swap.0.index()].bytes() <= MAX_COPIED_BYTES) {
+                    body.extend(
+                        std::mem::take(&mut swaps).iter().map(|&(current, next)| Step::Nest(self.copy(next, current))),
+                    );
+                }
                 let swaps = swaps.iter().map(|&(current, next)| (self.buffer(current, true), self.buffer(next, true)));
                 Step::Loop(StepLoop { repeat, body, swaps: swaps.collect() })
             }
