@@ -11,8 +11,8 @@ use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
     attention, carried_conditions, defer_votes, expand, fma, grouped_matmuls, hide_constants, if_conversion, inline,
-    layout, pack_weights, parallel, quantized_matmuls, recurrence, scatter, sink_finals, sparse_updates, speculate,
-    split_reductions, unshare_fills,
+    layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, scatter, sink_finals,
+    sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -63,6 +63,7 @@ pub const PASSES: &[Pass] = &[
     // Only a CUDA graph runs library calls side by side.
     optional("fuse-loops", Run::Function(|graph, options| options.tidy(recurrence::fuse::fuse(graph, &options.target), graph)))
         .only_if(|options| options.target.matrix_library),
+    optional("masked-matmuls", Run::Function(|graph, options| options.tidy(masked_matmuls::trim(graph), graph))),
     optional("pack-weights", Run::Function(|graph, options| {
         options.tidy(pack_weights::pack(graph, &options.target), graph)
     })),
@@ -75,6 +76,10 @@ pub const PASSES: &[Pass] = &[
         simplify(&gemm::canonicalize(graph, &options.target, options.tf32), options.constants())
     }))
         .only_if(|options| options.target.matrix_library || options.target.tile_pipelines),
+    optional("stationary-weights", Run::Function(|graph, options| {
+        options.tidy(recurrence::stationary::mark(graph, &options.target, options.tf32), graph)
+    }))
+        .only_if(|options| options.target.has_mma() && options.target.grid_barrier),
     optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
         .only_if(|options| options.target.matrix_library),
     required("pipeline-gemms", Run::Function(|graph, options| pipeline::choose(graph, &options.target, options.tf32)))

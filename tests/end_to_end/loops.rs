@@ -1,5 +1,6 @@
 //! Each loop gives the interpreter's results, and takes the form that its dependences allow.
 
+use xlac_codegen::Stage;
 use xlac_compiler::{Listing, Options, emulate};
 use xlac_ir::interpret;
 
@@ -52,7 +53,9 @@ loops! {
     rows_with_long_state: Blocks,
     carried_condition: Blocks,
     factorisations: Blocks,
+    sorted_rows: Blocks,
     histogram: OneKernel,
+    hierarchical_gradient: OneKernel,
     branches: OneKernel,
     zero_trips: OneKernel,
     early_exit: OneKernel,
@@ -110,4 +113,13 @@ fn loops_agree_in_the_forms_of_larger_ones() {
             agrees_with(text, device, &without_regions(options_for(device)));
         }
     }
+}
+
+#[test]
+fn a_recurrent_layer_is_one_kernel_that_keeps_its_weights() {
+    let text = include_str!("../filetests/stationary-weights.mlir");
+    let (ir, schedules) =
+        (listing(text, GPU_TARGET, Listing::Ir), listing(text, GPU_TARGET, Listing::After(Stage::Schedule)));
+    assert!(!ir.contains("library") && form(text) == Form::OneKernel, "{ir}");
+    assert!(schedules.contains("weight-stationary"), "{schedules}");
 }

@@ -4,7 +4,7 @@ use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::{Inst, Shuffle};
 
 use super::bytecode::{Code, Slot, Step};
-use super::matrix::{accumulate, multiply};
+use super::matrix::{accumulate, multiply, multiply_registers};
 use super::memory::{Cell, Memories, Moment, Shared};
 use super::pipeline::{Barriers, Message};
 use super::thread::{State, Surroundings, Thread};
@@ -134,6 +134,9 @@ fn warp_step(threads: &mut [Thread], width: usize, around: &mut Surroundings) ->
     let code = around.code;
     match code.steps[threads[0].next - 1] {
         Step::Matrix(Matrix::Multiply(mmas)) => multiply(threads, around, mmas)?,
+        Step::Matrix(Matrix::WarpMma { dtype, left, right, accumulators }) => {
+            multiply_registers(threads, code, *dtype, [left, right], accumulators)?
+        }
         Step::Matrix(Matrix::Mfma { dtype, operands, accumulators }) => {
             accumulate(threads, code, *dtype, operands, accumulators)?
         }

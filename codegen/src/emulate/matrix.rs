@@ -161,6 +161,37 @@ fn multiply_one(warp: &mut [Thread], around: &mut Surroundings, mma: &Mma) -> Re
     Ok(())
 }
 
+pub fn multiply_registers(
+    warp: &mut [Thread],
+    code: &Code,
+    dtype: DType,
+    operands: [&[Reg]; 2],
+    accumulators: &[Var; 4],
+) -> Result<(), String> {
+    if warp.len() != 32 {
+        return Err(format!("an MMA in a warp of {}", warp.len()));
+    }
+    // The elements of each row of an operand, and whether any is poison.
+    let [left, right] = operands.map(|pairs| {
+        let halves = pairs.len() / 2;
+        let row = |row: usize| {
+            let word = |word: usize| warp[row % 8 * 4 + word % 4].cells[code.slot(pairs[word / 4 * halves + row / 8])];
+            let places = (0..8).flat_map(|number| [0, 16].map(|shift| (word(number).bits >> shift & 0xffff) as u32));
+            (decode(dtype, &Vec::from_iter(places)), (0..8).any(|number| word(number).poison))
+        };
+        Vec::from_iter((0..8 * halves).map(row))
+    });
+    for (lane, thread) in warp.iter_mut().enumerate() {
+        for (number, &var) in accumulators.iter().enumerate() {
+            let ((row, column), cell) = (place(lane, number), &mut thread.cells[code.var_slot(var)]);
+            let products = left[row].0.iter().zip(&right[column].0).map(|(&x, &y)| f64::from(x) * f64::from(y));
+            let sum = (f64::from(f32::from_bits(cell.bits as u32)) + products.sum::<f64>()) as f32;
+            *cell = Cell { bits: sum.to_bits().into(), poison: cell.poison | left[row].1 | right[column].1 };
+        }
+    }
+    Ok(())
+}
+
 pub fn accumulate(
     warp: &mut [Thread],
     code: &Code,

@@ -64,7 +64,7 @@ impl Thread {
                 }
                 Step::Let(_, Inst::Shuffle(..) | Inst::Ballot(_))
                 | Step::WarpBarrier
-                | Step::Matrix(Matrix::Multiply(_) | Matrix::Mfma { .. }) => {
+                | Step::Matrix(Matrix::Multiply(_) | Matrix::WarpMma { .. } | Matrix::Mfma { .. }) => {
                     return self.stop(State::AtWarpStep);
                 }
                 Step::Let(reg, inst) => {

@@ -12,6 +12,9 @@ use super::value::{Operand, Value};
 /// Both parts of such a number's reciprocal are normal in `F32`.
 const MODEST_DIVISORS: ops::Range<f64> = 1e-20..1e20;
 
+/// The quotient of such a number by a divisor that was scaled is normal, unless the true one is not either.
+const MODEST_DIVIDENDS: ops::Range<f64> = 1e-3..1e3;
+
 pub fn apply<'a>(op: ScalarOp, operands: &[Value<'a>]) -> Value<'a> {
     use ScalarOp::*;
     let (x, y) = (operands[0], operands[operands.len().min(2) - 1]);
@@ -155,6 +158,14 @@ impl<'a, T: Operand<'a>> ops::Div<T> for Value<'a> {
             return self.fma(high, self * (known.recip() - high));
         }
         let size = divisor.abs();
+        if self.known().is_some_and(|known| MODEST_DIVIDENDS.contains(&known.to_f64().abs()))
+            && self.dtype() == DType::F32
+        {
+            // Such a dividend need not be scaled, so one test does: any divisor may move toward one.
+            let scale = self.like(self.epsilon()).unless(size.lt(1.0), self.epsilon().recip());
+            let (estimate, refined) = self.refined(divisor * scale);
+            return refined.abs().gt(0.0).select(refined, estimate) * scale;
+        }
         let scale = self.like(1.0).unless(size.gt(least.recip()), 0.25).unless(size.lt(least), self.epsilon().recip());
         let (estimate, refined) = (self * scale).refined(divisor * scale);
         // The correction loses infinities and the sign of zero.

@@ -213,7 +213,7 @@ fn matmul(action: &Action) -> Option<(DType, bool)> {
                 return Some((inner.dtype, false));
             }
             kernel.nests().into_iter().find_map(|nest| {
-                let Form::Contraction { exact } = nest.form else { return None };
+                let Form::Contraction { exact, .. } = nest.form else { return None };
                 let operands = nest.loads().map(|(buffer, _)| kernel.buffers[buffer.index()]);
                 Some((operands.max_by_key(|buffer| buffer.elements)?.dtype, exact))
             })

@@ -122,6 +122,8 @@ pub struct Dot {
     pub exact: bool,
     /// A generated kernel computes it, whose copy engine reads the operands as matrices in memory.
     pub pipelined: bool,
+    /// It is a step of a persistent loop, whose blocks keep the operand that the loop does not change.
+    pub stationary: bool,
 }
 
 /// A matmul for each of `G` groups of consecutive rows, as a mixture of experts has them. Types as for [`Dot`].
@@ -202,7 +204,7 @@ pub struct External {
 
 impl Dot {
     pub fn new(batch: Vec<(usize, usize)>, contracting: Vec<(usize, usize)>, exact: bool) -> Self {
-        Self { batch, contracting, exact, pipelined: false }
+        Self { batch, contracting, exact, pipelined: false, stationary: false }
     }
 
     /// The dimensions of the left (`side` 0) or right operand that are neither batched nor contracted.

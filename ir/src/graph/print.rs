@@ -69,7 +69,11 @@ fn attributes(op: &Op) -> String {
             "batch={:?} contracting={:?}{}",
             dot.batch,
             dot.contracting,
-            if dot.pipelined { " pipelined" } else { "" }
+            match () {
+                _ if dot.pipelined => " pipelined",
+                _ if dot.stationary => " stationary",
+                _ => "",
+            }
         ),
         Op::GroupedDot(grouped) => format!("ragged={:?}", grouped.ragged),
         Op::Convolution(convolution) => format!("{:?} groups={}", convolution.window, convolution.groups),

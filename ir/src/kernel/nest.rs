@@ -43,7 +43,8 @@ pub enum Form {
     Reduce,
     /// A matmul large enough to tile: one sum along the row, of the product of two nodes, each of which
     /// ignores some outer axes. Every store is of a map of that sum. The schedules for `Reduce` are right for it too.
-    Contraction { exact: bool },
+    /// The flags are those of [`crate::graph::Dot`].
+    Contraction { exact: bool, stationary: bool },
     /// One inner axis and one scan along it, with maps before and after.
     Scan,
     /// One inner axis and one sort along it, with maps before. Each store is of one of its results.

@@ -80,6 +80,15 @@ pub enum Matrix {
     AwaitMma(Vec<Var>),
     /// Waits until no `Multiply` but the latest is reading its tiles.
     AwaitEarlierMma,
+    /// One instruction of one warp, on registers, which needs no other statement: adds the product of a matrix of 16 rows and
+    /// one of 8 columns to two pairs of accumulators. `left` is four pairs, and `right` the two pairs of the transposed operand's
+    /// eight rows. Each is a `U32`, which holds elements as in an [`Mma`].
+    WarpMma {
+        dtype: DType,
+        left: [Reg; 4],
+        right: [Reg; 2],
+        accumulators: [Var; 4],
+    },
     /// AMD's MFMA, for warps of 64 threads, which needs no other statement: adds a product of 16 by 16 by 16 to the
     /// accumulators. Thread `t` has elements `4 * (t / 16)` and the next three of the left operand's row `t % 16`, and
     /// of that column of the right operand and of the accumulators.
@@ -118,6 +127,10 @@ impl Matrix {
                     reg(&mut product.right.offset);
                     product.accumulators.iter_mut().for_each(&mut var);
                 }
+            }
+            Self::WarpMma { left, right, accumulators, .. } => {
+                left.iter_mut().chain(right).for_each(reg);
+                accumulators.iter_mut().for_each(var);
             }
             Self::Mfma { operands, accumulators, .. } => {
                 operands.as_flattened_mut().iter_mut().for_each(reg);

@@ -183,6 +183,9 @@ impl Display for Matrix {
             Self::AwaitMma(accumulators) => write!(f, "await_mma [{}]", commas(accumulators)),
             Self::AwaitEarlierMma => f.write_str("await_earlier_mma"),
             Self::Pipeline(statement) => statement.fmt(f),
+            Self::WarpMma { dtype, left, right, accumulators } => {
+                write!(f, "warp_mma [{}] += [{}] * [{}] in {dtype}", commas(accumulators), commas(left), commas(right))
+            }
             Self::Mfma { dtype, operands: [left, right], accumulators } => {
                 write!(f, "mfma [{}] += [{}] * [{}] in {dtype}", commas(accumulators), commas(left), commas(right))
             }

@@ -17,6 +17,22 @@ pub fn of(graph: &Graph, value: Value) -> Option<Expr> {
     Search { graph, budget: BUDGET }.at(value, &axes_of(graph.dims(value)))
 }
 
+/// An expression of the coordinates that is at least zero just where the `Bool` tensor `condition` is true.
+pub fn of_condition(graph: &Graph, condition: Value) -> Option<Expr> {
+    let mut search = Search { graph, budget: BUDGET };
+    let (condition, coords) = search.source(condition, &axes_of(graph.dims(condition)))?;
+    let node = graph.definition(condition);
+    let (&Op::Map(ScalarOp::Compare(how)), &[a, b]) = (&node.op, &node.operands[..]) else { return None };
+    let difference = search.at(a, &coords)? - search.at(b, &coords)?;
+    match how {
+        Comparison::Ge => Some(difference),
+        Comparison::Gt => Some(difference - 1),
+        Comparison::Le => Some(-difference),
+        Comparison::Lt => Some(-difference - 1),
+        Comparison::Eq | Comparison::Ne => None,
+    }
+}
+
 struct Search<'a> {
     graph: &'a Graph,
     budget: u32,

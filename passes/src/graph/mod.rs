@@ -11,6 +11,7 @@ pub mod if_conversion;
 pub mod inline;
 pub mod layout;
 pub mod library;
+pub mod masked_matmuls;
 pub mod offload;
 pub mod pack_weights;
 pub mod parallel;

@@ -13,7 +13,7 @@ const MAX_ARGUMENTS: usize = 200;
 const MAX_EMITTED_NESTS: usize = 128;
 
 /// A step is short if its memory traffic and arithmetic take no longer than this many launches.
-const SHORT_STEP_LAUNCHES: i64 = 4;
+pub const SHORT_STEP_LAUNCHES: i64 = 4;
 
 pub fn form(routine: &mut Routine, target: &Target, remarks: &mut Vec<Remark>) {
     routine.rewrite_loops(|mut command, slots| {
@@ -36,13 +36,20 @@ fn as_one_kernel(action: &Action, slots: &[Slot], target: &Target) -> Result<Act
     if arguments.len() > MAX_ARGUMENTS || emitted_nests(&kernel.steps) > MAX_EMITTED_NESTS {
         return Err(NotPersistent::BodyTooLarge);
     }
-    if nests.iter().any(|nest| !matches!(nest.form, Form::Map | Form::Reduce | Form::Loop)) {
+    let is_stationary = |nest: &Nest| matches!(nest.form, Form::Contraction { stationary: true, .. });
+    let is_plain = |nest: &Nest| matches!(nest.form, Form::Map | Form::Reduce | Form::Loop);
+    // The weights of an inner loop may change in an outer one.
+    let inner_loops =
+        kernel.steps.iter().flat_map(Step::bodies).flatten().filter(|step| !matches!(step, Step::Nest(_)));
+    if !nests.iter().all(|nest| is_plain(nest) || is_stationary(nest))
+        || inner_loops.flat_map(Step::nests).any(is_stationary)
+    {
         return Err(NotPersistent::OwnSchedule);
     }
     let is_long = |nest: &Nest| {
         nest.has_while_loop() || kernel.least_ns(nest, target) > SHORT_STEP_LAUNCHES * i64::from(target.launch_ns)
     };
-    if nests.into_iter().any(is_long) {
+    if nests.into_iter().filter(|nest| is_plain(nest)).any(is_long) {
         return Err(NotPersistent::LongSteps);
     }
     Ok(Action::Launch { kernel: Arc::new(kernel), arguments })

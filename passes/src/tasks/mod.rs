@@ -91,6 +91,8 @@ pub enum Writes {
     Pointwise,
     /// The same, but to only some parts of a concatenation. Other tasks write the rest.
     Part,
+    /// Points combine their values into elements that others may write too. The threads of one block can do so in any map or reduction.
+    Colliding,
     /// In any other way.
     Opaque,
 }

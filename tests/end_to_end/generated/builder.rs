@@ -100,6 +100,16 @@ pub fn generate_batched_loop(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.batched_loop_step()])
 }
 
+/// A program of one or two recurrent layers, whose weights stay on the chip.
+pub fn generate_recurrence(seed: u64) -> Program {
+    let layers = |builder: &mut Builder| (0..=seed % 2).map(|_| builder.batched_recurrent_step()).collect();
+    let mut program = build(seed, &[(1, 100_000)], layers);
+    program.variations.retain(|name| ["test.portable", "test.nvrtc", "test.unfolded"].contains(name));
+    program.variations.extend(["test.tf32", "test.without_regions"]);
+    program.variations.extend((seed.is_multiple_of(3)).then_some("test.few_cores"));
+    program
+}
+
 /// A program of one matmul of about so many `multiplications`, which no library takes.
 pub fn generate_tiled_matmul(seed: u64, multiplications: i64) -> Program {
     let mut program = build(seed, &[(1, multiplications)], |builder| vec![builder.tiled_matmul_step()]);

@@ -24,6 +24,7 @@ const SHORT_RUN: Range<u64> = 0..90;
 const SHORT_RUN_OF_STEPS: Range<u64> = 0..860;
 const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
+const SHORT_RUN_OF_RECURRENCES: Range<u64> = 0..4;
 const SHORT_RUN_OF_TILED_MATMULS: Range<u64> = 0..24;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 const SHORT_RUN_OF_DYNAMIC_SIZES: Range<u64> = 0..60;
@@ -77,6 +78,12 @@ fn single_steps_agree() {
 #[test]
 fn batched_loops_agree() {
     check_seeds(seeds(SHORT_RUN_OF_BATCHED_LOOPS), builder::generate_batched_loop, gpu_if_chosen());
+}
+
+#[test]
+fn recurrences_agree() {
+    let stage = gpu_if_chosen().unwrap_or(Stage::EmulatedGpu);
+    check_seeds(seeds(SHORT_RUN_OF_RECURRENCES), builder::generate_recurrence, Some(stage));
 }
 
 #[test]

@@ -65,6 +65,12 @@ pub fn assembly(statement: &Matrix, sm: u32, program: &Program) -> Assembly {
                 None => copy + ";",
             };
         }
+        Matrix::WarpMma { dtype, left, right, accumulators } => {
+            code.variables = accumulators.iter().map(|&sum| (sum, true)).collect();
+            let [left, right] = [&left[..], right].map(|words| code.words(words));
+            code.warp_instruction(*dtype, sm, "$0, $1, $2, $3", [&left, &right], true);
+            code.copy_words_first();
+        }
         Matrix::Mfma { .. } => unreachable!("a warp has 32 threads here"),
         Matrix::CommitCopies => code.line("cp.async.commit_group"),
         Matrix::AwaitCopies(unfinished) => {
@@ -142,8 +148,12 @@ impl Assembly {
 
     /// The four words of a warp's left operand at one step of K.
     fn pairs(&mut self, pairs: &[Reg], step: i64) -> Vec<String> {
+        self.words(&pairs[4 * step as usize..][..4])
+    }
+
+    fn words(&mut self, words: &[Reg]) -> Vec<String> {
         let first = self.operands.len();
-        self.operands.extend(pairs[4 * step as usize..][..4].iter().map(|&pair| Operand::Word(pair)));
+        self.operands.extend(words.iter().map(|&word| Operand::Word(word)));
         (first..self.operands.len()).map(|number| format!("word{number}")).collect()
     }
 
@@ -234,10 +244,6 @@ impl Assembly {
     fn by_warp(&mut self, mma: &Mma, accumulators: &[String], sm: u32) {
         let Mma { dtypes: [dtype, _], left, right, transposed, .. } = mma;
         self.line(".reg .b32 thread, row, at, a<4>, b<4>; mov.u32 thread, %tid.x");
-        let (depth, operand, sum) = instruction(*dtype);
-        // Turing's instruction takes half a step of K.
-        let turns = if sm < AMPERE { 2 } else { 1 };
-        let operation = format!("mma.sync.aligned.m16n8k{}.row.col.{sum}.{operand}.{operand}.{sum}", depth / turns);
         let (lower_bit, later_bit, modifier) = if *transposed { (4, 3, "") } else { (3, 4, ".trans") };
         self.point("right", right, lower_bit, later_bit);
         if let Left::Shared(tile) = left {
@@ -261,17 +267,21 @@ impl Assembly {
                 let b =
                     self.square("b", "right", right, if *transposed { (part, step) } else { (step, part) }, modifier);
                 for (accumulators, b) in accumulators.chunks(4).map(commas).zip(b.chunks(2)) {
-                    for (turn, (a, b)) in a.chunks(4 / turns).zip(b.chunks(2 / turns)).enumerate() {
-                        let adds = mma.accumulate || step > 0 || turn > 0;
-                        let old = if adds { accumulators.clone() } else { commas(["0f00000000"; 4]) };
-                        self.line(format!(
-                            "{operation} {{{accumulators}}}, {{{}}}, {{{}}}, {{{old}}}",
-                            commas(a),
-                            commas(b)
-                        ));
-                    }
+                    self.warp_instruction(*dtype, sm, &accumulators, [&a, b], mma.accumulate || step > 0);
                 }
             }
+        }
+    }
+
+    /// One step of K, on four words of the left operand and two of the right.
+    fn warp_instruction(&mut self, dtype: DType, sm: u32, accumulators: &str, [a, b]: [&[String]; 2], adds: bool) {
+        let (depth, operand, sum) = instruction(dtype);
+        // Turing's instruction takes half a step.
+        let turns = if sm < AMPERE { 2 } else { 1 };
+        let operation = format!("mma.sync.aligned.m16n8k{}.row.col.{sum}.{operand}.{operand}.{sum}", depth / turns);
+        for (turn, (a, b)) in a.chunks(4 / turns).zip(b.chunks(2 / turns)).enumerate() {
+            let old = if adds || turn > 0 { accumulators.into() } else { commas(["0f00000000"; 4]) };
+            self.line(format!("{operation} {{{accumulators}}}, {{{}}}, {{{}}}, {{{old}}}", commas(a), commas(b)));
         }
     }
 }

@@ -13,7 +13,7 @@ const SHORT_LAUNCHES: i64 = 16;
 /// The share of the matrix units' rate that attention reaches.
 const ATTENTION_EFFICIENCY: f64 = 0.57;
 
-/// The buffers of a parallel region that are on the chip share its first array there.
+/// A block's first array on the chip. It has the buffers of a parallel region, or the weights that a persistent loop keeps.
 pub const ON_CHIP: Memory = Memory::Shared(0);
 
 /// Emits the work of one block, given where the kernel's buffers are and the block's number.

@@ -20,6 +20,9 @@ const ONE_BLOCK_POINTS: i64 = 16 << 10;
 /// The largest buffer of which each block of a looping grid keeps its own copy.
 const REPLICATED_BYTES: i64 = 512;
 
+/// What aligning a block's shared arrays may waste.
+const ALIGNMENT_BYTES: i64 = 2 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub warp: i64,
@@ -73,6 +76,11 @@ impl Budget {
     pub fn state_bytes(self, target: &Target) -> (i64, i64) {
         let half = i64::from(target.scratch_bytes) / 2;
         if self.cores == 1 { (half, half) } else { (REPLICATED_BYTES, half / 4) }
+    }
+
+    /// The shared memory that is left for the weights that a block of a loop keeps.
+    pub fn stationary_bytes(self, target: &Target) -> i64 {
+        i64::from(target.scratch_bytes) - self.state_bytes(target).1 - self.shared_bytes - ALIGNMENT_BYTES
     }
 
     pub fn threads_or(self, wish: i64) -> i64 {

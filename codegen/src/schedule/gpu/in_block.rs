@@ -4,7 +4,7 @@
 //! are few ways to lay such a nest over threads, and each is rated by the accesses of its first warp.
 
 use xlac_ir::index::Variable;
-use xlac_ir::kernel::{AxisSet, Form, Nest, Op, Write};
+use xlac_ir::kernel::{AxisSet, Form, Nest, Op};
 use xlac_ir::lir::Memory;
 
 use super::budget::{Budget, halvings};
@@ -32,6 +32,9 @@ const BANKS: usize = 32;
 /// Instructions for a thread's place and bounds in each pass over the block's threads, and for each axis.
 const PASS_INSTRUCTIONS: f64 = 6.0;
 const AXIS_INSTRUCTIONS: f64 = 3.0;
+
+/// What every warp spends on a nest, even one that it has no part in: the test, the barrier and the scalars before it.
+const SKIP_INSTRUCTIONS: f64 = 20.0;
 
 /// The most instructions of a thread's share of a row that are unrolled.
 const UNROLLED_INSTRUCTIONS: f64 = 200.0;
@@ -112,7 +115,7 @@ impl Block {
         }
         let pass = LOAD_CYCLES + instructions * INSTRUCTION_CYCLES + layout.merges * merge;
         let busy =
-            busy_warps * (instructions / ISSUE_WIDTH).max(layout.accesses) + warps * PASS_INSTRUCTIONS / ISSUE_WIDTH;
+            busy_warps * (instructions / ISSUE_WIDTH).max(layout.accesses) + warps * SKIP_INSTRUCTIONS / ISSUE_WIDTH;
         barrier + ceil_div(wanted, self.threads_of(layout)) as f64 * pass + self.resident as f64 * busy
     }
 }
@@ -137,12 +140,8 @@ impl Layout {
     pub fn all(nest: &Nest, context: &Context) -> Vec<Self> {
         let (traffic, passes, warp) =
             (Traffic::new(nest, context), Passes::new(nest), i64::from(context.target.warp()));
-        let collides = nest.stores.iter().any(|store| matches!(store.write, Write::Combine { unique: false, .. }));
-        let widest = if collides || nest.form == Form::Loop {
-            1
-        } else {
-            Budget::whole(context.target).full_lanes(&traffic).min(4)
-        };
+        let widest =
+            if nest.form == Form::Loop { 1 } else { Budget::whole(context.target).full_lanes(&traffic).min(4) };
         let (row_orders, along_orders) = (orders(passes.rows, &traffic), orders(passes.along, &traffic));
         let across = row_orders
             .iter()

@@ -20,6 +20,7 @@ mod pipelined;
 mod reduce;
 mod sliding;
 mod sort;
+mod stationary;
 mod traffic;
 mod transpose;
 

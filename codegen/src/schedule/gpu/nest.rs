@@ -9,6 +9,7 @@ use super::histogram::Histogram;
 use super::map::{self, Map};
 use super::reduce::Reduce;
 use super::sliding::Sliding;
+use super::stationary::Stationary;
 use super::traffic::Traffic;
 use super::transpose::Transpose;
 use super::{gemm, mfma, pairs, pipelined, sort};
@@ -29,6 +30,7 @@ pub enum NestSchedule {
     Reduce(Box<Reduce>),
     Gemm(gemm::Tiling),
     Pipelined(pipelined::Tiling),
+    Stationary(Stationary),
     Mfma,
     Scan(scan::Tiling),
     Sort(sort::Method),
@@ -73,11 +75,15 @@ fn propose(traffic: &Traffic, context: &Context, budget: Budget, search: Search)
             add(&mut all, NestSchedule::Map, Map::candidates(traffic, budget, search));
         }
         Form::Reduce | Form::Contraction { .. } => {
-            add(&mut all, NestSchedule::Pipelined, pipelined::candidates(traffic, budget, search));
-            if all.is_empty() {
-                add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
+            if budget.persistent {
+                add(&mut all, NestSchedule::Stationary, Stationary::candidate(traffic, context, budget));
+            } else {
+                add(&mut all, NestSchedule::Pipelined, pipelined::candidates(traffic, budget, search));
+                if all.is_empty() {
+                    add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
+                }
+                add(&mut all, |()| NestSchedule::Mfma, mfma::candidate(traffic, budget));
             }
-            add(&mut all, |()| NestSchedule::Mfma, mfma::candidate(traffic, budget));
             // What matrix units can take, they do.
             if all.is_empty() {
                 add(&mut all, NestSchedule::Pairs, pairs::candidates(traffic, budget, search));
@@ -124,6 +130,7 @@ impl NestSchedule {
             Self::Reduce(reduce) => reduce.phases(nest, context),
             Self::Gemm(tiling) => gemm::phases(nest, *tiling, context),
             Self::Pipelined(tiling) => vec![pipelined::phase(&Traffic::new(nest, context), *tiling)],
+            Self::Stationary(tiling) => vec![tiling.phase(nest, context)],
             Self::Mfma => vec![mfma::phase(nest, context.target)],
             Self::Scan(tiling) => scan::phases(nest, *tiling, context),
             Self::Sort(method) => sort::phases(nest, *method, context),
@@ -143,6 +150,7 @@ impl fmt::Display for NestSchedule {
             Self::Reduce(reduce) => reduce.fmt(f),
             Self::Gemm(tiling) => tiling.fmt(f),
             Self::Pipelined(tiling) => tiling.fmt(f),
+            Self::Stationary(tiling) => tiling.fmt(f),
             Self::Mfma => write!(f, "gemm by MFMA tile={0}x{0}x{1}", mfma::SIDE, mfma::TILE_K),
             Self::Scan(tiling) => tiling.fmt(f),
             Self::Sort(method) => method.fmt(f),

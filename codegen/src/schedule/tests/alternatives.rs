@@ -41,7 +41,7 @@ fn gemm(dtype: DType, extents: [i64; 3]) {
     let term = s.op(Mul, &[x, y]);
     let sum = s.reduce(Span::Row, Add, term);
     s.output(I32, &[0, 1], sum);
-    s.check_nest(Form::Contraction { exact: true }, 2);
+    s.check_nest(Form::Contraction { exact: true, stationary: false }, 2);
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn check_product(mut s: Sketch, factors: [NodeId; 2]) {
     let (sum, bias) = (s.reduce(Span::Row, Add, product), s.input(I32, &[1, 2]));
     let value = s.op(Add, &[sum, bias]);
     s.output(I32, &[0, 1, 2], value);
-    let scheduled = check(s, Form::Contraction { exact: true }, 3);
+    let scheduled = check(s, Form::Contraction { exact: true, stationary: false }, 3);
     assert!(scheduled.launches.last().is_some_and(|tiled| tiled.vars.len() >= 8), "the sums are in registers");
 }
 
@@ -179,7 +179,7 @@ fn narrow_product(extents: &[i64], operands: [(DType, &[usize]); 2], target: Tar
     let product = s.nodes.map(Mul, &factors, wide);
     let sum = s.reduce(Span::Row, Add, product);
     s.output(wide, &[0, 1, 2], sum);
-    let step = s.step(Form::Contraction { exact: true }, 3, &[]);
+    let step = s.step(Form::Contraction { exact: true, stationary: false }, 3, &[]);
     let [scheduled] = s.check_on(vec![step], [target]);
     scheduled
 }

@@ -32,7 +32,7 @@ fn check(mut s: Sketch, factors: [NodeId; 2], (dtype, layout): (DType, &[usize])
     let (sum, bias) = (s.reduce(Span::Row, Add, product), element(&mut s, dtype, &[COLUMN]));
     let result = s.nodes.map(Add, &[sum, bias], dtype);
     s.output(dtype, layout, result);
-    let step = s.step(Form::Contraction { exact: true }, 3, &[]);
+    let step = s.step(Form::Contraction { exact: true, stationary: false }, 3, &[]);
     let [scheduled] = s.check_on(vec![step], [target]);
     let mut multiplies = false;
     for stmt in &scheduled.launches[0].body {

@@ -64,6 +64,11 @@ fn in_tiled_products() {
         let product = s.nodes.map(ScalarOp::Mul, &factors, F32);
         let sum = s.reduce(Row, ScalarOp::Add, product);
         s.output(F32, &[0, 1], sum);
-        check(s, Form::Contraction { exact: true }, 2, k as f64 * Scalar::from_f64(dtype, 0.1).to_f64().powi(2));
+        check(
+            s,
+            Form::Contraction { exact: true, stationary: false },
+            2,
+            k as f64 * Scalar::from_f64(dtype, 0.1).to_f64().powi(2),
+        );
     }
 }

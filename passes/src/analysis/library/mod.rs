@@ -65,7 +65,7 @@ pub fn needs_widening(target: &Target, dtype: DType) -> bool {
 pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strided>> {
     let dense = |&operand: &_| dense(graph, operand);
     match node.op.split_epilogue().0 {
-        Op::Dot(dot) if dot.pipelined || computed_operand(graph, node, target).is_some() => None,
+        Op::Dot(dot) if dot.pipelined || dot.stationary || computed_operand(graph, node, target).is_some() => None,
         Op::Dot(_) if takes_dot(target, graph.dtype(node.operands[0]), graph.dtype(node.results[0])) => {
             let (factors, rest) = node.operands.split_at(2);
             Some(factors.iter().map(|&factor| stored_matrix(graph, factor)).chain(rest.iter().map(dense)).collect())
@@ -75,12 +75,16 @@ pub fn operands(graph: &Graph, node: &Node, target: &Target) -> Option<Vec<Strid
     }
 }
 
-/// The values that must have a buffer for the copy engine of a pipelined dot.
+/// The values that must have a buffer for a generated dot, such as for the copy engine of a pipelined one.
 pub fn copied_operands(graph: &Graph, node: &Node, target: &Target) -> Vec<Value> {
     let (operands, computed) = (&node.operands, computed_operand(graph, node, target));
     let source = |side: usize| stored_matrix(graph, operands[side]).source;
     match &node.op {
         Op::Dot(dot) if dot.pipelined => (0..2).filter(|&side| computed != Some(side)).map(source).collect(),
+        // Each of its loads would be one for every part.
+        Op::Dot(dot) if dot.stationary => {
+            (0..2).map(source).filter(|&source| matches!(graph.definition(source).op, Op::Concatenate(_))).collect()
+        }
         Op::GroupedDot(grouped) => {
             let transposed = matrix_along(graph, operands[1], [1, 2]).filter(|_| grouped.ragged == Ragged::Rows);
             vec![source(0), transposed.map_or_else(|| source(1), |found| found.source), operands[2]]

@@ -30,7 +30,7 @@ pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
             Op::Scatter(scatter) if target.has_threads() => replace::one_by_one(out, scatter, types.len(), operands),
             Op::Sort { dim, order, keep } => {
                 let read = node.results.iter().map(|result| places_read[result.index()]).max()?;
-                Some(sort::expand(out, *dim, order, (*keep, read), operands))
+                Some(sort::expand(out, *dim, order, (*keep, read), operands, target))
             }
             Op::Dot(dot) => Some(one(in_library_types(out, operands, &types[0], target, |out, factors, ty| {
                 dot::expand(out, dot, factors, ty.dtype, target)

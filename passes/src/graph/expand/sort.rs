@@ -1,11 +1,12 @@
 //! Finds the key behind a comparator, so that a radix sort applies, and the prefix that is read, which is a top-k.
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
-use xlac_ir::graph::{Graph, Op, SortOrder, Value, Values};
+use rustc_hash::FxHashMap;
+use xlac_ir::graph::{Graph, Op, Scatter, SortOrder, Value, Values};
 use xlac_ir::index::{Expr, IndexMap};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
-use xlac_ir::{DType, TensorType};
+use xlac_ir::{DType, Target, TensorType};
 
 use crate::rewrite::apply_elementwise;
 
@@ -38,6 +39,7 @@ pub fn expand(
     order: &SortOrder,
     (keep, read): (i64, i64),
     operands: &[Value],
+    target: &Target,
 ) -> Values {
     let key = if let SortOrder::Comparator(less) = order { key_of(graph, less, operands) } else { None };
     let inputs: Values = key.into_iter().chain(operands.iter().copied()).collect();
@@ -50,6 +52,7 @@ pub fn expand(
         length if order == SortOrder::Key && is_worth_picking(graph.dtype(inputs[0]), length, computed) => {
             pick_least(graph, dim, &inputs, computed)
         }
+        _ if target.is_block => by_ranks(graph, dim, &order, &inputs, computed),
         _ => graph.add(Op::Sort { dim, order, keep: computed }, &inputs, types),
     };
     // The padding restores the type, and vanishes when the users' slices are composed with it.
@@ -98,6 +101,41 @@ fn pick_least(graph: &mut Graph, dim: usize, inputs: &[Value], count: i64) -> Va
         graph.push(Op::View(map.clone()), &[input, positions], TensorType::new(graph.dtype(input), &dims))
     };
     inputs.iter().map(gather).collect()
+}
+
+/// The first `count` places of a sort within one block. An element's rank is the number of those that go before it, which is one
+/// reduction where a sorting network would take many barriers.
+fn by_ranks(graph: &mut Graph, dim: usize, order: &SortOrder, inputs: &[Value], count: i64) -> Values {
+    let dims = graph.ty(inputs[0]).dims.clone();
+    let (pairs, last) = ([&dims[..], &[dims[dim]]].concat(), dims.len());
+    // Each input's own element, and the other one that it is compared with.
+    let [own, other] = [dim, last].map(|along| {
+        let placement = Vec::from_iter((0..last).map(|place| if place == dim { along } else { place }));
+        Vec::from_iter(inputs.iter().map(|&input| graph.broadcast(input, &pairs, &placement)))
+    });
+    let [is_before, is_after] = [(&other, &own), (&own, &other)].map(|(left, right)| match order {
+        SortOrder::Key => graph.map(ScalarOp::Compare(Comparison::Lt), &[left[0], right[0]]),
+        SortOrder::Comparator(less) => {
+            let arguments: Values = left.iter().zip(right).flat_map(|(&left, &right)| [left, right]).collect();
+            apply_elementwise(graph, less, &arguments)[0]
+        }
+    });
+    let positions = [last, dim].map(|along| graph.iota(DType::I32, &pairs, along));
+    let (is_earlier, is_not_after) =
+        (graph.map(ScalarOp::Compare(Comparison::Lt), &positions), graph.map(ScalarOp::Not, &[is_after]));
+    let precedes = graph.map(ScalarOp::Select, &[is_earlier, is_not_after, is_before]);
+    let ones = graph.convert(precedes, DType::I32);
+    let (ranks, end) =
+        (graph.fold(ScalarOp::Add, ones, &[last]), graph.splat(Scalar::from_int(DType::I32, count.into()), &dims));
+    let (is_kept, mut map) = (graph.map(ScalarOp::Compare(Comparison::Lt), &[ranks, end]), IndexMap::identity(&dims));
+    map.coords[dim] = Expr::symbol(0, 0, count - 1);
+    let scatter = Op::Scatter(Arc::new(Scatter { map, combiner: None, unique: true }));
+    let place = |&input: &Value| {
+        let ty = graph.ty(input).with_extent(dim, count);
+        let empty = graph.splat(Scalar::zero(ty.dtype), &ty.dims);
+        graph.push(scatter.clone(), &[empty, input, is_kept, ranks], ty)
+    };
+    inputs.iter().map(place).collect()
 }
 
 /// The unsigned key by which `less` orders, if it is `f(left) < f(right)` or its mirror image.

@@ -56,7 +56,7 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         let Op::Dot(dot) = &node.op else { return None };
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
-        if has_library && !beats_library(graph, node, dot, &needed, target) {
+        if dot.stationary || has_library && !beats_library(graph, node, dot, &needed, target) {
             return None;
         }
         let (mut dot, mut operands) =

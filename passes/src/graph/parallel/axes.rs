@@ -205,6 +205,7 @@ fn rule(graph: &Graph, node: &Node) -> Option<Rule> {
         Op::Map(_)
         | Op::Concatenate(_)
         | Op::Scan { .. }
+        | Op::Sort { .. }
         | Op::Reduce { .. }
         | Op::ReduceWindow { .. }
         | Op::Dot(_) => rule = Rule::of(graph, node),

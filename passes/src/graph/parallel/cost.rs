@@ -18,6 +18,10 @@ const DIVERGENCE: f64 = 0.1;
 /// In a block, a term of a matmul costs this many operations, with its loads. So does any element that a step stores.
 const OPERATIONS_PER_TERM: f64 = 4.0;
 
+/// A block sorts by comparing every two elements of a row, at so many operations each. A launch has a better way.
+const COMPARISON: u32 = 5;
+const SORTING_STEPS: f64 = 24.0;
+
 /// Instructions that a step spends on addresses, bounds and its barrier.
 const STEP_INSTRUCTIONS: f64 = 24.0;
 
@@ -60,6 +64,8 @@ struct Work {
     is_strided: bool,
     /// Terms in a nanosecond, if it is a matmul.
     matmul_rate: Option<f64>,
+    /// Its points as a launch, if those are fewer.
+    launched_points: Option<f64>,
 }
 
 pub struct Profile<'t> {
@@ -150,6 +156,7 @@ impl<'t> Profile<'t> {
             Op::Barrier => (node.results[0], 1, 0, true),
             Op::Scatter(_) => (node.operands[count], 1, 2, true),
             Op::Scan { combiner, .. } => (node.results[0], 4, combiner.cost(), true),
+            Op::Sort { dim, .. } => (node.operands[0], graph.dims(node.operands[0])[*dim], COMPARISON, true),
             Op::ReduceWindow { window, combiner } => {
                 (node.results[0], window.iter().map(|along| along.size).product::<i64>().min(64), combiner.cost(), true)
             }
@@ -183,6 +190,8 @@ impl<'t> Profile<'t> {
                     .copied()
                     .flatten()
                     .is_some_and(|dim| graph.dims(node.operands[0])[dim + 1..].iter().product::<i64>() > UNROLLED),
+            launched_points: matches!(node.op, Op::Sort { .. })
+                .then(|| graph.ty(domain).elements() as f64 * SORTING_STEPS.min(terms as f64)),
             matmul_rate: is_matmul.then(|| self.matmul_rate(graph, node)),
         })
     }
@@ -199,8 +208,8 @@ impl<'t> Profile<'t> {
     pub fn launches_ns(&self) -> f64 {
         let target = self.target;
         let each = |work: &Work| {
-            let rate = f64::from(target.ops_per_ns);
-            let compute = work.matmul_rate.map_or(work.points * work.operations_each / rate, |rate| work.points / rate);
+            let (rate, points) = (f64::from(target.ops_per_ns), work.launched_points.unwrap_or(work.points));
+            let compute = work.matmul_rate.map_or(points * work.operations_each / rate, |rate| points / rate);
             let bytes = 2.0 * work.stored_bytes.unwrap_or(0.0) + work.shared_bytes;
             let whole_device = compute + bytes / f64::from(target.bytes_per_ns);
             // A CPU shares out only the launches that repay it.

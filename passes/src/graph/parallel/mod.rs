@@ -30,7 +30,7 @@ use crate::tasks::register_loops;
 /// A kernel has room for 512 pointers. This leaves some for the constants that later passes make.
 const MAX_ARGUMENTS: usize = 400;
 
-/// Estimates are rough, and a register loop has the least to go wrong. So a region must promise to be this much faster.
+/// Estimates are rough, and a register loop of many rows has the least to go wrong. So a region must promise to be this much faster.
 const REGISTER_LOOP_BIAS: f64 = 2.0;
 
 pub fn form(graph: &Graph, context: &mut Context) -> Graph {
@@ -181,11 +181,18 @@ impl<'a> Former<'a> {
             register_loop_ns,
             "a loop as a region"
         );
-        if ns >= launches_ns {
-            return Err(if axes.len() == 1 { NotParallel::RowsDepend } else { NotParallel::LongSteps });
+        let bias = if axes.len() > 1 { REGISTER_LOOP_BIAS } else { 1.0 };
+        let (beats_launches, beats_registers) = (ns < launches_ns, bias * ns <= register_loop_ns);
+        // A loop that is no region becomes a register loop if it can. Finding that out takes a while.
+        let wins = if beats_launches != beats_registers && self.is_register_loop(id) {
+            beats_registers
+        } else {
+            beats_launches
+        };
+        match (wins, beats_launches) {
+            (false, false) => Err(if axes.len() == 1 { NotParallel::RowsDepend } else { NotParallel::LongSteps }),
+            _ => Ok(wins.then_some(Seed { axis, tile })),
         }
-        let suits_registers = register_loop_ns < REGISTER_LOOP_BIAS * ns && self.is_register_loop(id);
-        Ok((!suits_registers).then_some(Seed { axis, tile }))
     }
 
     fn is_register_loop(&self, id: NodeId) -> bool {

@@ -180,12 +180,12 @@ impl<'a> Tiler<'a> {
         self.tiles.insert(results[0], tile);
     }
 
-    /// Maps, concatenations, reductions and scans: nodes whose operands have one order of dimensions.
+    /// Maps, concatenations, reductions, scans and sorts: nodes whose operands have one order of dimensions.
     fn along_dims(&mut self, node: &Node, operands: &[Slice], results: &[Slice]) {
         let order = self.layout(if let Op::Concatenate(_) = node.op { results[0] } else { operands[0] }).1;
         let (mut op, mut result_order) = (node.op.clone(), order.clone());
         match &mut op {
-            Op::Concatenate(dim) | Op::Scan { dim, .. } => *dim = place(&order, *dim),
+            Op::Concatenate(dim) | Op::Scan { dim, .. } | Op::Sort { dim, .. } => *dim = place(&order, *dim),
             Op::ReduceWindow { window, .. } => *window = order.iter().map(|&dim| window[dim]).collect(),
             Op::Reduce { dims, .. } => {
                 result_order.retain(|dim| !dims.contains(dim));

@@ -8,11 +8,9 @@ use std::sync::Arc;
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Loop, Node, Op, Value, Values};
 
+use super::is_thin;
 use crate::analysis::induction::trip_count;
 use crate::rewrite::{copy_node, replay, with_parameters};
-
-/// A matmul leaves most of the device idle if its matrix units could do it in this share of a launch.
-const LAUNCH_SHARE: i64 = 8;
 
 /// Nothing if no loops are fused.
 pub fn fuse(graph: &Graph, target: &Target) -> Option<Graph> {
@@ -65,15 +63,11 @@ pub fn fuse(graph: &Graph, target: &Target) -> Option<Graph> {
 /// The trip count of a loop whose body has thin matmuls and no control flow.
 fn thin_trips(graph: &Graph, node: &Node, target: &Target) -> Option<i64> {
     let Op::While(inner) = &node.op else { return None };
-    let terms = |node: &Node| {
-        let Op::Dot(dot) = &node.op else { return None };
-        let k: i64 = dot.contracting.iter().map(|pair| inner.body.dims(node.operands[0])[pair.0]).product();
-        Some(inner.body.ty(node.results[0]).elements().saturating_mul(k))
-    };
-    let most = i64::from(target.matrix_flops_per_ns) * i64::from(target.launch_ns) / (2 * LAUNCH_SHARE);
-    let is_thin = inner.body.nodes().iter().filter_map(terms).max()? <= most;
+    let thin =
+        |node: &Node| if let Op::Dot(dot) = &node.op { Some(is_thin(&inner.body, node, dot, target)) } else { None };
+    let are_thin = inner.body.nodes().iter().filter_map(thin).min()?;
     trip_count(graph, inner, &node.operands)
-        .filter(|_| is_thin && inner.body.nodes().iter().all(|node| node.op.subgraphs().is_empty()))
+        .filter(|_| are_thin && inner.body.nodes().iter().all(|node| node.op.subgraphs().is_empty()))
 }
 
 /// The state of the first loop and of the second are followed by their invariants.

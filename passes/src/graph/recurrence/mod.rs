@@ -3,13 +3,14 @@
 pub mod fuse;
 pub mod hoist;
 pub mod sink;
+pub mod stationary;
 
 use std::sync::Arc;
 
-use xlac_ir::TensorType;
-use xlac_ir::graph::{Dot, Graph, Loop, Op, Value, Values};
+use xlac_ir::graph::{Dot, Graph, Loop, Node, Op, Value, Values};
 use xlac_ir::index::{Expr, IndexMap, axes_of};
 use xlac_ir::scalar::{Scalar, ScalarOp};
+use xlac_ir::{Target, TensorType};
 
 use crate::analysis::induction::step;
 use crate::analysis::operands::as_splat;
@@ -24,13 +25,22 @@ const MIN_WEIGHTS: i64 = 1 << 12;
 /// What is kept for all iterations takes at most this many times the memory of the loop's operands.
 const MAX_GROWTH: i64 = 4;
 
+/// A matmul leaves most of the device idle if its matrix units could do it in this share of a launch.
+const LAUNCH_SHARE: i64 = 8;
+
+fn is_thin(graph: &Graph, node: &Node, dot: &Dot, target: &Target) -> bool {
+    let k: i64 = dot.contracting.iter().map(|pair| graph.dims(node.operands[0])[pair.0]).product();
+    let most = i64::from(target.matrix_flops_per_ns) * i64::from(target.launch_ns) / (2 * LAUNCH_SHARE);
+    graph.ty(node.results[0]).elements().saturating_mul(k) <= most
+}
+
 /// The most bytes of one iteration's value, if it is to be kept for all.
 fn budget(graph: &Graph, operands: &[Value], trips: i64) -> i64 {
     MAX_GROWTH * operands.iter().map(|&operand| graph.ty(operand).bytes()).sum::<i64>() / trips.max(1)
 }
 
 /// Builds what replaces a loop that has these operands, and gives its results.
-type LoopRule = dyn Fn(&mut Graph, &Loop, &[Value]) -> Option<Values>;
+type LoopRule<'a> = dyn Fn(&mut Graph, &Loop, &[Value]) -> Option<Values> + 'a;
 
 /// Applies `rule` to each loop, inner ones first. Nothing if it replaces none.
 fn rewrite_loops(graph: &Graph, rule: &LoopRule) -> Option<Graph> {

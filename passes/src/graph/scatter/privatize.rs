@@ -14,6 +14,8 @@ use crate::rewrite::{one, rebuild_nested};
 const SCRATCH_SHARE: i64 = 8;
 const MIN_COPIES: i64 = 8;
 
+const MAX_LANES: i64 = 4;
+
 pub fn privatize(graph: &Graph, target: &Target) -> Graph {
     rebuild_nested(
         graph,
@@ -32,7 +34,9 @@ fn into_copies(graph: &mut Graph, node: &Node, operands: &[Value], target: &Targ
     let copies = 1 << Some(most.min(target.warp().into())).filter(|&most| most >= MIN_COPIES)?.ilog2();
 
     let (start, mut map) = (graph.splat(identity, &[&ty.dims[..], &[copies]].concat()), scatter.map.clone());
-    map.coords.push(linearize(&axes_of(&updates.dims), &updates.dims).modulo(copies));
+    // A thread takes a vector of updates, if there are enough to go round.
+    let lanes = if updates.elements() >= MAX_LANES * i64::from(target.block_threads) { MAX_LANES } else { 1 };
+    map.coords.push(linearize(&axes_of(&updates.dims), &updates.dims).floor_div(lanes).modulo(copies));
     let scatter = Op::Scatter(Arc::new(Scatter { map, ..Scatter::clone(scatter) }));
     let scattered = graph.push(scatter, &[&[start], &operands[1..]].concat(), graph.ty(start).clone());
     let neutral = graph.splat(identity, &[]);

@@ -1,6 +1,6 @@
 //! The cost model for storing a value against recomputing it in each of its users.
 
-use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::index::IndexMap;
 use xlac_ir::{Target, TensorType};
 
@@ -83,8 +83,11 @@ fn is_far_gather(graph: &Graph, map: &IndexMap, operands: &[Value]) -> bool {
 }
 
 /// How many neighbouring elements of a view share one evaluation of its source, by being in one vector or one thread.
-pub fn sharing(map: &IndexMap, dims: &[i64]) -> i64 {
-    let repeats = (0..dims.len()).rev().take_while(|&dim| !map.uses_axis(dim as u32)).map(|dim| dims[dim]);
+pub fn sharing(graph: &Graph, map: &IndexMap, view: &Node) -> i64 {
+    let (dims, symbols) = (graph.dims(view.results[0]), ViewOperands::of(map, &view.operands).symbols);
+    let moves =
+        |dim: usize| map.uses_axis(dim as u32) || symbols.iter().any(|&symbol| varies_along(graph, symbol, dim));
+    let repeats = (0..dims.len()).rev().take_while(|&dim| !moves(dim)).map(|dim| dims[dim]);
     repeats.product::<i64>().clamp(1, 8)
 }
 

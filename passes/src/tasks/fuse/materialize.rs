@@ -287,7 +287,6 @@ impl<'a> Chooser<'a> {
     }
 
     fn pass_on(&mut self, id: NodeId, node: &'a Node, demand: Demand) {
-        let ty = self.graph.ty(node.results[0]);
         for (position, &operand) in node.operands.iter().enumerate() {
             let turns: SmallVec<[_; 1]> = match &node.op {
                 Op::View(map) if position == 0 && !map.has_symbols() => smallvec![Turn::View(map)],
@@ -304,7 +303,7 @@ impl<'a> Chooser<'a> {
             let evaluations = match &node.op {
                 // Arithmetic does not hide behind loads that come from the cache.
                 _ if self.target.has_threads() && has_overlapping_windows(self.graph, node) => 2 * demand.evaluations,
-                Op::View(map) => demand.evaluations / cost::sharing(map, &ty.dims),
+                Op::View(map) => demand.evaluations / cost::sharing(self.graph, map, node),
                 _ => demand.evaluations,
             };
             for turn in turns {

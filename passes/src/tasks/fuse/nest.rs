@@ -145,7 +145,8 @@ impl<'a> NestWriter<'a> {
         let k = self.axes(dot.contracting.iter().map(|pair| graph.dims(operands[0])[pair.0]));
         let sum = self.sum_of_products(operand_coords(graph, self.node, dot, &coords, &k).map(IndexMap::new))?;
         let store = self.store(result, &coords, sum);
-        Ok(self.finish(Form::Contraction { exact: dot.exact }, outer, vec![store], Writes::Pointwise))
+        let form = Form::Contraction { exact: dot.exact, stationary: dot.stationary };
+        Ok(self.finish(form, outer, vec![store], Writes::Pointwise))
     }
 
     /// Each group is a batch with an axis for all rows, of which a guard keeps as many as the group has.
@@ -163,7 +164,7 @@ impl<'a> NestWriter<'a> {
         let guard = Guard::default().and_at_least_zero(end? - row.clone() - 1);
         let in_row =
             |column: &Expr| IndexMap { coords: vec![0.into(), row.clone(), column.clone()], guard: guard.clone() };
-        let (form, outer) = (Form::Contraction { exact }, self.extents.len() - 1);
+        let (form, outer) = (Form::Contraction { exact, stationary: false }, self.extents.len() - 1);
         if ragged == Ragged::Sums {
             let sum = self.sum_of_products([in_row(along_k), in_row(&axes[2])])?;
             let store = self.store(result, &axes[..3], sum);
@@ -201,8 +202,11 @@ impl<'a> NestWriter<'a> {
         let (coords, outer) = self.rows(node.operands[node.results.len()], &[]);
         let point = self.lowerer.point(coords);
         let store = self.lowerer.scatter(TOP, node, node.results.iter().copied().map(buffer_of).collect(), point)?;
-        let overwrites = matches!(&node.op, Op::Scatter(scatter) if scatter.unique && scatter.combiner.is_none());
-        let writes = if overwrites && node.results.len() == 1 { Writes::Pointwise } else { Writes::Opaque };
+        let writes = match (&node.op, node.results.len()) {
+            (Op::Scatter(scatter), 1) if scatter.combiner.is_some() => Writes::Colliding,
+            (Op::Scatter(scatter), 1) if scatter.unique => Writes::Pointwise,
+            _ => Writes::Opaque,
+        };
         Ok(self.finish(Form::Map, outer, vec![store], writes))
     }
 }

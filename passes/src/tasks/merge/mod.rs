@@ -87,13 +87,12 @@ fn choose(
     let group = |(number, task): (usize, &Task)| {
         let is_plain_pipeline = |&result: &Value| copied_operands(graph, graph.definition(result), target).len() == 2;
         let pairs_up = task.footprint.writes.first().is_some_and(is_plain_pipeline);
-        (task.writes != Writes::Opaque)
-            .then(|| Group { pairs_up, ..Group::of(number, task, in_place(&task.footprint)) })
+        can_merge(task, target).then(|| Group { pairs_up, ..Group::of(number, task, in_place(&task.footprint)) })
     };
     let groups = tasks.iter().enumerate().map(group).collect();
     let dag = Dag::new(tasks.iter().map(|task| &task.footprint));
     let mut merger = Merger { graph, target, dag, groups, leader: (0..tasks.len()).collect() };
-    let mut links = links(graph, tasks);
+    let mut links = links(graph, tasks, target);
     for round in 1..=ROUNDS {
         links.retain_mut(|link| merger.retry(link, round + 1 >= ROUNDS));
     }
@@ -105,10 +104,18 @@ fn choose(
     leaders.into_iter().map(|task| merger.groups[task].take().map_or(Unit::Single(task), Unit::Group)).collect()
 }
 
-fn links(graph: &Graph, tasks: &[Task]) -> Vec<Link> {
+fn can_merge(task: &Task, target: &Target) -> bool {
+    match task.writes {
+        Writes::Pointwise | Writes::Part => true,
+        Writes::Colliding => target.is_block && target.has_threads(),
+        Writes::Opaque => false,
+    }
+}
+
+fn links(graph: &Graph, tasks: &[Task], target: &Target) -> Vec<Link> {
     const NEARBY_READERS: usize = 4;
     let mut touched = BTreeMap::<Value, (Option<usize>, Vec<usize>)>::new();
-    for (number, task) in tasks.iter().enumerate().filter(|(_, task)| task.writes != Writes::Opaque) {
+    for (number, task) in tasks.iter().enumerate().filter(|(_, task)| can_merge(task, target)) {
         task.footprint.writes.iter().for_each(|&value| touched.entry(value).or_default().0 = Some(number));
         task.footprint.reads.iter().for_each(|&value| touched.entry(value).or_default().1.push(number));
     }
@@ -229,8 +236,11 @@ impl Merger<'_> {
         is_wide && group.row_length() <= MAX_STRIP && group.rows() >= STRIP_WIDTH * i64::from(self.target.cores)
     }
 
+    /// The most bytes that the group touches of one buffer.
     fn largest_buffer(&self, group: &Group) -> i64 {
-        group.accesses.iter().map(|access| self.graph.ty(access.value).bytes()).max().unwrap_or(0)
+        let (points, types) =
+            (group.rows() * group.row_length(), group.accesses.iter().map(|access| self.graph.ty(access.value)));
+        types.map(|ty| ty.elements().min(points) * ty.dtype.bytes()).max().unwrap_or(0)
     }
 
     /// The axis along which the group's largest access steps through memory most finely.

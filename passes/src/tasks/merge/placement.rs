@@ -17,7 +17,9 @@ pub struct Group {
     pub members: Vec<Member>,
     pub accesses: Vec<Access>,
     pub nodes: usize,
+    /// It has a scatter that replaces elements, and one whose updates collide.
     pub scatters: bool,
+    pub collides: bool,
     /// It writes over a donated argument, which takes a store at every point.
     pub in_place: bool,
     /// It has one matmul, whose tile pipeline can take a second that shares an operand.
@@ -96,7 +98,8 @@ impl Group {
             members,
             accesses,
             nodes: nest.nodes.len(),
-            scatters: !updates.is_empty(),
+            scatters: !updates.is_empty() && task.writes != Writes::Colliding,
+            collides: task.writes == Writes::Colliding,
             in_place,
             pairs_up: false,
         }
@@ -119,6 +122,7 @@ impl Group {
         }
         self.nodes += other.nodes;
         self.scatters |= other.scatters;
+        self.collides |= other.collides;
         self.in_place |= other.in_place;
         self.pairs_up &= other.form == Form::Map;
     }
@@ -166,6 +170,10 @@ impl Group {
         match (self.form, other.form) {
             (Form::Map, Form::Map) if other.rows() == rows => as_map(Fit::Whole, self.outer),
             _ if other.scatters => Vec::new(),
+            (Form::Reduce, Form::Map) if other.collides && other.rows() == rows * length && self.is_one_pass() => {
+                as_map(Fit::Whole, self.extents.len())
+            }
+            _ if other.collides => Vec::new(),
             (Form::Reduce | Form::Contraction { .. }, Form::Map) if other.rows() == rows => {
                 as_map(Fit::Rows, self.outer)
             }
@@ -178,7 +186,7 @@ impl Group {
                 if (other.rows(), other.row_length()) == (rows, length) {
                     fits.extend(self.numberings(self.outer, link).iter().map(|row| (Fit::Whole, split(row, &place))));
                 }
-                if (other.rows(), other.row_length()) == (length, rows) && other.is_one_pass() {
+                if (other.rows(), other.row_length()) == (length, rows) && other.is_one_pass() && !self.collides {
                     fits.push((Fit::Columns, split(&place, &row)));
                 }
                 fits

@@ -3,7 +3,7 @@
 use xlac_frontend::module::Scalar::*;
 
 use super::control::pieces;
-use super::reduction::{applying, scalar_region};
+use super::reduction::{applying, comparator_region, scalar_region};
 use crate::generated::builder::{Builder, exact_limit, sketch};
 use crate::generated::program::Value;
 
@@ -87,14 +87,47 @@ impl Builder {
     }
 
     fn iteration(&mut self, old: &State, batch: &[usize], nesting: usize) -> State {
-        let value = match self.random.below(10) {
+        let value = match self.random.below(12) {
             0..3 if nesting < 2 => return self.batched_loop(old, old, batch, nesting + 1),
             3 | 4 => self.special_case(&old.value),
             // Any step may mix the rows, which are then not independent.
             5 | 6 => self.steps_to(&old.value),
+            7 if old.value.rank() > batch.len() => self.sorted_rows(&old.value),
+            8 if old.value.rank() == 2
+                && (old.value.shape[1] + 1) as f64 * old.value.bound <= exact_limit(old.value.dtype) =>
+            {
+                self.binned(&old.value)
+            }
             _ => self.combine(&old.value),
         };
         State { value: self.conforming(&value, &old.value), log: old.log.clone() }
+    }
+
+    fn sorted_rows(&mut self, value: &Value) -> Value {
+        let (changed, direction) = (self.combine(value), self.random.choose(&["LT", "GT"]));
+        let keys = self.finite(&changed);
+        let body = format!(
+            "%r = stablehlo.compare {direction}, %a0, %b0 : (T0, T0) -> tensor<i1>\nstablehlo.return %r : tensor<i1>"
+        );
+        let (region, attributes) = (
+            comparator_region(&[keys.dtype, value.dtype], &body),
+            format!("dimension = {} : i64, is_stable = true", value.rank() - 1),
+        );
+        self.op_with("sort", &[&keys, value], region, &attributes, &[keys.clone(), value.clone()]).remove(1)
+    }
+
+    /// Adds each element of a matrix to some place of its row, where others may land too.
+    fn binned(&mut self, value: &Value) -> Value {
+        let places = self.parameter(sketch(&value.shape, I32, 300.0), [-1, value.shape[1].min(7)]);
+        let attributes = "scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [1], input_batching_dims = [0], \
+             scatter_indices_batching_dims = [0], scatter_dims_to_operand_dims = [1], index_vector_dim = 2>";
+        let (sums, result) = (
+            scalar_region(&[value.dtype], &applying("add")),
+            Value { bound: (value.shape[1] + 1) as f64 * value.bound, ..value.clone() },
+        );
+        let updates = self.combine(value);
+        let updates = self.conforming(&updates, value);
+        self.op_with("scatter", &[value, &places, &updates], sums, attributes, &[result]).remove(0)
     }
 
     /// A branch that all rows take if any of them meets a condition, which may be rare.

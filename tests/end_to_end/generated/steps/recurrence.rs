@@ -8,9 +8,20 @@ use crate::generated::program::Value;
 
 impl Builder {
     pub fn recurrent_step(&mut self) -> Value {
-        let (dtype, trips, rows) = (self.layer_dtype(), self.random.between(2, 10), self.random.between(1, 5));
-        let [inputs, width] =
+        let rows = self.random.between(1, 5);
+        let sizes =
             [0; 2].map(|_| if self.budget > 1000 { self.random.choose(&[64, 65, 96]) } else { self.size(9).max(1) });
+        self.recurrence(rows, sizes)
+    }
+
+    /// With enough rows for matrix units.
+    pub fn batched_recurrent_step(&mut self) -> Value {
+        let (rows, sizes) = (self.random.between(5, 36), [0; 2].map(|_| self.random.between(17, 100)));
+        self.recurrence(rows, sizes)
+    }
+
+    fn recurrence(&mut self, rows: i64, [inputs, width]: [i64; 2]) -> Value {
+        let (dtype, trips) = (self.layer_dtype(), self.random.between(2, 10));
         // The loop may leave a slice out, or run past the last.
         let slices = trips + self.random.choose(&[0, 0, 0, 0, 1, -1]);
         let xs = self.small(&[slices, rows, inputs], dtype, 1.0);

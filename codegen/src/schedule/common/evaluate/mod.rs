@@ -5,6 +5,7 @@ mod accumulator;
 mod combine;
 mod index;
 mod interleave;
+mod lazy;
 mod reduction;
 mod register_loop;
 
@@ -212,7 +213,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn evaluate(&self, b: &mut Builder, point: &mut Point, nodes: &[NodeId]) {
-        for id in self.missing(point, nodes) {
+        let mut missing = self.missing(point, nodes);
+        let lazy =
+            if point.iterations.is_empty() { FxHashSet::default() } else { self.defer_arms(&mut missing, nodes) };
+        for id in missing {
             let node = self.nest.node(id);
             let iteration = |id: &u32| {
                 let found = point.iterations.iter().find(|iteration| iteration.id == *id);
@@ -232,6 +236,9 @@ impl<'a> Evaluator<'a> {
                     let (offset, guard) = (point.bind(b, offset), guard.map(|expr| point.bind(b, expr)));
                     let needed = self.in_range(point, self.dependence[id.index()]);
                     self.places[buffer.index()].load_within(b, &offset, &guard, &needed, point.lanes)
+                }
+                Op::Map(_, operands) if lazy.contains(&id) => {
+                    self.branch(b, point, operands[0], [operands[1], operands[2]])
                 }
                 Op::Map(op, operands) => {
                     let operands: SmallVec<[Reg; 3]> = operands.iter().map(|&operand| point.known(operand)).collect();

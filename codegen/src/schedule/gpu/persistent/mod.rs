@@ -1,7 +1,8 @@
 //! A persistent kernel: a loop around nests as one launch, whose blocks run until the loop ends and meet at barriers.
 //!
 //! Small buffers live in shared memory. In a grid each block has its own copy of them and repeats the work that
-//! writes them, so that a total or a loop's condition reaches all blocks without a further barrier.
+//! writes them, so that a total or a loop's condition reaches all blocks without a further barrier. Each matmul has blocks of
+//! its own, which keep its weights.
 
 mod effects;
 mod instances;
@@ -17,11 +18,12 @@ use run::{Grid, copy, is_first_thread};
 use script::{Loop, Task, Writer};
 use xlac_ir::DType;
 use xlac_ir::index::Guard;
-use xlac_ir::kernel::{Nest, Step};
+use xlac_ir::kernel::{Form, Nest, Step};
 use xlac_ir::lir::Stmt;
 
-use super::budget::Budget;
+use super::budget::{Budget, operations_per_point};
 use super::nest::{self, NestSchedule};
+use super::stationary::Stationary;
 use crate::schedule::common::cost::Candidate;
 use crate::schedule::common::evaluate::{Indexing, Place, variable};
 use crate::schedule::common::phase::{Context, Phase};
@@ -41,17 +43,50 @@ impl Persistent {
     pub fn choose(step: &Step, context: &Context, budget: Budget) -> Self {
         let nests: Vec<&Nest> = step.nests();
         let budget = budget.for_loop(&nests);
+        let (all_terms, mut tiles) = (nests.iter().map(|nest| terms(nest)).sum(), 0);
+        let schedule = |nest: &&Nest| {
+            let cores = share_of_cores(nest, all_terms, budget.cores);
+            let mut best = nest::best(nest, context, Budget { cores, ..budget });
+            if let NestSchedule::Stationary(tiling) = &mut best.schedule {
+                (tiling.first_tile, tiles) = (tiles, tiles + tiling.tiles);
+            }
+            best
+        };
         Self {
             cores: budget.cores,
             threads: budget.threads.unwrap_or(budget.warp),
             state_bytes: budget.state_bytes(context.target),
-            nests: nests.iter().map(|nest| nest::best(nest, context, budget)).collect(),
+            nests: nests.iter().map(schedule).collect(),
         }
+    }
+
+    fn matmuls(&self) -> impl Iterator<Item = Stationary> {
+        self.nests
+            .iter()
+            .filter_map(|nest| if let NestSchedule::Stationary(tiling) = nest.schedule { Some(tiling) } else { None })
     }
 
     pub fn phases<'a>(&'a self, step: &'a Step, context: &mut Context<'a>) -> Vec<Phase<'a>> {
         phases(self, step, context)
     }
+}
+
+/// The multiplications of a matmul.
+fn terms(nest: &Nest) -> i64 {
+    if matches!(nest.form, Form::Contraction { .. }) { nest.points(!0) } else { 0 }
+}
+
+/// Matmuls share out the blocks. The copies beside them take few blocks and wide vectors, since a block does its tasks in turn.
+fn share_of_cores(nest: &Nest, all_terms: i64, cores: i64) -> i64 {
+    const COPY_OPERATIONS: i64 = 16;
+    const COPY_SHARE: i64 = 8;
+    let share = match nest.form {
+        Form::Contraction { .. } => cores * terms(nest) / all_terms,
+        Form::Map if all_terms > 0 && operations_per_point(nest) <= COPY_OPERATIONS => cores / COPY_SHARE,
+        _ => cores,
+    };
+    // A budget of one core would stand for a grid of one block, which has less room for weights.
+    share.max(2).min(cores)
 }
 
 impl fmt::Display for Persistent {
@@ -66,15 +101,21 @@ fn phases<'a>(schedule: &'a Persistent, step: &'a Step, context: &mut Context<'a
     let (mut workspace, mut nests) = (context.places.len(), nests.iter());
     let mut tasks_of = |nest, context: &mut Context<'a>| {
         workspace += 1;
-        let phases = nests.next().expect("the schedule is of this loop").schedule.phases(nest, context);
-        phases.into_iter().map(|phase| Task::new(Effects::of(&phase, &context.places, workspace), phase)).collect()
+        let chosen = &nests.next().expect("the schedule is of this loop").schedule;
+        let first_block = if let NestSchedule::Stationary(tiling) = chosen { Some(tiling.first_tile) } else { None };
+        let phases = chosen.phases(nest, context);
+        let task = |phase| Task { first_block, ..Task::new(Effects::of(&phase, &context.places, workspace), phase) };
+        phases.into_iter().map(task).collect()
     };
     let mut writer = Writer { context, cores, threads, tasks_of: &mut tasks_of, reading: &Effects::reading };
     let mut root = writer.steps(std::slice::from_ref(step));
     let (tasks, loops) = script::flatten(&root);
-    let (blocks, threads) = (tasks.iter().map(|task| task.phase.blocks).max().unwrap_or(1).min(cores), threads as u32);
+    let wanted = tasks.iter().map(|task| task.first_block.unwrap_or(0) + task.phase.blocks).max();
+    let (blocks, threads) = (wanted.unwrap_or(1).min(cores), threads as u32);
     let private = private_buffers(&tasks, &loops, context, state_bytes, blocks);
-    script::place_barriers(&mut root, &mut Pending::default(), &|resource| blocks == 1 || private.contains(&resource));
+    let is_private = |resource| blocks == 1 || private.contains(&resource);
+    script::order_in_waves(&mut root, blocks, &is_private);
+    script::place_barriers(&mut root, &mut Pending::default(), &is_private);
 
     let arrivals = (blocks > 1).then(|| context.reserve(DType::I32, 1));
     let clear = arrivals.map(|arrivals| {
@@ -84,14 +125,16 @@ fn phases<'a>(schedule: &'a Persistent, step: &'a Step, context: &mut Context<'a
         })
     });
     let run = Phase::new(blocks, threads, move |b, homes, _| {
-        let mut places = homes.to_vec();
+        let (mut places, weights) = (homes.to_vec(), schedule.matmuls().map(Stationary::kept_words).max());
+        weights.into_iter().for_each(|words| Stationary::reserve(b, words));
         for &buffer in &private {
             places[buffer] = Place::shared(b, homes[buffer].dtype, homes[buffer].elements);
             copy(b, homes[buffer], places[buffer]);
         }
         let zero = b.int(DType::I32, 0);
         let arrivals = arrivals.map(|place| (place, b.var(zero)));
-        let grid = Grid { blocks, is_one_warp: false, private: &private, kept_arrays: private.len(), arrivals };
+        let grid =
+            Grid { blocks, is_one_warp: false, private: &private, kept_arrays: b.program.shared.len(), arrivals };
         // No block may write a buffer back before all have read it.
         grid.wait(b, if private.is_empty() { Wait::Nobody } else { Wait::Grid });
         grid.actions(b, &root, &places);

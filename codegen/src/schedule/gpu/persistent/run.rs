@@ -76,11 +76,19 @@ impl Grid<'_> {
         if task.phase.blocks == 1 && task.effects.written.is_subset(self.private) {
             return run(b, 0.into());
         }
-        let (first, count) = (b.block_id(), task.phase.blocks);
-        if self.blocks == 1 || count == 1 {
+        let (mut first, count, start) = (b.block_id(), task.phase.blocks, task.first_block.unwrap_or(0));
+        if self.blocks == 1 || count == 1 && start == 0 {
             return b.stride(&variable(first, self.blocks), count, self.blocks, run);
         }
-        let (next, step) = (b.var(first), launched_blocks(b));
+        let step = launched_blocks(b);
+        if start > 0 {
+            // This many is no less than `start`, and a multiple of however many blocks there are.
+            let turns = b.mul(step, start);
+            let shifted = b.add(first, turns);
+            let shifted = b.sub(shifted, start);
+            first = b.map(ScalarOp::Rem, &[shifted, step]);
+        }
+        let next = b.var(first);
         let any_left = |b: &mut Builder| {
             let block = b.get(next);
             (b.below(block, count), block)

@@ -27,6 +27,8 @@ pub struct Task<'a> {
     pub wait: Wait,
     /// Where its threads start, if it has fewer than the block. Such a phase has no barrier.
     pub first_thread: i64,
+    /// Where its blocks start in the grid, if that has been chosen.
+    pub first_block: Option<i64>,
 }
 
 /// The load of a scalar that decides where all threads go next.
@@ -51,7 +53,7 @@ pub struct Loop<'a> {
 
 impl<'a> Task<'a> {
     pub fn new(effects: Effects, phase: Phase<'a>) -> Self {
-        Self { phase, effects, wait: Wait::Nobody, first_thread: 0 }
+        Self { phase, effects, wait: Wait::Nobody, first_thread: 0, first_block: None }
     }
 }
 
@@ -138,6 +140,56 @@ pub fn flatten<'s, 'a>(script: &'s Script<'a>) -> (Vec<&'s Task<'a>>, Vec<&'s Lo
         }
     }
     (tasks, loops)
+}
+
+/// Sorts consecutive tasks into waves, within which none needs a barrier of the grid for another. The tasks of a wave take the
+/// grid's `blocks` in turn, and so run side by side.
+pub fn order_in_waves(script: &mut Script, blocks: i64, private: &dyn Fn(Resource) -> bool) {
+    let (mut waves, mut tasks) = (Vec::<Vec<Task>>::new(), std::mem::take(&mut script.actions).into_iter().peekable());
+    while let Some(action) = tasks.next() {
+        match action {
+            Action::Task(task) => {
+                let after = |(number, wave): (usize, &Vec<Task>)| {
+                    let conflicts = wave.iter().flat_map(|earlier| earlier.effects.conflicts(&task.effects));
+                    conflicts.map(|resource| number + usize::from(!private(resource))).max()
+                };
+                let number = waves.iter().enumerate().filter_map(after).max().unwrap_or(0);
+                waves.resize_with(waves.len().max(number + 1), Vec::new);
+                waves[number].push(task);
+            }
+            mut other => {
+                other.scripts().into_iter().for_each(|inner| order_in_waves(inner, blocks, private));
+                script.actions.push(other);
+            }
+        }
+        if !matches!(tasks.peek(), Some(Action::Task(_))) {
+            script.actions.extend(waves.drain(..).flat_map(|wave| spread(wave, blocks, private)).map(Action::Task));
+        }
+    }
+}
+
+/// A task that fills the grid, or that every block repeats, stays where it is.
+fn spread<'a>(mut wave: Vec<Task<'a>>, blocks: i64, private: &dyn Fn(Resource) -> bool) -> Vec<Task<'a>> {
+    let mut next = wave.iter().filter_map(|task| Some(task.first_block? + task.phase.blocks)).max().unwrap_or(0);
+    for task in wave.iter_mut().filter(|task| task.first_block.is_none() && task.phase.blocks < blocks) {
+        if !task.effects.written.iter().all(|&resource| private(resource)) {
+            (task.first_block, next) = (Some(next % blocks), next + task.phase.blocks);
+        }
+    }
+    wave
+}
+
+impl<'a> Action<'a> {
+    fn scripts(&mut self) -> Vec<&mut Script<'a>> {
+        match self {
+            Self::Task(_) => Vec::new(),
+            Self::Loop(inner) => match &mut **inner {
+                Loop { until: Until::False { condition, .. }, body, .. } => vec![condition, body],
+                Loop { body, .. } => vec![body],
+            },
+            Self::Branch { branches, .. } => branches.iter_mut().collect(),
+        }
+    }
 }
 
 /// Decides who waits before each task of `script`, given what is pending on the way in.

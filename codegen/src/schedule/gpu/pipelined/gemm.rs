@@ -60,7 +60,7 @@ pub struct Gemm<'a> {
 impl<'a> Gemm<'a> {
     pub fn of(traffic: &Traffic<'a>) -> Option<Self> {
         let Traffic { nest, target, .. } = *traffic;
-        let Form::Contraction { exact } = nest.form else { return None };
+        let Form::Contraction { exact, .. } = nest.form else { return None };
         let (sums, dependence) = (reductions(nest), nest.dependence());
         let mut factors = sums.iter().map(|sum| narrow_factors(nest, sum)).collect::<Option<Vec<_>>>()?;
         let axes = factors.first()?.map(|node| dependence[node.index()]);
