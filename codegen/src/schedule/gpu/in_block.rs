@@ -33,9 +33,6 @@ const BANKS: usize = 32;
 const PASS_INSTRUCTIONS: f64 = 6.0;
 const AXIS_INSTRUCTIONS: f64 = 3.0;
 
-/// What every warp spends on a nest, even one that it has no part in: the test, the barrier and the scalars before it.
-const SKIP_INSTRUCTIONS: f64 = 20.0;
-
 /// The most instructions of a thread's share of a row that are unrolled.
 const UNROLLED_INSTRUCTIONS: f64 = 200.0;
 
@@ -115,7 +112,7 @@ impl Block {
         }
         let pass = LOAD_CYCLES + instructions * INSTRUCTION_CYCLES + layout.merges * merge;
         let busy =
-            busy_warps * (instructions / ISSUE_WIDTH).max(layout.accesses) + warps * SKIP_INSTRUCTIONS / ISSUE_WIDTH;
+            busy_warps * (instructions / ISSUE_WIDTH).max(layout.accesses) + warps * PASS_INSTRUCTIONS / ISSUE_WIDTH;
         barrier + ceil_div(wanted, self.threads_of(layout)) as f64 * pass + self.resident as f64 * busy
     }
 }
