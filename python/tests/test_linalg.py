@@ -83,3 +83,9 @@ def test_small_solves_in_a_loop():
     assert_like_xla(
         jax.vmap(lambda *inputs: jax.lax.scan(step, *inputs)), normal(5, 3), normal(5, 7, 3, 3), tolerance=1e-4
     )
+
+
+@pytest.mark.parametrize("mask", [jnp.tril, jnp.triu, lambda p: jnp.tril(-p.T, -700), lambda p: jnp.triu(p, 513)])
+def test_a_large_matmul_under_a_triangular_mask(mask):
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float32) for shape in [(2100, 512), (512, 2300)])
+    np.testing.assert_array_equal(jax.jit(lambda a, b: mask(a @ b))(a, b), mask(a @ b))
