@@ -1,35 +1,38 @@
 //! Gives a nest the axes that make its offsets simplest: split where they divide, joined where they run on, and
 //! unrolled where that shares work.
 
-use xlac_ir::Target;
 use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of};
-use xlac_ir::kernel::{AxisSet, Form, Nest, NestBuilder, Op, Span, Store, Write};
+use xlac_ir::kernel::{AxisSet, Form, Nest, NestBuilder, Node, Op, Span, Store, Write};
 use xlac_ir::scalar::ScalarOp;
+use xlac_ir::{Execution, Target};
 
 use super::{Region, Task, Work};
 
 pub const UNROLLED_AXIS: i64 = 4;
 const MAX_UNROLLED: usize = 800;
+/// Shuffling one element of each of a vector of rows into a register takes about so many operations.
+const SHUFFLE_COST: i64 = 4;
+/// The longest rows, and the fewest, that are unrolled so that vectors can run across them.
+const MAX_SHORT_ROW: i64 = 9;
+const MIN_SHORT_ROWS: i64 = 256;
 /// In elements.
 const LARGE_TABLE: i64 = 1 << 21;
 const MAX_AXES: usize = 12;
 
 pub fn normalize_axes(region: &mut Region, target: &Target) {
-    // The threads of a block are better used side by side.
-    let shares_work = !(target.is_block && target.has_threads());
     let rewrite = |mut task: Task| {
         let Work::Nests(nests) = &mut task.work else { return task };
-        Task::of_nest(normalize(nests.remove(0), shares_work), task.footprint.updates, task.origins, task.writes)
+        Task::of_nest(normalize(nests.remove(0), target), task.footprint.updates, task.origins, task.writes)
     };
     region.tasks = std::mem::take(&mut region.tasks).into_iter().map(rewrite).collect();
 }
 
-fn normalize(nest: Nest, shares_work: bool) -> Nest {
+fn normalize(nest: Nest, target: &Target) -> Nest {
     let mut nest = with_axes(&nest, nest.extents.clone(), nest.outer, &[axes_of(&nest.extents)]);
     while let Some(next) = split(&nest) {
         nest = next;
     }
-    while let Some(next) = unroll(&nest, shares_work).or_else(|| join(&nest)) {
+    while let Some(next) = unroll(&nest, target).or_else(|| join(&nest)) {
         nest = next;
     }
     share_loads(nest)
@@ -146,8 +149,10 @@ fn join(nest: &Nest) -> Option<Nest> {
     }))
 }
 
-/// Unrolls a short outer axis if that settles guards, or with `shares_work` lets its points share what does not depend on it.
-fn unroll(nest: &Nest, shares_work: bool) -> Option<Nest> {
+/// Unrolls a short outer axis if that settles guards, lets its points share what does not depend on it, or fills a CPU's vectors.
+fn unroll(nest: &Nest, target: &Target) -> Option<Nest> {
+    // The threads of a block are better used side by side.
+    let shares_work = !(target.is_block && target.has_threads());
     let across = nest.nodes.iter().any(|node| matches!(node.op, Op::Reduce { span: Span::Column, .. }));
     if !matches!(nest.form, Form::Map | Form::Reduce)
         || across
@@ -162,11 +167,31 @@ fn unroll(nest: &Nest, shares_work: bool) -> Option<Nest> {
             Op::Map(..) | Op::Load { .. } => shares_work && axes == all & !(1 << axis) && axes != 0,
             _ => false,
         });
-        let is_short = nest.extents[axis] <= UNROLLED_AXIS;
-        is_short && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && gains && !has_tables(nest, axis)
+        let gains = gains && nest.extents[axis] <= UNROLLED_AXIS
+            || target.execution == Execution::Cpu && is_faster_across_rows(nest, &dependence, axis);
+        gains && nest.nodes.len() * nest.extents[axis] as usize <= MAX_UNROLLED && !has_tables(nest, axis)
     };
     let axis = (0..nest.outer).rfind(pays)?;
     Some(replace_axes(nest, axis, 1, &[], |_| (0..nest.extents[axis]).map(|place| vec![place.into()]).collect()))
+}
+
+/// Whether a map has many short rows along `axis`, and vectors along them would leave much to scalars: the work for a whole
+/// row, or loads that are not consecutive.
+fn is_faster_across_rows(nest: &Nest, dependence: &[AxisSet], axis: usize) -> bool {
+    let (length, rows) = (nest.extents[axis], nest.outer_axes() & !(1 << axis));
+    let has_short_rows = nest.form == Form::Map
+        && axis + 1 == nest.outer
+        && length <= MAX_SHORT_ROW
+        && nest.extents[..axis].last() >= Some(&MIN_SHORT_ROWS);
+    if !has_short_rows || nest.loads().any(|(_, offset)| offset.has_symbols()) {
+        return false;
+    }
+    let cost = |(node, &axes): (&Node, &AxisSet)| match node.op {
+        Op::Map(op, _) if axes == rows => i64::from(op.cost()),
+        _ => 0,
+    };
+    nest.nodes.iter().zip(dependence).map(cost).sum::<i64>() >= SHUFFLE_COST * length
+        || length <= UNROLLED_AXIS && nest.loads().any(|(_, offset)| offset.stride(axis as u32) > Some(1))
 }
 
 /// Whether each point of `axis` gathers from a large table of its own. A cache holds those better one after another.

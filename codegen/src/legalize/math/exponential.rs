@@ -127,7 +127,11 @@ pub fn erf(x: Value) -> Value {
     let log_rest = polynomial(x.abs().at_most(x.by_width(4.0, 6.0)) - 1.0, x.by_width(LOG_ERFC_32, LOG_ERFC_64));
     let rest = match x.has(|native| native.estimates) {
         true => (log_rest * LOG2_E).intrinsic(Intrinsic::Exp2, &[]),
-        false => exp_below(log_rest),
+        false => {
+            // The result is far from underflow, and too small for the error of ln 2 to show in its complement.
+            let n = Doublings::new(log_rest, x.format().bias);
+            exp_near_zero(n.count.fma(-ln_2(x)[0], log_rest), x.by_width(EXP_32, EXP_64)) * n.power()
+        }
     };
     near.unless(x.abs().gt(1.0), (x.like(1.0) - rest).copysign(x))
 }

@@ -161,6 +161,8 @@ impl Lookups {
         let looks_up = |stream: &Stream| share_rows || estimator.access(&stream.offset, rows.axis) == Access::Irregular;
         let applies = nest.form == Form::Map
             && vector.step > 1
+            // The core runs far enough ahead by itself through rows of one vector.
+            && (vector.count > 1 || nest.stores.iter().any(|store| store.offset.has_symbols()))
             && nest.extents[vector.axis] <= MAX_PREFETCHED_ROW
             && streams.iter().any(looks_up);
         let rows_ahead = ROWS_AHEAD.max(ELEMENTS_AHEAD / nest.extents[vector.axis].max(1));

@@ -95,13 +95,19 @@ pub fn lgamma(x: Term) -> Term {
 
 pub fn digamma(x: Term) -> Term {
     let y = x.unless(x.lt(0.0), 1.0 - x);
-    let far = y + f64::from(ASYMPTOTIC);
+    let steps = if x.dtype() == DType::F64 { ASYMPTOTIC } else { 5 };
+    let far = y + f64::from(steps);
     let inverse = 1.0 / far;
     let series = (inverse * inverse).polynomial(&bernoulli_over(y, |n| n));
     let asymptotic = far.log() - inverse * series.fma(inverse, 0.5);
-    let positive = (0..ASYMPTOTIC).rev().fold(asymptotic, |sum, k| sum - 1.0 / (y + f64::from(k)));
-    let fraction = x - x.round();
-    positive.unless(x.lt(0.0), positive - PI / (PI * fraction).tan()).unless(x.le(0.0) & fraction.eq(0.0), f64::NAN)
+    // The terms 1 / (y + k) share a division in pairs. Beyond the cap they no longer count, and would overflow.
+    let capped = y.min(1e18);
+    let pair = |k: u32| capped.fma(2.0, f64::from(steps)) / ((capped + f64::from(k)) * (capped + f64::from(steps - k)));
+    let positive = (1..=steps / 2).rev().fold(asymptotic, |sum, k| sum - pair(k)) - 1.0 / y;
+
+    let z = x - x.round();
+    let cotangent = PI * sin_pi_over_pi(0.5 - z.abs()) / sin_pi_over_pi(z);
+    positive.unless(x.lt(0.0), positive - cotangent).unless(x.le(0.0) & z.eq(0.0), f64::NAN)
 }
 
 /// Hurwitz's sum of `(q + k)^-s`, by the Euler-Maclaurin formula.

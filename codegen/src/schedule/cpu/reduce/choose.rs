@@ -15,6 +15,8 @@ use crate::schedule::cpu::walk::{Grid, Walk};
 const CACHE_BLOCK_COLUMNS: i64 = 4096;
 /// The fewest points that are worth a partial result of their own.
 const POINTS_PER_PARTIAL: i64 = 32;
+/// A loop of no more steps does not repay keeping its accumulators in variables.
+const MAX_WRITTEN_OUT: i64 = 4;
 
 /// With vectors as `choice` has them, and about so many `blocks`.
 pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut blocks: i64) -> Candidate<Reduce> {
@@ -37,7 +39,9 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
     let is_plain = passes.passes.len() == 1 && !has_columns;
     let streamed = across.is_some_and(|axis| is_plain && is_tall(nest, estimator, axis, lanes));
     let is_shuffled = |axis| (0..nest.nodes.len()).any(|id| estimator.reads_across_rows(NodeId::new(id), axis));
-    let written_out = !streamed && estimator.has_short_rows() && across.is_some_and(is_shuffled);
+    let written_out = !streamed
+        && estimator.has_short_rows()
+        && across.is_some_and(|axis| length <= MAX_WRITTEN_OUT || is_shuffled(axis));
     let lanes = if streamed || written_out { choice.lanes } else { lanes };
 
     let mut copies = estimator.copies(if streamed { STREAMED_ROWS as u32 } else { lanes / choice.lanes }).max(2);
