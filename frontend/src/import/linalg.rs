@@ -211,7 +211,10 @@ impl Builder<'_> {
     fn written_out(&mut self, op: Op, command: &LinAlg, call: &Call) -> Option<Vec<Parts>> {
         let (shapes, parts) = &call.operands;
         let is_real = shapes.len() == parts.len() && call.results.iter().all(|shape| parts_in(shape) == 1);
-        let values = is_real.then(|| small_matrices::write_out(self, op, command, parts))??;
+        let values = is_real.then(|| {
+            small_matrices::write_out(self, op, command, parts)
+                .or_else(|| small_matrices::rounds::write_out(self, op, command, parts[0], &call.results))
+        })??;
         let checked =
             |(&value, shape): (&Value, &Shape)| (self.shape(&[value]) == *shape).then(|| Parts::from_slice(&[value]));
         values.iter().zip(&call.results).map(checked).collect()

@@ -96,6 +96,12 @@ fn iterate(
     Ok([&start[..1], &state].concat())
 }
 
+/// The tangent of the smaller rotation that clears `off` in a symmetric 2×2 whose diagonal rises by `rise`.
+pub fn clearing_tangent<'g>(off: Term<'g>, rise: Term<'g>) -> Term<'g> {
+    let twice = off + off;
+    twice.times_sign_of(rise) / (rise.abs() + rise.fma(rise, twice * twice).sqrt())
+}
+
 #[derive(Clone, Copy)]
 struct Rotation<'g> {
     cosine: Term<'g>,
@@ -103,12 +109,10 @@ struct Rotation<'g> {
 }
 
 impl<'g> Rotation<'g> {
-    /// The smaller rotation that clears `off` in a symmetric 2×2 whose diagonal rises by `rise`, and its tangent.
+    /// Also gives the tangent.
     fn that_clears(off: Term<'g>, rise: Term<'g>) -> (Term<'g>, Self) {
-        let twice = off + off;
-        let tangent = twice.times_sign_of(rise) / (rise.abs() + rise.fma(rise, twice * twice).sqrt());
         // An element whose square would underflow is far below the rounding error.
-        let tangent = tangent.unless(off.abs().lt(smallest_normal(off).sqrt()), 0.0);
+        let tangent = clearing_tangent(off, rise).unless(off.abs().lt(smallest_normal(off).sqrt()), 0.0);
         let cosine = 1.0 / tangent.fma(tangent, 1.0).sqrt();
         (tangent, Self { cosine, sine: tangent * cosine })
     }
@@ -171,7 +175,7 @@ fn smallest_normal(like: Term) -> f64 {
 
 /// The greatest normal power of two that is no larger than the largest of `x`, by which they divide exactly. It is
 /// infinite if one is not finite.
-fn unit_of<'g>(x: &[Term<'g>]) -> Term<'g> {
+pub fn unit_of<'g>(x: &[Term<'g>]) -> Term<'g> {
     let largest = x.iter().fold(x[0].constant(smallest_normal(x[0])), |largest, element| largest.max(element.abs()));
     let bits = if largest.dtype() == DType::F64 { DType::U64 } else { DType::U32 };
     (largest.bitcast(bits) & largest.constant(f64::INFINITY).bitcast(bits)).bitcast(largest.dtype())

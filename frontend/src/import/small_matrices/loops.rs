@@ -31,12 +31,12 @@ pub struct Loops<'b, 'a, 'o> {
 }
 
 impl Loops<'_, '_, '_> {
-    fn graph(&mut self) -> &mut Graph {
+    pub fn graph(&mut self) -> &mut Graph {
         &mut self.builder.graph
     }
 
     /// `step` is given its number as an i32 scalar.
-    fn repeat<const N: usize, const M: usize>(
+    pub fn repeat<const N: usize, const M: usize>(
         &mut self,
         steps: Range<i64>,
         state: [Value; N],

@@ -4,6 +4,7 @@
 mod jacobi;
 mod lines;
 mod loops;
+pub mod rounds;
 mod unrolled;
 
 use xlac_ir::graph::{Graph, Value};
