@@ -37,6 +37,13 @@ def test_both_parts_come_from_one_of_colliding_updates():
     assert_array_equal(got.imag, -got.real)
 
 
+def test_rows_that_collide_are_set_whole():
+    z, new, rows = noise(6, 50), noise(5, 50), np.int32([4, 1, 4, 9, 4])
+    got = np.asarray(jax.jit(lambda z, i, new: z.at[i].set(new))(z, rows, new))
+    assert_array_equal(got[[0, 1, 2, 3, 5]], [z[0], new[1], z[2], z[3], z[5]])
+    assert (got[4] == new[::2]).any(0).all()
+
+
 def test_scatter_add():
     def sums(z, rows):
         return z.at[rows].add(z[:4] * 2j), z.at[:, rows].add(1j), z.at[rows, rows].add(z[0, :4]), z.at[2, 3].add(1j)

@@ -1,6 +1,6 @@
-//! Symmetric eigenproblems and SVDs as loops of Jacobi rounds, in each of which all columns form pairs and are rotated.
+//! Symmetric eigenproblems and SVDs as loops of Jacobi rounds, in each of which all rows form pairs and are rotated.
 //!
-//! A sweep has a round for each column. Each matrix is scaled to about 1, and takes sweeps until one has rotated nothing.
+//! A sweep has a round for each row. Each matrix is scaled to about 1, and takes sweeps until one has rotated nothing.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use xlac_runtime::format::{LinAlg, Routine, Shape};
 
 use super::jacobi::{clearing_tangent, unit_of};
 use super::lines::Lines;
-use super::lines::Side::{Columns, Rows};
+use super::lines::Side::{self, Columns, Rows};
 use super::loops::Loops;
 use crate::import::builder::Builder;
 use crate::import::math::Term;
@@ -38,21 +38,23 @@ pub fn write_out(builder: &mut Builder, op: Op, command: &LinAlg, a: Value, resu
     let (mut loops, list) = (Loops { builder, op }, [batch, &[m.min(n)]].concat());
     match command.routine() {
         Routine::Eigh if m == n => {
-            let [vectors, values] = loops.eigh(a, command.lower)?;
-            Some(vec![vectors, loops.graph().reshape(values, &list)])
+            let ([vectors, values], g) = (loops.eigh(a, command.lower, op.result(0).is_used())?, loops.graph());
+            Some(vec![g.transposed(vectors), g.reshape(values, &list)])
         }
         Routine::Svd => {
-            let is_full = results.iter().skip(1).any(|shape| shape.dims.ends_with(&[m.max(n); 2]));
-            let tall = if m < n { loops.graph().transposed(a) } else { a };
-            let ([values, left, right], g) = (loops.svd(tall, is_full)?, loops.graph());
-            let (u, v) = if m < n { (right, left) } else { (left, right) };
-            Some(vec![g.reshape(values, &list), u, g.transposed(v)])
+            let wide = if m < n { a } else { loops.graph().transposed(a) };
+            let spectrum = loops.singular_values(wide, results.len() > 1)?;
+            let values = loops.graph().reshape(spectrum.values, &list);
+            let [_, u, vh] = results else { return Some(vec![values]) };
+            let is_full = [u, vh].iter().any(|shape| shape.dims.ends_with(&[m.max(n); 2]));
+            let ([long, short], g) = (loops.singular_vectors(spectrum, is_full)?, loops.graph());
+            Some(if m < n { vec![values, g.transposed(short), g.transposed(long)] } else { vec![values, long, short] })
         }
         _ => None,
     }
 }
 
-/// One round. Each of these is a row, with an element for each column.
+/// One round. Each of these is a column, with an element for each row.
 #[derive(Clone, Copy)]
 struct Rotations {
     partners: Value,
@@ -69,13 +71,13 @@ impl Rotations {
         [diagonal, off]: [Value; 2],
         noise: impl for<'g> FnOnce(Term<'g>, Term<'g>) -> Term<'g>,
     ) -> Self {
-        let (j, others) = (g.numbers(off, Columns, 0), g.lines(diagonal, Columns, partners));
-        // Both columns of a pair must turn by one angle, so they use the same rounding of their element.
-        let first = g.each([j, partners], |[j, partner]| j.min(partner));
-        let off = g.lines(off, Columns, first);
-        let tangents = g.each([diagonal, others, off, j, partners], |[own, other, off, j, partner]| {
-            let tangent = clearing_tangent(off, (own - other).unless(j.lt(partner), other - own));
-            tangent.unless(j.lt(partner), -tangent).unless(j.eq(partner) | off.abs().le(noise(own, other)), 0.0)
+        let (i, others) = (g.numbers(off, Rows, 0), g.lines(diagonal, Rows, partners));
+        // Both rows of a pair must turn by one angle, so they use the same rounding of their element.
+        let first = g.each([i, partners], |[i, partner]| i.min(partner));
+        let off = g.lines(off, Rows, first);
+        let tangents = g.each([diagonal, others, off, i, partners], |[own, other, off, i, partner]| {
+            let tangent = clearing_tangent(off, (own - other).unless(i.lt(partner), other - own));
+            tangent.unless(i.lt(partner), -tangent).unless(i.eq(partner) | off.abs().le(noise(own, other)), 0.0)
         });
         let cosines = g.each([tangents], |[tangent]| 1.0 / tangent.fma(tangent, 1.0).sqrt());
         let sines = g.each([tangents, cosines], |[tangent, cosine]| tangent * cosine);
@@ -83,84 +85,105 @@ impl Rotations {
         Self { partners, tangents: stored[0], cosines: stored[1], sines: stored[2] }
     }
 
-    fn apply_to_columns(self, g: &mut Graph, a: Value) -> Value {
-        let others = g.lines(a, Columns, self.partners);
-        g.each([self.cosines, a, self.sines, others], |[cosine, own, sine, other]| cosine.fma(own, sine * other))
-    }
-
-    fn apply_to_rows(self, g: &mut Graph, a: Value) -> Value {
-        let [partners, cosines, sines] = [self.partners, self.cosines, self.sines].map(|row| g.transposed(row));
-        let others = g.lines(a, Rows, partners);
+    fn apply(self, g: &mut Graph, a: Value, side: Side) -> Value {
+        let along = |column| if let Rows = side { column } else { g.transposed(column) };
+        let [partners, cosines, sines] = [self.partners, self.cosines, self.sines].map(along);
+        let others = g.lines(a, side, partners);
         g.each([cosines, a, sines, others], |[cosine, own, sine, other]| cosine.fma(own, sine * other))
     }
 }
 
+/// A wide matrix whose rows have been made orthogonal, and sorted by their lengths.
+struct Orthogonalised {
+    values: Value,
+    rows: Value,
+    rotation: Value,
+    unit: Value,
+}
+
 impl Loops<'_, '_, '_> {
-    /// The eigenvectors, and the eigenvalues as an ascending row.
-    fn eigh(&mut self, a: Value, lower: bool) -> Option<[Value; 2]> {
+    /// The eigenvectors as rows, and the eigenvalues as an ascending column.
+    fn eigh(&mut self, a: Value, lower: bool, has_vectors: bool) -> Option<[Value; 2]> {
         let g = self.graph();
         let (turned, i, j) = (g.transposed(a), g.numbers(a, Rows, 0), g.numbers(a, Columns, 0));
-        let whole = g.each([a, turned, i, j], |[x, turned, i, j]| x.unless(if lower { i.lt(j) } else { i.gt(j) }, turned));
+        let whole =
+            g.each([a, turned, i, j], |[x, turned, i, j]| x.unless(if lower { i.lt(j) } else { i.gt(j) }, turned));
         let (scaled, unit) = normalised(g, whole);
-        let [a, vectors] = self.sweep(scaled, |g, a, partners| {
+        let [a, vectors] = self.sweep(scaled, has_vectors, |g, a, partners| {
             let (i, j) = (g.numbers(a, Rows, 0), g.numbers(a, Columns, 0));
-            let (diagonal, off) = (g.lines(a, Rows, j), g.lines(a, Rows, partners));
+            let (diagonal, off) = (g.lines(a, Columns, i), g.lines(a, Columns, partners));
             let rotations = Rotations::that_clear(g, partners, [diagonal, off], |own, other| {
                 (0.5 * (own * other).abs().sqrt()).max(LEAST_SIZE) * own.epsilon()
             });
             let diagonal = g.each([rotations.tangents, off, diagonal], |[tangent, off, own]| tangent.fma(off, own));
-            let half_done = rotations.apply_to_columns(g, a);
+            let half_done = rotations.apply(g, a, Columns);
             let stored = g.barrier(&[half_done, diagonal]);
-            let done = rotations.apply_to_rows(g, stored[0]);
+            let done = rotations.apply(g, stored[0], Rows);
             let done = g.each([done, stored[1], partners, i, j], |[x, diagonal, partner, i, j]| {
-                x.unless(i.eq(partner), 0.0).unless(i.eq(j), diagonal)
+                x.unless(j.eq(partner), 0.0).unless(i.eq(j), diagonal)
             });
             (rotations, done)
         })?;
         let g = self.graph();
-        let values = g.lines(a, Rows, j);
+        let values = g.lines(a, Columns, i);
         let order = ascending_order(g, values);
-        let [vectors, values] = [vectors, values].map(|lines| g.lines(lines, Columns, order));
+        let [vectors, values] = [vectors, values].map(|lines| g.lines(lines, Rows, order));
         let values = g.each([values, unit], |[value, unit]| value * unit);
         Some([vectors, values].map(|result| spoilt_unless_finite(g, result, unit)))
     }
 
-    /// Of a tall matrix: the singular values as a descending row, `U` and `V`. Rotations from the right make the columns
-    /// orthogonal. Their QR factorisation then gives `U`, also where some are zero.
-    fn svd(&mut self, a: Value, is_full: bool) -> Option<[Value; 3]> {
+    /// Of a wide matrix.
+    fn singular_values(&mut self, a: Value, has_vectors: bool) -> Option<Orthogonalised> {
         let g = self.graph();
-        let (rows, columns, (scaled, unit)) = (g.extent(a, Rows), g.extent(a, Columns), normalised(g, a));
-        let [a, v] = self.sweep(scaled, |g, a, partners| {
-            let sums = [a, g.lines(a, Columns, partners)].map(|other| {
+        let (length, (scaled, unit)) = (g.extent(a, Columns) as f64, normalised(g, a));
+        let [a, rotation] = self.sweep(scaled, has_vectors, |g, a, partners| {
+            let sums = [a, g.lines(a, Rows, partners)].map(|other| {
                 let products = g.each([a, other], |[x, other]| x * other);
-                g.combined(Add, products, Rows)
+                g.combined(Add, products, Columns)
             });
             let rotations = Rotations::that_clear(g, partners, sums, |own, other| {
                 let sizes = own.max(other) * own.min(other).max(LEAST_SIZE * LEAST_SIZE);
-                sizes.sqrt() * (0.5 * own.epsilon() * (rows as f64).sqrt())
+                sizes.sqrt() * (0.5 * own.epsilon() * length.sqrt())
             });
-            (rotations, rotations.apply_to_columns(g, a))
+            (rotations, rotations.apply(g, a, Rows))
         })?;
         let g = self.graph();
-        let lengths = column_lengths(g, a);
+        let lengths = row_lengths(g, a);
         let keys = g.each([lengths], |[length]| -length);
         let order = ascending_order(g, keys);
-        let [lengths, a, v] = [lengths, a, v].map(|lines| g.lines(lines, Columns, order));
-
-        let ([reflectors, scales], g) = (self.qr(a)?, self.graph());
-        let (start, j) = (identity(g, a, [rows, if is_full { rows } else { columns }]), g.numbers(a, Columns, 0));
-        let diagonal = g.lines(reflectors, Rows, j);
-        let v = g.each([v, diagonal], |[x, diagonal]| x.times_sign_of(diagonal));
+        let [lengths, rows, rotation] = [lengths, a, rotation].map(|lines| g.lines(lines, Rows, order));
         let values = g.each([lengths, unit], |[length, unit]| length * unit);
-        let (u, g) = (self.apply_q(reflectors, scales, start, false)?, self.graph());
-        Some([values, u, v].map(|result| spoilt_unless_finite(g, result, unit)))
+        Some(Orthogonalised { values: spoilt_unless_finite(g, values, unit), rows, rotation, unit })
     }
 
-    /// What becomes of `a`, and the product of the rotations. `round` is given `a` and the partner of each column.
-    fn sweep(&mut self, a: Value, round: impl Fn(&mut Graph, Value, Value) -> (Rotations, Value)) -> Option<[Value; 2]> {
+    /// The long vectors as columns, and the short ones as rows. A QR factorisation gives the long ones even where a row is zero.
+    fn singular_vectors(
+        &mut self,
+        Orthogonalised { rows, rotation, unit, .. }: Orthogonalised,
+        is_full: bool,
+    ) -> Option<[Value; 2]> {
+        let tall = self.graph().transposed(rows);
+        let ([reflectors, scales], g) = (self.qr(tall)?, self.graph());
+        let (length, count, i) = (g.extent(rows, Columns), g.extent(rows, Rows), g.numbers(rows, Rows, 0));
+        let (start, triangle) =
+            (identity(g, rows, [length, if is_full { length } else { count }]), g.part(reflectors, Rows, 0..count));
+        let diagonal = g.lines(triangle, Columns, i);
+        let short = g.each([rotation, diagonal], |[x, diagonal]| x.times_sign_of(diagonal));
+        let (long, g) = (self.apply_q(reflectors, scales, start, false)?, self.graph());
+        Some([long, short].map(|result| spoilt_unless_finite(g, result, unit)))
+    }
+
+    /// What becomes of `a`, and if it `accumulates` the product of the rotations. `round` is given `a` and each row's partner.
+    fn sweep(
+        &mut self,
+        a: Value,
+        accumulates: bool,
+        round: impl Fn(&mut Graph, Value, Value) -> (Rotations, Value),
+    ) -> Option<[Value; 2]> {
         let (op, g) = (self.op, self.graph());
-        let order = g.extent(a, Columns);
-        let start = [a, identity(g, a, [order; 2]), g.filled(Scalar::from_int(DType::I32, MAX_SWEEPS.into()), a, [1; 2])];
+        let order = g.extent(a, Rows);
+        let start =
+            [a, identity(g, a, [order; 2]), g.filled(Scalar::from_int(DType::I32, MAX_SWEEPS.into()), a, [1; 2])];
         let types = g.types(&start);
         let declare = |g: &mut Graph| {
             let [a, v, sweeps_left] = std::array::from_fn(|slot| g.parameter(types[slot].clone()));
@@ -173,16 +196,17 @@ impl Loops<'_, '_, '_> {
         // As under `vmap`, a matrix that is done stays as it is, so each can have a loop of its own.
         let body = self.builder.nested(op, |builder| {
             let (old, is_active) = declare(&mut builder.graph);
-            let unmoved = builder.graph.filled(Scalar::zero(types[0].dtype), old[0], [1, order]);
+            let unmoved = builder.graph.filled(Scalar::zero(types[0].dtype), old[0], [order, 1]);
             let rounds = (order - 1) | 1;
-            let swept = Loops { builder, op }.repeat(0..rounds, [old[0], old[1], unmoved], [], |g, k, [a, v, moved], []| {
-                let partners = partners(g, a, k, rounds);
-                let (rotations, a) = round(g, a, partners);
-                let moved = g.each([moved, rotations.tangents], |[moved, tangent]| moved + tangent.abs());
-                [a, rotations.apply_to_columns(g, v), moved]
-            });
+            let swept =
+                Loops { builder, op }.repeat(0..rounds, [old[0], old[1], unmoved], [], |g, k, [a, v, moved], []| {
+                    let partners = partners(g, a, k, rounds);
+                    let (rotations, a) = round(g, a, partners);
+                    let moved = g.each([moved, rotations.tangents], |[moved, tangent]| moved + tangent.abs());
+                    [a, if accumulates { rotations.apply(g, v, Rows) } else { v }, moved]
+                });
             let ([a, v, moved], g) = (swept.ok_or_else(|| op.error("its loops nest too deeply"))?, &mut builder.graph);
-            let moved = g.combined(Add, moved, Columns);
+            let moved = g.combined(Add, moved, Rows);
             let left = g.each([old[2], moved], |[left, moved]| (left - 1.0).unless(moved.eq(0.0), 0.0));
             let keep = |(new, old)| g.each([old, is_active, new], |[old, is_active, new]| old.unless(is_active, new));
             Ok([a, v, left].into_iter().zip(old).map(keep).collect())
@@ -193,13 +217,14 @@ impl Loops<'_, '_, '_> {
     }
 }
 
-/// The opponent of each column in round `k` of a round-robin tournament. With an odd number, one has only itself.
+/// The opponent of each row in round `k` of a round-robin tournament. With an odd number, one has only itself.
 fn partners(g: &mut Graph, a: Value, k: Value, rounds: i64) -> Value {
-    let (j, has_extra, rounds) = (g.numbers(a, Columns, 0), g.extent(a, Columns) > rounds, rounds as f64);
-    g.each([j, k], |[j, k]| {
-        let mirrored = k + k - j;
-        let partner = mirrored.unless(mirrored.lt(0.0), mirrored + rounds).unless(mirrored.ge(rounds), mirrored - rounds);
-        if has_extra { partner.unless(j.eq(k), rounds).unless(j.eq(rounds), k) } else { partner }
+    let (i, has_extra, rounds) = (g.numbers(a, Rows, 0), g.extent(a, Rows) > rounds, rounds as f64);
+    g.each([i, k], |[i, k]| {
+        let mirrored = k + k - i;
+        let partner =
+            mirrored.unless(mirrored.lt(0.0), mirrored + rounds).unless(mirrored.ge(rounds), mirrored - rounds);
+        if has_extra { partner.unless(i.eq(k), rounds).unless(i.eq(rounds), k) } else { partner }
     })
 }
 
@@ -216,25 +241,26 @@ fn spoilt_unless_finite(g: &mut Graph, result: Value, unit: Value) -> Value {
 }
 
 /// Without underflow.
-fn column_lengths(g: &mut Graph, a: Value) -> Value {
+fn row_lengths(g: &mut Graph, a: Value) -> Value {
     let sizes = g.each([a], |[x]| x.abs());
-    let largest = g.combined(Max, sizes, Rows);
+    let largest = g.combined(Max, sizes, Columns);
     let units = g.each([largest], |largest| unit_of(&largest));
     let squares = g.each([a, units], |[x, unit]| (x / unit) * (x / unit));
-    let sums = g.combined(Add, squares, Rows);
+    let sums = g.combined(Add, squares, Columns);
     g.each([sums, units], |[sum, unit]| sum.sqrt() * unit)
 }
 
-/// For each place in a row, the number of the key that belongs there.
+/// For each place in a column, the number of the key that belongs there.
 fn ascending_order(g: &mut Graph, keys: Value) -> Value {
     // The keys are stored, so that both uses see the same bits.
     let keys = g.barrier(&[keys])[0];
-    let column = g.transposed(keys);
-    let (i, j) = (g.numbers(column, Rows, 0), g.numbers(keys, Columns, 0));
-    let precedes = g.each([keys, column, i, j], |[other, key, i, j]| (other.lt(key) | other.eq(key) & j.lt(i)).convert(DType::I32));
-    let places = g.combined(Add, precedes, Columns);
-    let numbers = g.each([places, i, j], |[place, i, j]| i.unless(place.ne(j), 0.0));
-    g.combined(Add, numbers, Rows)
+    let row = g.transposed(keys);
+    let (i, j) = (g.numbers(keys, Rows, 0), g.numbers(row, Columns, 0));
+    let precedes =
+        g.each([keys, row, i, j], |[other, key, i, j]| (other.lt(key) | other.eq(key) & i.lt(j)).convert(DType::I32));
+    let places = g.combined(Add, precedes, Rows);
+    let numbers = g.each([places, i, j], |[place, i, j]| j.unless(place.ne(i), 0.0));
+    g.combined(Add, numbers, Columns)
 }
 
 /// With the batch and the type of `like`.
