@@ -281,7 +281,7 @@ def linear_algebra(side: int) -> Iterator[Case]:
     general: dict[str, tuple[str, Callable[..., Any]]] = {
         "qr": (LAPACK, lambda a: [abs(factor) for factor in jnp.linalg.qr(a)]),
         "svd": (LAPACK, svd),
-        "singular_values": ("f32", jnp.linalg.svdvals),
+        "singular_values": ("f32 f64", jnp.linalg.svdvals),
     }
     square: dict[str, tuple[str, Callable[..., Any]]] = {
         "cholesky": (LAPACK, jnp.linalg.cholesky),
@@ -290,7 +290,7 @@ def linear_algebra(side: int) -> Iterator[Case]:
         "slogdet": ("f32 f64", jnp.linalg.slogdet),
         "triangular_solve": (LAPACK, lambda a: lax.linalg.triangular_solve(a, a, left_side=True, lower=True)),
         "eigh": (LAPACK, eigh),
-        "eigenvalues": ("f32", jnp.linalg.eigvalsh),
+        "eigenvalues": ("f32 f64", jnp.linalg.eigvalsh),
     }
     yield from family("linalg", orders, lambda shape, dtype: [Operand(shape, dtype, "definite")], general | square)
     oblong = {"tall": (4096 * scale, 32), "batch_of_tall": (64 * scale, 100, 6), "wide": (40, 300 * scale)}

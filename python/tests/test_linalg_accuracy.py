@@ -143,7 +143,7 @@ def test_cholesky_and_its_solves(dtype, n):
 
 
 # These are generated code.
-GENERATED = [(np.float32, 1), (np.float32, 3), (np.float64, 3), (np.float32, 4), (np.float64, 4), (np.float32, 16)]
+GENERATED = [(np.float32, 1), (np.float32, 3), (np.float64, 3), (np.float32, 4), (np.float64, 4), (np.float32, 12)]
 with_small = pytest.mark.parametrize(("dtype", "n"), CASES + GENERATED)
 
 

@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 use faer::traits::ComplexField;
 use faer::{c32, c64};
 
+use crate::bisection::Sturm;
 use crate::vectors::Vectors;
 
 pub trait Scalar:
@@ -73,9 +74,7 @@ pub trait Scalar:
     }
 }
 
-pub trait Real: Scalar + Div<Output = Self> {
-    fn has_sign(self) -> bool;
-
+pub trait Real: Scalar + Sturm + Div<Output = Self> {
     /// The number at this place among all bit patterns, in rising order. The NaNs at both ends give infinities.
     fn of_rank(rank: u64) -> Self;
 }
@@ -83,11 +82,6 @@ pub trait Real: Scalar + Div<Output = Self> {
 macro_rules! scalars {
     ($real:ident, $complex:ident, $bits:ident) => {
         impl Real for $real {
-            #[inline(always)]
-            fn has_sign(self) -> bool {
-                self.is_sign_negative()
-            }
-
             #[inline(always)]
             fn of_rank(rank: u64) -> Self {
                 let (rank, sign) = (rank as $bits, (-0.0 as $real).to_bits());

@@ -31,11 +31,29 @@ pub fn streams(estimator: &Estimator, axis: usize, loads: &[NodeId], stores: &[S
         let bytes = (offset.bounds().1 - offset.bounds().0).saturating_mul(nest.node(value).dtype.bytes());
         let is_large = bytes > i64::from(estimator.target.scratch_bytes) / 4;
         let is_new = found.iter().all(|known| known.buffer != buffer);
-        if is_large && is_new && estimator.access(offset, axis) == Access::Contiguous {
+        if is_large && is_new && !awaits_reduction(nest, offset) && estimator.access(offset, axis) == Access::Contiguous
+        {
             found.push(Stream { buffer, offset: offset.clone(), line_bytes: estimator.target.line_bytes.into() });
         }
     }
     found
+}
+
+/// Whether `offset` is computed from a reduction, as from an argmax, and so is not known ahead.
+fn awaits_reduction(nest: &Nest, offset: &Expr) -> bool {
+    if !offset.has_symbols() {
+        return false;
+    }
+    let mut awaits = Vec::with_capacity(nest.nodes.len());
+    let reads_any = |op: &Op, marked: &[bool]| {
+        let mut found = false;
+        op.for_each_operand(&mut |operand| found |= marked.get(operand.index()) == Some(&true));
+        found
+    };
+    for node in &nest.nodes {
+        awaits.push(matches!(node.op, Op::Reduce { .. }) || reads_any(&node.op, &awaits));
+    }
+    reads_any(&Op::Index(offset.clone()), &awaits)
 }
 
 /// Asks for `count` elements of each stream, from a scalar `point` on.

@@ -19,8 +19,8 @@ use crate::import::math::Term;
 use crate::module::Op;
 
 /// Beyond these, reducing a matrix to a band first is faster.
-const MAX_ORDER: i64 = 16;
-const MAX_LENGTH: i64 = 128;
+const MAX_ORDER: i64 = 12;
+const MAX_LENGTH: i64 = 32;
 
 /// Graded matrices take up to 14.
 const MAX_SWEEPS: i32 = 30;

@@ -14,7 +14,7 @@ mod window;
 pub use reduce::make_reorderable;
 pub use window::as_scan;
 use xlac_ir::graph::{Graph, Op, Value};
-use xlac_ir::{DType, Target, TensorType};
+use xlac_ir::{DType, Execution, Target, TensorType};
 
 use crate::analysis::library::needs_widening;
 use crate::rewrite::{one, rebuild_nested};
@@ -28,6 +28,9 @@ pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
             Op::ReduceWindow { window, combiner } => Some(window::expand(out, window, combiner, operands)),
             Op::Scatter(scatter) if types.len() == 1 => scatter::as_select(out, scatter, operands).map(one),
             Op::Scatter(scatter) if target.has_threads() => replace::one_by_one(out, scatter, types.len(), operands),
+            Op::Scatter(scatter) if target.execution == Execution::Cpu => {
+                replace::side_by_side(out, scatter, types.len(), operands)
+            }
             Op::Sort { dim, order, keep } => {
                 let read = node.results.iter().map(|result| places_read[result.index()]).max()?;
                 Some(sort::expand(out, *dim, order, (*keep, read), operands, target))
