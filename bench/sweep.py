@@ -11,6 +11,7 @@ gives other results than XLA. Jobs compile at the same time, and are timed one b
 from __future__ import annotations
 
 import argparse
+import contextlib
 import fcntl
 import functools
 import multiprocessing
@@ -20,13 +21,14 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("device", choices=["cpu", "cuda"])
 parser.add_argument("--only", default="", help="a regular expression, searched for in GROUP:NAME/SHAPE/TYPE")
-parser.add_argument("--rounds", type=int, default=5, help="timed batches of about 5 ms, of which the best counts")
+parser.add_argument("--rounds", type=int, default=9, help="timed batches of about 2 ms, of which the best counts")
 parser.add_argument("--passes", type=int, default=3, help="the first two time every case, and the others the slow ones")
 parser.add_argument("--jobs", type=int, default=1)
 parser.add_argument("--lock", default=f"{tempfile.gettempdir()}/xlac-sweep.lock", help="the file held while timing")
@@ -61,10 +63,19 @@ def values(operand: Operand) -> np.ndarray:
     return x
 
 
+@contextlib.contextmanager
+def device(mode: int) -> Iterator[None]:
+    """Holds the device together with the other jobs, or alone."""
+    with open(options.lock, "a") as lock:
+        fcntl.flock(lock, mode)
+        yield
+
+
 @functools.lru_cache(3)
 def on_devices(operand: Operand) -> list[jax.Array]:
     host = values(operand)
-    return jax.block_until_ready([jax.device_put(host, jax.devices(name)[0]) for name in (options.device, "xlac")])
+    with device(fcntl.LOCK_SH):
+        return jax.block_until_ready([jax.device_put(host, jax.devices(name)[0]) for name in (options.device, "xlac")])
 
 
 def seconds(program: Any, arguments: Any, calls: int) -> float:
@@ -78,27 +89,28 @@ def seconds(program: Any, arguments: Any, calls: int) -> float:
 def error(got: jax.Array, want: jax.Array) -> float:
     """Over a sample of the elements, spread evenly."""
     step = want.size >> 16 | 1
-    x, y = (np.asarray(array).ravel()[::step].astype(np.complex128) for array in (got, want))
+    with device(fcntl.LOCK_SH):
+        arrays = jax.device_get([got, want])
+    x, y = (array.ravel()[::step].astype(np.complex128) for array in arrays)
     differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
     return float(np.linalg.norm(x[differs] - y[differs]) / max(np.linalg.norm(y[np.isfinite(y)]), 1e-30))
 
 
-def measure(index: int) -> list[float] | None:
-    """Prints the case's line. Gives the seconds of XLA and of xlac, if the results agree."""
+def measure(index: int, checks: bool) -> list[float] | None:
+    """Prints the case's line. Gives the seconds of XLA and of xlac, unless it fails or is wrong."""
     case = CASES[index]
     try:
         sides = []
         for arguments in zip(*map(on_devices, case.operands), strict=True):
             sides.append((jax.jit(case.fn).lower(*arguments).compile(), arguments))
-        with open(options.lock, "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with device(fcntl.LOCK_EX):
             want, got = (jax.block_until_ready(jax.tree.leaves(program(*arguments))) for program, arguments in sides)
             best = [seconds(*side, 1) for side in sides]
             for turn in range(options.rounds):
                 for number, side in enumerate(sides):
                     if turn * best[number] < 0.02:
-                        best[number] = min(best[number], seconds(*side, max(1, min(20, int(5e-3 / best[number])))))
-        worst = float(np.max([error(*pair) for pair in zip(got, want, strict=True)]))
+                        best[number] = min(best[number], seconds(*side, max(1, min(20, int(2e-3 / best[number])))))
+        worst = float(np.max([error(*pair) for pair in zip(got, want, strict=True)])) if checks else 0
     except Exception as failure:
         print(f"{case.name:40}FAILED: {str(failure)[:200]}", flush=True)
         return None
@@ -122,7 +134,8 @@ def main() -> int:
     best: dict[int, list[float]] = {}
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for number in range(options.passes):
-            for index, times in zip(pending, pool.map(measure, pending, chunksize=6), strict=True):
+            measured = pool.map(functools.partial(measure, checks=number == 0), pending, chunksize=6)
+            for index, times in zip(pending, measured, strict=True):
                 if times:
                     best[index] = list(map(min, times, best.get(index, times)))
                 else:
