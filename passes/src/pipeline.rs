@@ -10,14 +10,14 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, carried_conditions, defer_votes, expand, fma, grouped_matmuls, hide_constants, if_conversion, inline,
-    layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, scatter, sink_finals,
+    attention, carried_conditions, defer_votes, estimates, expand, fma, grouped_matmuls, hide_constants, if_conversion, inline,
+    layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, relu_masks, scatter, sink_finals,
     sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
 use crate::rewrite::map_functions;
-use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, normalize, order, regions, register_loops};
+use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops};
 
 /// To add a pass, write it in the folder of the representation that it works on, and add a row here.
 #[rustfmt::skip]
@@ -69,6 +69,7 @@ pub const PASSES: &[Pass] = &[
     })),
     required("expand", Run::Function(|graph, options| expand::expand(graph, &options.target, options.tf32))),
     optional("layout", Run::Function(|graph, options| layout::assign(graph, options.constants()))),
+    optional("relu-masks", Run::Function(|graph, _| relu_masks::from_results(graph))),
     optional("split-reductions", Run::Function(|graph, _| split_reductions::split(graph))),
     optional("transpose-weights", Run::Function(|graph, _| transpose_weights::transpose_weights(graph)))
         .only_if(|options| options.target.matrix_library),
@@ -80,10 +81,12 @@ pub const PASSES: &[Pass] = &[
         options.tidy(recurrence::stationary::mark(graph, &options.target, options.tf32), graph)
     }))
         .only_if(|options| options.target.has_mma() && options.target.grid_barrier),
-    optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target)))
+    optional("epilogues", Run::Function(|graph, options| epilogue::attach(graph, &options.target, options.tf32)))
         .only_if(|options| options.target.matrix_library),
     required("pipeline-gemms", Run::Function(|graph, options| pipeline::choose(graph, &options.target, options.tf32)))
         .only_if(|options| options.target.tile_pipelines),
+    optional("estimates", Run::Function(|graph, options| estimates::allow(graph, &options.target, options.tf32)))
+        .only_if(|options| options.target.has_mma()),
     optional("defer-votes", Run::Function(|graph, options| defer_votes::defer(graph, &options.target, options.constants())))
         .only_if(|options| !options.target.is_block),
     required("cleanup", Run::Function(|graph, options| simplify(graph, options.constants()))),
@@ -102,6 +105,7 @@ pub const PASSES: &[Pass] = &[
     optional("merge-nests", Run::Region(merge::merge)),
     required("normalize-axes", Run::Region(|region, target, _| normalize::normalize_axes(region, target))),
     optional("dead-fills", Run::Region(|region, _, _| dead_fills::remove(region))),
+    optional("merge-matmuls", Run::Region(|region, target, _| merge_matmuls::merge(region, target))),
     optional("order", Run::Region(|region, target, _| order::order(region, target))),
     required("remove-barriers", Run::Region(|region, _, _| barriers::remove(region))),
 

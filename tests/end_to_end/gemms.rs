@@ -1,4 +1,4 @@
-//! The warp-specialised GEMMs of `sm_90`. Operands are small whole numbers, so every type and order gives one result.
+//! The generated GEMMs of `sm_90`. Operands are small whole numbers, so every type and order gives one result.
 
 use xlac_codegen::Stage;
 use xlac_compiler::{Listing, Options, emulate};
@@ -213,4 +213,62 @@ fn a_batch_of_small_matrices_is_multiplied_in_registers() {
         }}"
     );
     check_on(&text, &whole_numbers(&import(&text)), 1, &["sliding window"]);
+}
+
+#[test]
+fn narrow_layers_keep_their_activations_in_registers() {
+    for (dtype, [input, hidden]) in [("f16", [21, 72]), ("f32", [8, 20])] {
+        let [x, h, first, second] = [[300, input], [300, hidden], [input, hidden], [hidden, hidden]]
+            .map(|[m, n]| format!("tensor<{m}x{n}x{dtype}>"));
+        let text = format!(
+            "func.func @main(%x: {x}, %first: {first}, %second: {second}) -> ({x}, {h}) {{
+                %p = stablehlo.dot_general %x, %first, contracting_dims = [1] x [0] : ({x}, {first}) -> {h}
+                %a = stablehlo.sign %p : {h}
+                %q = stablehlo.dot_general %a, %second, contracting_dims = [1] x [0] : ({h}, {second}) -> {h}
+                %b = stablehlo.add %q, %a : {h}
+                %y = stablehlo.dot_general %b, %first, contracting_dims = [1] x [1] : ({h}, {first}) -> {x}
+                return %y, %b : {x}, {h}
+            }}"
+        );
+        check_on(&text, &whole_numbers(&import(&text)), 1, &["chain of narrow layers"]);
+        assert_eq!(compile(&text, &generating(1)).program().kernels.len(), 1);
+    }
+    let text = matmul([200, 24, 40], ["bf16", "bf16"], [1, 0]);
+    check_on(&text, &whole_numbers(&import(&text)), 2, &["narrow layers"]);
+}
+
+#[test]
+fn an_epilogue_sums_the_columns() {
+    for (dtype, [m, n, k], cores) in
+        [("f16", [300, 200, 88], 2), ("f32", [270, 136, 136], 4), ("bf16", [130, 24, 16], 1)]
+    {
+        let [x, w, y] = [[m, k], [k, n], [m, n]].map(|[m, n]| format!("tensor<{m}x{n}x{dtype}>"));
+        let (wide, row) = (format!("tensor<{m}x{n}xf32>"), format!("tensor<{n}xf32>"));
+        let text = format!(
+            "func.func @main(%x: {x}, %w: {w}, %c: {wide}, %start: tensor<f32>) -> ({wide}, {row}, {row}) {{
+                %p = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : ({x}, {w}) -> {y}
+                %wide = stablehlo.convert %p : ({y}) -> {wide}
+                %y = stablehlo.multiply %wide, %c : {wide}
+                %zero = stablehlo.constant dense<0.0> : tensor<f32>
+                %sum = stablehlo.reduce(%y init: %zero) applies stablehlo.add across dimensions = [0] : ({wide}, tensor<f32>) -> {row}
+                %most = stablehlo.reduce(%wide init: %start) applies stablehlo.maximum across dimensions = [0] : ({wide}, tensor<f32>) -> {row}
+                return %y, %sum, %most : {wide}, {row}, {row}
+            }}"
+        );
+        check(&text, cores, &["with column sums"]);
+    }
+}
+
+#[test]
+fn thin_matmuls_of_one_operand_share_a_launch() {
+    let [x, large, small, q, k] =
+        [[8, 264], [264, 136], [264, 72], [8, 136], [8, 72]].map(|[m, n]| format!("tensor<{m}x{n}xf16>"));
+    let text = format!(
+        "func.func @main(%x: {x}, %wq: {large}, %wk: {small}) -> ({q}, {k}) {{
+            %q = stablehlo.dot_general %x, %wq, contracting_dims = [1] x [0] : ({x}, {large}) -> {q}
+            %k = stablehlo.dot_general %x, %wk, contracting_dims = [1] x [0] : ({x}, {small}) -> {k}
+            return %q, %k : {q}, {k}
+        }}"
+    );
+    check(&text, 132, &["side by side"]);
 }

@@ -260,6 +260,7 @@ fn intrinsic(which: Intrinsic, first: Scalar, second: Scalar) -> u64 {
         Intrinsic::Exp2 => flush(x.exp2()),
         Intrinsic::Reciprocal => flush(flush(x).recip()),
         Intrinsic::Rsqrt => x.sqrt().recip(),
+        Intrinsic::Tanh => x.tanh(),
         Intrinsic::Scale => x * (y / 2.0).floor().exp2() * (y / 2.0).ceil().exp2(),
     };
     Scalar::from_f64(first.dtype(), value).bits()

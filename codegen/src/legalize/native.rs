@@ -15,7 +15,7 @@ pub struct Native {
     pub min_max: &'static [DType],
     /// Conversion from and to `F32`.
     pub convert: &'static [DType],
-    /// `Exp2`, `Reciprocal` and `Rsqrt` intrinsics, good to the last bit or two.
+    /// `Exp2`, `Reciprocal` and `Rsqrt` intrinsics, good to the last bit or two, and `Tanh`.
     pub estimates: &'static [DType],
     /// An `Rsqrt` intrinsic, good to 14 bits.
     pub rough_rsqrt: &'static [DType],

@@ -214,7 +214,7 @@ fn matmul(action: &Action) -> Option<(DType, bool)> {
             }
             kernel.nests().into_iter().find_map(|nest| {
                 let Form::Contraction { exact, .. } = nest.form else { return None };
-                let operands = nest.loads().map(|(buffer, _)| kernel.buffers[buffer.index()]);
+                let operands = nest.loads().map(|(buffer, _)| kernel.buffer(buffer));
                 Some((operands.max_by_key(|buffer| buffer.elements)?.dtype, exact))
             })
         }

@@ -133,8 +133,8 @@ fn of_nest(kernel: &Kernel, nest: &Nest) -> Cost {
         store.buffers.iter().for_each(|&buffer| *touched.entry((buffer, true)).or_default() += count);
     }
     let bytes = |((buffer, _), count): ((kernel::BufferId, bool), f64)| {
-        let buffer = kernel.buffers[buffer.index()];
-        count.min(buffer.elements as f64) * buffer.dtype.bytes() as f64
+        let buffer = kernel.buffers.get(buffer.index())?;
+        Some(count.min(buffer.elements as f64) * buffer.dtype.bytes() as f64)
     };
-    Cost { bytes: touched.into_iter().map(bytes).sum(), ..cost }
+    Cost { bytes: touched.into_iter().filter_map(bytes).sum(), ..cost }
 }

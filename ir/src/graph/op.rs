@@ -124,6 +124,8 @@ pub struct Dot {
     pub pipelined: bool,
     /// It is a step of a persistent loop, whose blocks keep the operand that the loop does not change.
     pub stationary: bool,
+    /// A generated kernel computes it, as a [narrow layer](crate::kernel::is_narrow_layer). Threads compute its left operand.
+    pub narrow: bool,
 }
 
 /// A matmul for each of `G` groups of consecutive rows, as a mixture of experts has them. Types as for [`Dot`].
@@ -204,7 +206,7 @@ pub struct External {
 
 impl Dot {
     pub fn new(batch: Vec<(usize, usize)>, contracting: Vec<(usize, usize)>, exact: bool) -> Self {
-        Self { batch, contracting, exact, pipelined: false, stationary: false }
+        Self { batch, contracting, exact, pipelined: false, stationary: false, narrow: false }
     }
 
     /// The dimensions of the left (`side` 0) or right operand that are neither batched nor contracted.

@@ -72,6 +72,7 @@ fn attributes(op: &Op) -> String {
             match () {
                 _ if dot.pipelined => " pipelined",
                 _ if dot.stationary => " stationary",
+                _ if dot.narrow => " narrow",
                 _ => "",
             }
         ),

@@ -213,6 +213,8 @@ fn check_scalar_op(op: ScalarOp, operands: &[DType], result: DType) -> Checked {
         | Log1p
         | Logistic
         | Tanh
+        | RoughLogistic
+        | RoughTanh
         | Sin
         | Cos
         | Tan

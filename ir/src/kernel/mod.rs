@@ -3,6 +3,7 @@
 //! A kernel holds no names, locations, addresses or weights, so equal work gives equal kernels, which compile once.
 
 mod build;
+mod matmul;
 mod nest;
 mod parallel;
 mod print;
@@ -11,6 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use build::NestBuilder;
+pub use matmul::{Link, Matmul, is_narrow_layer};
 pub use nest::{AxisSet, Form, Nest, Node, NodeId, Op, RegisterLoop, Span, Store, Trip, Write};
 pub use parallel::{Parallel, Storage};
 
@@ -34,6 +36,8 @@ pub struct Buffer {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub buffers: Vec<Buffer>,
+    /// Further buffers, numbered after the arguments, which only pass values from one step to a later one.
+    pub locals: Vec<Buffer>,
     /// Run as if in order. Neighbours that touch no buffer the other writes may run side by side.
     pub steps: Vec<Step>,
 }
@@ -81,7 +85,16 @@ impl Kernel {
     pub fn attention(attention: Arc<Attention>, operands: &[TensorType], results: &[TensorType]) -> Self {
         let buffer = |written| move |ty: &TensorType| Buffer { dtype: ty.dtype, elements: ty.elements(), written };
         let buffers = operands.iter().map(buffer(false)).chain(results.iter().map(buffer(true))).collect();
-        Self { buffers, steps: vec![Step::Attention(attention)] }
+        Self { buffers, locals: Vec::new(), steps: vec![Step::Attention(attention)] }
+    }
+
+    /// An argument or a local.
+    pub fn buffer(&self, id: BufferId) -> Buffer {
+        self.buffers.get(id.index()).copied().unwrap_or_else(|| self.locals[id.index() - self.buffers.len()])
+    }
+
+    pub fn is_local(&self, id: BufferId) -> bool {
+        id.index() >= self.buffers.len()
     }
 
     /// Every nest, those inside loops included.
@@ -98,7 +111,7 @@ impl Kernel {
     pub fn least_ns(&self, nest: &Nest, target: &Target) -> i64 {
         let written = nest.stores.iter().map(|store| store.buffers[0]);
         let touched: BTreeSet<_> = nest.loads().map(|(buffer, _)| buffer).chain(written).collect();
-        let buffers = touched.iter().map(|buffer| self.buffers[buffer.index()]);
+        let buffers = touched.iter().filter_map(|buffer| self.buffers.get(buffer.index()));
         let bytes: i64 = buffers.map(|buffer| buffer.elements.min(nest.points(!0)) * buffer.dtype.bytes()).sum();
         (bytes / i64::from(target.bytes_per_ns)).max(nest.operations() / i64::from(target.ops_per_ns))
     }
@@ -107,6 +120,9 @@ impl Kernel {
     pub fn label(&self) -> String {
         match &self.steps[..] {
             [Step::Nest(nest)] => nest.label(),
+            steps @ [Step::Nest(Nest { form: Form::Contraction { .. }, .. }), ..] => {
+                format!("matmul_group_of_{}", steps.len())
+            }
             [Step::Attention(inner)] => inner.label().into(),
             [Step::Parallel(_)] => "parallel".into(),
             steps if steps.iter().any(|step| matches!(step, Step::Loop(_))) => "loop".into(),

@@ -238,7 +238,7 @@ impl Nest {
     }
 
     /// The nest's own stores, then those of its loops.
-    pub fn all_stores(&self) -> impl Iterator<Item = &Store> {
+    pub fn all_stores(&self) -> impl Iterator<Item = &Store> + Clone {
         let loops =
             self.nodes.iter().filter_map(|node| if let Op::Loop(inner) = &node.op { Some(inner) } else { None });
         self.stores.iter().chain(loops.flat_map(|inner| &inner.stores))

@@ -13,6 +13,9 @@ impl fmt::Display for Kernel {
             format!("b{id}: {}{}[{}]", if buffer.written { "out " } else { "" }, buffer.dtype, buffer.elements)
         });
         writeln!(f, "kernel {}({})", self.label(), commas(buffers))?;
+        for (id, local) in (self.buffers.len()..).zip(&self.locals) {
+            writeln!(f, "  b{id}: local {}[{}]", local.dtype, local.elements)?;
+        }
         write_steps(f, &self.steps)
     }
 }

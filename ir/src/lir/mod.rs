@@ -120,6 +120,8 @@ pub enum Intrinsic {
     Reciprocal,
     /// An estimate.
     Rsqrt,
+    /// An estimate, good to 11 bits.
+    Tanh,
     /// The first operand times 2 to the power of the second, a whole number.
     Scale,
     /// Two `F32`s rounded to this 16-bit type, as a `U32` with the first in its low half.

@@ -89,6 +89,9 @@ scalar_ops! {
     Log1p "log1p" 1 25;
     Logistic "logistic" 1 18;
     Tanh "tanh" 1 18;
+    /// As `Logistic` and `Tanh`, but a machine may err by one part in 2^16 and in 2^11.
+    RoughLogistic "rough_logistic" 1 10;
+    RoughTanh "rough_tanh" 1 4;
     Sin "sin" 1 30;
     Cos "cos" 1 30;
     Tan "tan" 1 40;

@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod carried_conditions;
 pub mod defer_votes;
+pub mod estimates;
 pub mod expand;
 pub mod fma;
 pub mod grouped_matmuls;
@@ -18,6 +19,7 @@ pub mod parallel;
 pub mod partition;
 pub mod quantized_matmuls;
 pub mod recurrence;
+pub mod relu_masks;
 pub mod scatter;
 pub mod simplify;
 pub mod sink_finals;

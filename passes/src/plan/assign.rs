@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_ir::graph::{Graph, Node, Op, Transfer, Value};
-use xlac_ir::kernel::{BufferId, Kernel, Nest, Step};
+use xlac_ir::kernel::{Buffer, BufferId, Kernel, Nest};
 use xlac_ir::{Target, TensorType};
 
 use super::outline::{Outliner, may_overwrite};
@@ -231,7 +231,7 @@ impl Emitter<'_, '_> {
         let is_attempt = |&value: &Value| matches!(self.graph.definition(value).op, Op::Attempt(_));
         let has_reference = self.planner.references && !footprint.writes.iter().any(is_attempt);
         let reference = has_reference.then(|| Box::new(self.reference(&footprint, nests)));
-        let action = self.action(work);
+        let action = self.action(work, &footprint);
         self.commands.push(Command { reference, ..Command::new(action, origins, &mut self.planner.slots) });
     }
 
@@ -257,25 +257,29 @@ impl Emitter<'_, '_> {
         self.hinted(value, &replaces).or_else(|| dying.find(|&slot| self.is_own(slot) && self.is_free(slot, &replaces)))
     }
 
-    fn launch(&mut self, nests: Vec<Nest>) -> Action {
+    fn launch(&mut self, nests: Vec<Nest>, footprint: &Footprint) -> Action {
         let loaded = nests.iter().flat_map(Nest::loads).map(|(buffer, _)| buffer);
         let stored = nests.iter().flat_map(Nest::all_stores).flat_map(|store| store.buffers.iter().copied());
-        let slot_of: FxHashMap<_, _> =
-            loaded.chain(stored).map(|buffer| (buffer, self.find(value_in(buffer)))).collect();
+        let local = |buffer: BufferId| {
+            let ty = self.graph.ty(value_in(buffer));
+            (buffer, Buffer { dtype: ty.dtype, elements: ty.elements(), written: true })
+        };
+        let locals: Vec<_> =
+            stored.clone().filter(|&buffer| !footprint.writes.contains(&value_in(buffer))).map(local).collect();
+        let arguments = loaded.chain(stored).filter(|buffer| locals.iter().all(|local| local.0 != *buffer));
+        let slot_of = arguments.map(|buffer| (buffer, self.find(value_in(buffer)))).collect();
         // Values that share a slot become one buffer, so a kernel's buffers never overlap.
-        let mut outliner = Outliner::new(&self.planner.slots);
-        let steps = nests.into_iter().map(|nest| Step::Nest(outliner.nest(nest, &|buffer| slot_of[&buffer]))).collect();
-        outliner.launch(steps)
+        Outliner::new(&self.planner.slots).launch_nests(nests, &locals, &slot_of)
     }
 
     fn find_all(&mut self, values: &[Value]) -> Vec<SlotId> {
         values.iter().map(|&value| self.find(value)).collect()
     }
 
-    fn action(&mut self, work: Work) -> Action {
+    fn action(&mut self, work: Work, footprint: &Footprint) -> Action {
         let graph = self.graph;
         match work {
-            Work::Nests(nests) => self.launch(nests),
+            Work::Nests(nests) => self.launch(nests, footprint),
             Work::Node(node) => self.call(graph.node(node)),
             Work::Loop { node, trips, body } => {
                 let Node { operands, results, .. } = graph.node(node);

@@ -45,6 +45,26 @@ impl<'a> Outliner<'a> {
         nest
     }
 
+    /// The launch of `nests`, each of whose buffers is one of the `locals` or has a slot.
+    pub fn launch_nests(
+        mut self,
+        mut nests: Vec<Nest>,
+        locals: &[(BufferId, Buffer)],
+        slot_of: &FxHashMap<BufferId, SlotId>,
+    ) -> Action {
+        let mut numbers = FxHashMap::default();
+        for nest in &mut nests {
+            nest.for_each_access_mut(|buffer, _, written| {
+                numbers.extend(slot_of.get(buffer).map(|&slot| (*buffer, self.buffer(slot, written))));
+            });
+        }
+        numbers.extend(locals.iter().map(|local| local.0).zip((self.buffers.len()..).map(BufferId::new)));
+        nests.iter_mut().for_each(|nest| nest.for_each_access_mut(|buffer, _, _| *buffer = numbers[buffer]));
+        let (kernel, arguments) = self.finish(nests.into_iter().map(Step::Nest).collect());
+        let locals = locals.iter().map(|local| local.1).collect();
+        Action::Launch { kernel: Arc::new(Kernel { locals, ..kernel }), arguments }
+    }
+
     /// The steps that do what `commands` do.
     pub fn steps(&mut self, commands: &[Command]) -> Result<Vec<Step>, NotPersistent> {
         Ok(commands.iter().map(|command| self.steps_of(&command.action)).collect::<Result<Vec<_>, _>>()?.concat())
@@ -52,6 +72,7 @@ impl<'a> Outliner<'a> {
 
     pub fn steps_of(&mut self, action: &Action) -> Result<Vec<Step>, NotPersistent> {
         Ok(vec![match action {
+            Action::Launch { kernel, .. } if !kernel.locals.is_empty() => return Err(NotPersistent::OwnSchedule),
             Action::Launch { kernel, arguments } => {
                 return kernel.steps.iter().map(|step| self.renamed(step.clone(), arguments)).collect();
             }
@@ -111,7 +132,7 @@ impl<'a> Outliner<'a> {
     }
 
     pub fn finish(self, steps: Vec<Step>) -> (Kernel, Vec<SlotId>) {
-        (Kernel { buffers: self.buffers, steps }, self.arguments)
+        (Kernel { buffers: self.buffers, locals: Vec::new(), steps }, self.arguments)
     }
 
     pub fn launch(self, steps: Vec<Step>) -> Action {

@@ -6,6 +6,7 @@ pub(crate) mod barriers;
 pub(crate) mod dead_fills;
 pub(crate) mod fuse;
 pub(crate) mod merge;
+pub(crate) mod merge_matmuls;
 pub(crate) mod normalize;
 pub(crate) mod order;
 pub(crate) mod regions;
@@ -55,7 +56,8 @@ pub struct Task {
 
 #[derive(Clone, Debug)]
 pub enum Work {
-    /// One kernel of independent nests, in which buffer `i` is the graph's value `i`. Only `order` makes several.
+    /// One kernel, in which buffer `i` is the graph's value `i`. Only `order` and `merge-matmuls` make several nests. A
+    /// value that just passes from one to another is not in the footprint.
     Nests(Vec<Nest>),
     /// A node that works on whole buffers: a call of a library or of the runtime, attention, or a barrier.
     Node(NodeId),

@@ -1,6 +1,7 @@
 //! Checks that tasks are in a valid order, and that their footprints say what their nests do.
 
 use rustc_hash::FxHashMap;
+use xlac_ir::kernel::Nest;
 
 use super::{Region, Tasks, value_in};
 
@@ -18,12 +19,13 @@ fn verify_region(Region { tasks, .. }: &Region) -> Result<(), String> {
         {
             return Err(format!("task {time} reads {early} before it is written"));
         }
-        for nest in task.work.nests() {
+        let (nests, mut stored) = (task.work.nests(), Vec::new());
+        let is_loaded = |buffer| nests.iter().flat_map(Nest::loads).any(|load| load.0 == buffer);
+        for nest in nests {
             nest.verify().map_err(|rule| format!("task {time}: {rule}"))?;
-            let mut stored = nest.all_stores().flat_map(|store| &store.buffers);
-            if !nest.loads().all(|(buffer, _)| footprint.reads.contains(&value_in(buffer)))
-                || !stored.all(|&buffer| footprint.writes.contains(&value_in(buffer)))
-            {
+            let reads_own = nest.loads().all(|(from, _)| footprint.reads.contains(&value_in(from)) || stored.contains(&from));
+            stored.extend(nest.all_stores().flat_map(|store| &store.buffers));
+            if !reads_own || !stored.iter().all(|&to| footprint.writes.contains(&value_in(to)) || is_loaded(to)) {
                 return Err(format!("task {time} touches a value that is not in its footprint"));
             }
         }

@@ -115,7 +115,7 @@ pub fn generate_tiled_matmul(seed: u64, multiplications: i64) -> Program {
     let mut program = build(seed, &[(1, multiplications)], |builder| vec![builder.tiled_matmul_step()]);
     program.variations.retain(|&name| name != "test.tf32");
     program.variations.extend(["test.tf32", "test.generated"]);
-    program.variations.extend((seed.is_multiple_of(3)).then_some("test.few_cores"));
+    program.variations.extend((!seed.is_multiple_of(3)).then_some("test.few_cores"));
     program
 }
 

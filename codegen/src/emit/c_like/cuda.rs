@@ -68,6 +68,7 @@ const HELPERS: &[Helper] = &[
     r#"inline float estimate_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }"#,
     r#"inline float estimate_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }"#,
     r#"inline float estimate_rsqrt(float x) { asm("rsqrt.approx.f32 %0, %0;" : "+f"(x)); return x; }"#,
+    r#"inline float estimate_tanh(float x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x)); return x; }"#,
     r#"inline float max_or_nan(float x, float y) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }"#,
     r#"inline float min_or_nan(float x, float y) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }"#,
     r#"inline float from_f16(u16 x) { float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }"#,

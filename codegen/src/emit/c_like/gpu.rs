@@ -92,6 +92,7 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
         Inst::Intrinsic(Intrinsic::Exp2, _) => call("estimate_exp2"),
         Inst::Intrinsic(Intrinsic::Reciprocal, _) => call("estimate_reciprocal"),
         Inst::Intrinsic(Intrinsic::Rsqrt, _) => call("estimate_rsqrt"),
+        Inst::Intrinsic(Intrinsic::Tanh, _) => call("estimate_tanh"),
         Inst::Intrinsic(Intrinsic::Pair(half), _) => call(&format!("pair_{half}")),
         Inst::Intrinsic(Intrinsic::Narrow(to), _) => call(&format!("narrow_{to}")),
         Inst::Intrinsic(Intrinsic::Widen(from), _) => call(&format!("widen_{from}")),

@@ -86,6 +86,7 @@ impl<'c> Platform<'c> for Nvptx {
                     Intrinsic::Exp2 => "ex2.approx.ftz",
                     Intrinsic::Reciprocal => "rcp.approx.ftz",
                     Intrinsic::Rsqrt => "rsqrt.approx",
+                    Intrinsic::Tanh => "tanh.approx",
                     Intrinsic::Scale | Intrinsic::Dot(_) => return Err(failure(format!("PTX has no {which:?}"))),
                 };
                 unary(&format!("{name}.f32 $0, $1;"))

@@ -122,6 +122,20 @@ pub fn tanh(x: Value) -> Value {
     result.copysign(x)
 }
 
+pub fn rough_logistic(x: Value) -> Value {
+    if !x.has(|native| native.estimates) {
+        return logistic(x);
+    }
+    // The estimates flush subnormals, so the divisor is scaled down until no 16-bit float's reciprocal is one.
+    let (shift, scale) = (-8.0, 1.0 / 256.0);
+    let divisor = x.fma(-LOG2_E, shift).intrinsic(Intrinsic::Exp2, &[]) + scale;
+    divisor.intrinsic(Intrinsic::Reciprocal, &[]) * scale
+}
+
+pub fn rough_tanh(x: Value) -> Value {
+    if x.has(|native| native.estimates) { x.intrinsic(Intrinsic::Tanh, &[]) } else { tanh(x) }
+}
+
 pub fn erf(x: Value) -> Value {
     let near = polynomial(x * x, x.by_width(ERF_32, ERF_64)).fma(x, x);
     let log_rest = polynomial(x.abs().at_most(x.by_width(4.0, 6.0)) - 1.0, x.by_width(LOG_ERFC_32, LOG_ERFC_64));

@@ -19,6 +19,8 @@ pub fn apply<'a>(op: ScalarOp, x: Value<'a>, y: Value<'a>) -> Value<'a> {
         ScalarOp::Expm1 => exponential::expm1(x),
         ScalarOp::Logistic => exponential::logistic(x),
         ScalarOp::Tanh => exponential::tanh(x),
+        ScalarOp::RoughLogistic => exponential::rough_logistic(x),
+        ScalarOp::RoughTanh => exponential::rough_tanh(x),
         ScalarOp::Erf => exponential::erf(x),
         ScalarOp::Log => logarithm::log(x),
         ScalarOp::Log1p => logarithm::log1p(x),

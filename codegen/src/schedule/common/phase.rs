@@ -42,7 +42,7 @@ impl<'a> Phase<'a> {
 pub struct Context<'a> {
     pub kernel: &'a Kernel,
     pub target: &'a Target,
-    /// The kernel's buffers as arguments. A body uses the places that it is given, since a loop swaps them.
+    /// The kernel's buffers as arguments, and its locals in the workspace. A body uses the places that it is given, since a loop swaps them.
     pub places: Vec<Place>,
     workspace: Memory,
     workspace_bytes: i64,
@@ -58,7 +58,12 @@ impl<'a> Context<'a> {
             ..Place::new(Memory::Argument(id), buffer.dtype, buffer.elements)
         });
         let workspace = Memory::Argument(kernel.buffers.len() as u32);
-        Self { kernel, target, places: places.collect(), workspace, workspace_bytes: 0, instances: None }
+        let mut context = Self { kernel, target, places: places.collect(), workspace, workspace_bytes: 0, instances: None };
+        for local in &kernel.locals {
+            let place = context.reserve(local.dtype, local.elements);
+            context.places.push(place);
+        }
+        context
     }
 
     /// Lends `schedule` the context of a parallel region's body, in which `target` is that of one block.

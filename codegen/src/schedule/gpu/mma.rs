@@ -81,6 +81,15 @@ pub fn integer_in_word(b: &mut Builder, word: Reg, dtype: DType, number: i64) ->
     b.convert(shifted, dtype)
 }
 
+/// An `F32` that the tensor cores read as rounded to TF32. They drop the digits that it lacks, so half of its last place
+/// is added first.
+pub fn rounded_to_tf32(b: &mut Builder, value: Reg) -> Reg {
+    let (bits, is_number) = (b.bitcast(value, DType::U32), b.equal(value, value));
+    let bits = b.add(bits, 1 << 12);
+    let rounded = b.bitcast(bits, DType::F32);
+    b.select(is_number, rounded, value)
+}
+
 /// Two `F32` lanes of a vector from `first` on, rounded to `dtype`, in one word.
 pub fn rounded_pair(b: &mut Builder, vector: Reg, first: u32, dtype: DType) -> Reg {
     let halves = [b.extract(vector, first), b.extract(vector, first + 1)][..].into();

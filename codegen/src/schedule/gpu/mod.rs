@@ -4,12 +4,15 @@
 
 mod attention;
 mod budget;
+mod early_prefetch;
 mod gemm;
 mod groups;
 mod histogram;
 mod horizontal;
 mod in_block;
+mod layers;
 mod map;
+mod merged;
 mod mfma;
 mod mma;
 mod nest;
@@ -29,6 +32,7 @@ use std::fmt;
 
 use budget::{BLOCK_SIZES, Budget};
 use horizontal::Footprint;
+use merged::Merged;
 use nest::NestSchedule;
 use persistent::{Instances, Persistent};
 use traffic::Traffic;
@@ -43,6 +47,8 @@ use super::common::phase::Context;
 pub enum StepSchedule {
     /// Consecutive nests. If there are several, they are independent and share their launches.
     Nests(Vec<Member>),
+    /// All nests of the kernel.
+    Merged(Candidate<Merged>),
     Attention(Candidate<attention::Tile>),
     Loop(Persistent),
     Parallel(Instances),
@@ -60,6 +66,10 @@ type Prepared<'a> = (Cow<'a, Nest>, bool);
 
 /// For each step, its candidates with the best first.
 pub fn candidates(kernel: &Kernel, target: &Target, search: Search) -> Vec<Vec<StepSchedule>> {
+    let merged = merged::candidates(kernel, target, search);
+    if !merged.is_empty() {
+        return vec![merged.into_iter().map(StepSchedule::Merged).collect()];
+    }
     let (context, budget) = (Context::new(kernel, target), Budget::whole(target));
     let prepare = |nest| -> Prepared {
         let pays = || reduce::passes_are_expensive(&Traffic::new(nest, &context), budget);
@@ -113,6 +123,9 @@ fn of_nests(nests: &[Prepared], context: &Context, budget: Budget, search: Searc
 }
 
 pub fn lower(kernel: &Kernel, target: &Target, schedule: &[StepSchedule]) -> Module {
+    if let [StepSchedule::Merged(merged)] = schedule {
+        return merged.schedule.lower(kernel, target);
+    }
     let kernel = with_online_softmax(kernel, schedule);
     let (mut context, mut steps, mut phases) = (Context::new(&kernel, target), kernel.steps.iter(), Vec::new());
     for schedule in schedule {
@@ -133,6 +146,10 @@ pub fn lower(kernel: &Kernel, target: &Target, schedule: &[StepSchedule]) -> Mod
             }
             _ => unreachable!("the schedule is of this kernel"),
         }
+    }
+    if matches!(schedule.first(), Some(StepSchedule::Nests(_))) && !phases.is_empty() {
+        let first = early_prefetch::before(phases.remove(0), &context);
+        phases.insert(0, first);
     }
     context.launch(&phases)
 }
@@ -167,6 +184,7 @@ impl fmt::Display for StepSchedule {
                 f.write_str("sharing launches:")?;
                 members.iter().try_for_each(|member| write!(f, "\n  {member}"))
             }
+            Self::Merged(merged) => merged.fmt(f),
             Self::Attention(tile) => tile.fmt(f),
             Self::Loop(persistent) => persistent.fmt(f),
             Self::Parallel(instances) => instances.fmt(f),

@@ -6,6 +6,7 @@ use xlac_ir::kernel::{Form, Nest};
 
 use super::budget::{BLOCK_SIZES, Budget};
 use super::histogram::Histogram;
+use super::layers::Layers;
 use super::map::{self, Map};
 use super::reduce::Reduce;
 use super::sliding::Sliding;
@@ -31,6 +32,7 @@ pub enum NestSchedule {
     Gemm(gemm::Tiling),
     Pipelined(pipelined::Tiling),
     Stationary(Stationary),
+    Layer(Layers),
     Mfma,
     Scan(scan::Tiling),
     Sort(sort::Method),
@@ -78,7 +80,11 @@ fn propose(traffic: &Traffic, context: &Context, budget: Budget, search: Search)
             if budget.persistent {
                 add(&mut all, NestSchedule::Stationary, Stationary::candidate(traffic, context, budget));
             } else {
-                add(&mut all, NestSchedule::Pipelined, pipelined::candidates(traffic, budget, search));
+            let tilings = pipelined::candidates(traffic, budget, search);
+            if budget.threads.is_none() && (tilings.is_empty() || !Layers::loads_across(traffic)) {
+                add(&mut all, NestSchedule::Layer, Layers::candidate(&[nest], context));
+            }
+            add(&mut all, NestSchedule::Pipelined, tilings);
                 if all.is_empty() {
                     add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
                 }
@@ -111,6 +117,7 @@ pub fn takes_any_block(nest: &Nest, context: &Context) -> bool {
         Form::Contraction { .. } => {
             let (traffic, budget) = (Traffic::new(nest, context), Budget::whole(context.target));
             pipelined::candidates(&traffic, budget, Search::Usual).is_empty()
+                && Layers::candidate(&[nest], context).is_none()
                 && gemm::candidates(&traffic, budget, Search::Usual).is_empty()
                 && mfma::candidate(&traffic, budget).is_none()
         }
@@ -131,6 +138,7 @@ impl NestSchedule {
             Self::Gemm(tiling) => gemm::phases(nest, *tiling, context),
             Self::Pipelined(tiling) => vec![pipelined::phase(&Traffic::new(nest, context), *tiling)],
             Self::Stationary(tiling) => vec![tiling.phase(nest, context)],
+            Self::Layer(layer) => vec![layer.phase(&[nest], context)],
             Self::Mfma => vec![mfma::phase(nest, context.target)],
             Self::Scan(tiling) => scan::phases(nest, *tiling, context),
             Self::Sort(method) => sort::phases(nest, *method, context),
@@ -151,6 +159,7 @@ impl fmt::Display for NestSchedule {
             Self::Gemm(tiling) => tiling.fmt(f),
             Self::Pipelined(tiling) => tiling.fmt(f),
             Self::Stationary(tiling) => tiling.fmt(f),
+            Self::Layer(layer) => layer.fmt(f),
             Self::Mfma => write!(f, "gemm by MFMA tile={0}x{0}x{1}", mfma::SIDE, mfma::TILE_K),
             Self::Scan(tiling) => tiling.fmt(f),
             Self::Sort(method) => method.fmt(f),

@@ -83,7 +83,7 @@ impl<'a> Traffic<'a> {
         });
         let stores = nest.all_stores().map(|store| (Source::Store(store), store.buffers[0], &store.offset));
         let streams = loads.chain(stores).map(|(source, buffer, offset)| {
-            let (buffer, axes, mut indirect) = (kernel.buffers[buffer.index()], Nest::axes_in(offset, &dependence), 0);
+            let (buffer, axes, mut indirect) = (kernel.buffer(buffer), Nest::axes_in(offset, &dependence), 0);
             offset.for_each_variable(|found| {
                 if let Variable::Symbol { id, .. } = found {
                     indirect |= dependence[id as usize];

@@ -19,23 +19,43 @@ enum Kin {
     Later,
 }
 
-/// Whether element-wise work turns `result` into a value that is `needed` in memory, and no reduction comes by that
-/// would do the work on its way.
-pub fn has_stored_follower(graph: &Graph, result: Value, needed: &[bool]) -> bool {
-    let (mut kin, mut is_stored) = (FxHashMap::from_iter([(result, Kin::Same)]), false);
+/// What a generated kernel could do with a matmul's result.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Followers {
+    /// Nothing, or only what some other reduction would do on its way.
+    None,
+    /// Element-wise work that gives a value which is needed in memory.
+    Stored,
+    /// Reductions of each column.
+    ColumnSums,
+}
+
+/// For the `result` of a canonical dot. `needed` is from [`needed_in_memory`].
+pub fn followers(graph: &Graph, result: Value, needed: &[bool]) -> Followers {
+    let (mut kin, mut found) = (FxHashMap::from_iter([(result, Kin::Same)]), Followers::None);
+    let &[batch, _, columns] = graph.dims(result) else { return found };
     for node in graph.nodes()[graph.producer(result).index() + 1..].iter().take(REACH) {
         let related: Vec<Kin> = node.operands.iter().filter_map(|operand| kin.get(operand).copied()).collect();
         let own = match (&node.op, &related[..]) {
             (_, []) => continue,
             (Op::Map(_), _) if !related.contains(&Kin::Later) => Kin::Follower,
             (Op::View(_), &[source]) if storage(graph, node.results[0]) != node.results[0] => source,
-            (Op::Reduce { .. }, _) if !related.contains(&Kin::Later) => return false,
+            (Op::Reduce { dims, combiner }, _) if !related.contains(&Kin::Later) => {
+                let sums_columns = graph.ty(node.results[0]).elements() == columns && dims.last() == Some(&(dims.len() - 1));
+                if batch > 1 || !sums_columns || combiner.identity().is_none() {
+                    return Followers::None;
+                }
+                found = Followers::ColumnSums;
+                Kin::Later
+            }
             _ => Kin::Later,
         };
         kin.extend(node.results.iter().map(|&value| (value, own)));
-        is_stored |= own == Kin::Follower && needed[node.results[0].index()];
+        if own == Kin::Follower && needed[node.results[0].index()] {
+            found = found.max(Followers::Stored);
+        }
     }
-    is_stored
+    found
 }
 
 /// The values that something other than a fused kernel reads, directly or through views.

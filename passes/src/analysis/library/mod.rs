@@ -3,7 +3,7 @@
 mod followers;
 mod prologue;
 
-pub use followers::{has_stored_follower, is_fusible, needed_in_memory};
+pub use followers::{Followers, followers, is_fusible, needed_in_memory};
 pub use prologue::{computed_operand, is_packed};
 use xlac_ir::graph::{Convolution, Graph, Node, Op, Ragged, Value};
 use xlac_ir::{DType, Target, TensorType};
@@ -12,6 +12,9 @@ use super::storage::{Strided, storage};
 
 /// Tensor cores are fed at full rate only from rows that start at a multiple of this many bytes.
 pub const ROW_ALIGNMENT: i64 = 16;
+
+/// With up to so many rows, a matmul takes as long as its other operand does to arrive.
+pub const FEW_ROWS: i64 = 32;
 
 /// The most terms in each sum of a convolution that has too few outputs for matrix units.
 const SMALL_FILTER: i64 = 128;

@@ -31,9 +31,12 @@ const PACKED_ALIGNMENT: i64 = 64;
 
 /// For a canonical dot: the operand that its kernel computes on the way to the matrix units, if it should.
 ///
-/// That is one which is expanded from bytes, as quantised weights are, or which few rows use.
+/// That is one which is expanded from bytes, as quantised weights are, or which few rows use, or a narrow layer's input.
 pub fn computed_operand(graph: &Graph, node: &Node, target: &Target) -> Option<usize> {
     let (Op::Dot(dot), &[left, right]) = (&node.op, &node.operands[..]) else { return None };
+    if dot.narrow {
+        return Some(0);
+    }
     let is_half = matches!(graph.dtype(left), DType::BF16 | DType::F16) && target.multiplies(graph.dtype(left));
     if !target.has_mma() || !is_half || dot.batch != [(0, 0)] || graph.ty(node.results[0]).rank() != 3 {
         return None;

@@ -19,6 +19,9 @@ const CHANNEL_ALIGNMENT: i64 = 16;
 /// From this many multiplications on, aligned channels repay copying an operand.
 const WORTH_PADDING: i64 = 1 << 22;
 
+/// How many times larger than its output the patches of a stem may be.
+const MAX_PATCH_GROWTH: i64 = 3;
+
 /// The most channels that a window is folded into.
 const MAX_FOLDED: i64 = 64;
 
@@ -30,8 +33,8 @@ pub fn expand(
     target: &Target,
     tf32: bool,
 ) -> Value {
-    let pointwise = convolution.window.iter().all(|window| *window == Window::UNIT);
-    let is_a_matmul = convolution.groups == 1 && (pointwise || pixels(&ty.dims) == 1);
+    let is_disjoint = convolution.window.iter().zip(spatial(&ty.dims)).all(|(window, &count)| is_disjoint(window, count));
+    let is_a_matmul = convolution.groups == 1 && is_disjoint || is_stem(convolution, graph.dims(operands[1]), ty, target);
     // The library cannot be made to split a long sum, as a matmul can. With TF32 the operands' rounding outweighs that.
     let (kernel, outputs) = (graph.ty(operands[1]), ty.dims[ty.rank() - 1].max(1));
     let sizes = [ty.elements() / outputs, outputs / convolution.groups, kernel.elements() / outputs];
@@ -39,9 +42,25 @@ pub fn expand(
     if is_a_matmul || is_long || !takes_convolution(target, convolution, graph.ty(operands[1]), ty) {
         return as_dot(graph, convolution, operands, ty, target);
     }
-    as_kernel_gradient(graph, convolution, operands, ty)
+    as_kernel_gradient(graph, convolution, operands, ty, target)
         .or_else(|| as_input_gradient(graph, convolution, operands, ty))
         .unwrap_or_else(|| as_forward(graph, convolution, operands, ty))
+}
+
+/// Whether so many `positions` of a window cover each element at most once, so that the patches are no larger than the input.
+fn is_disjoint(window: &Window, positions: i64) -> bool {
+    let interleave = (positions - 1) * window.stride < window.window_dilation;
+    positions == 1 || window.base_dilation == 1 && (reach(window) < window.stride || interleave)
+}
+
+/// Whether it takes so few channels, as an image has, that a library is slow at it, and its patches are not much larger than
+/// its `output`. It is then a matmul of those, whose epilogue is generated.
+fn is_stem(forward: &Convolution, kernel: &[i64], output: &TensorType, target: &Target) -> bool {
+    (target.tile_pipelines && repays_padding(forward, kernel, output))
+        && forward.window.iter().all(|window| window.base_dilation == 1)
+        && kernel[kernel.len() - 1] * output.dtype.bytes() < CHANNEL_ALIGNMENT
+        && kernel[1..].iter().product::<i64>() <= MAX_PATCH_GROWTH * kernel[0]
+        && pixels(kernel) <= pixels(&output.dims)
 }
 
 fn spatial(dims: &[i64]) -> &[i64] {
@@ -65,19 +84,11 @@ fn as_dot(
     if !target.matrix_library && phases::applies(graph, convolution, [input, kernel]) {
         return phases::as_dot(graph, convolution, [input, kernel], channels_first, ty, target);
     }
-    let zero = graph.splat(Scalar::zero(graph.dtype(input)), &[]);
-    // Patches are `[group, batch, position.., place in the window.., channel]`, as a view of the input.
-    let (rank, spatial) = (ty.rank(), convolution.window.len());
-    let window: Vec<_> = [Window::UNIT].iter().chain(&convolution.window).chain([&Window::UNIT]).copied().collect();
-    let windows = graph.windows(input, zero, &window);
-    let kernel_dims = graph.ty(kernel).dims.clone();
-    let (groups, channels, outputs) = (convolution.groups, kernel_dims[rank - 1], kernel_dims[0] / convolution.groups);
-    let dims: Dims = [groups].iter().chain(&ty.dims[..rank - 1]).chain(&kernel_dims[1..]).copied().collect();
-    let axes = axes_of(&dims);
-    let channel = axes[0].clone() * channels + axes[dims.len() - 1].clone();
-    let coords =
-        [&axes[1..rank], &[channel, Expr::default()], &axes[rank..rank + spatial], &[Expr::default()]].concat();
-    let patches = graph.view(windows, coords, &dims);
+    let (rank, spatial, kernel_dims) = (ty.rank(), convolution.window.len(), graph.ty(kernel).dims.clone());
+    let (groups, outputs) = (convolution.groups, kernel_dims[0] / convolution.groups);
+    let patches = patches(graph, convolution, input, &ty.dims);
+    let is_depthwise = groups > 1 && !channels_first && is_generated && pixels(&kernel_dims) < pixels(&ty.dims);
+    let kernel = if is_depthwise && target.has_threads() { with_outputs_fastest(graph, kernel) } else { kernel };
     let filters = graph.reshape(kernel, &[&[groups, outputs], &kernel_dims[1..]].concat());
 
     let pairs =
@@ -95,6 +106,36 @@ fn as_dot(
     coords.insert(if channels_first { 0 } else { rank - 1 }, feature.modulo(outputs));
     coords.insert(0, feature.floor_div(outputs));
     graph.view(result, coords, &ty.dims)
+}
+
+/// What each element of an `output` reads, as `[group, batch, position.., place in the window.., channel]`.
+fn patches(graph: &mut Graph, convolution: &Convolution, input: Value, output: &[i64]) -> Value {
+    let (rank, groups, zero) = (output.len(), convolution.groups, graph.splat(Scalar::zero(graph.dtype(input)), &[]));
+    let window: Vec<_> = [Window::UNIT].iter().chain(&convolution.window).chain([&Window::UNIT]).copied().collect();
+    let (windows, channels) = (graph.windows(input, zero, &window), graph.dims(input)[rank - 1] / groups);
+    let sizes = convolution.window.iter().map(|window| window.size);
+    let dims: Dims = [groups].iter().chain(&output[..rank - 1]).copied().chain(sizes).chain([channels]).collect();
+    let (axes, zero) = (axes_of(&dims), Expr::default());
+    let channel = axes[0].clone() * channels + axes[dims.len() - 1].clone();
+    let coords = [&axes[1..rank], &[channel, zero.clone()], &axes[rank..dims.len() - 1], &[zero]].concat();
+    graph.view(windows, coords, &dims)
+}
+
+/// `kernel`, from a copy in which neighbouring threads find their weights side by side.
+fn with_outputs_fastest(graph: &mut Graph, kernel: Value) -> Value {
+    let (ty, rank) = (graph.ty(kernel).clone(), graph.ty(kernel).rank());
+    let Some(word) = DType::unsigned(ty.dtype.bits()).filter(|_| ty.dtype.is_float() && fastest_dim(graph, kernel) != Some(0))
+    else {
+        return kernel;
+    };
+    let moved = graph.transpose(kernel, &Vec::from_iter((1..rank).chain([0])));
+    // A barrier has its operand stored, but would take the source of a mere view.
+    let flat = graph.reshape(moved, &[ty.elements()]);
+    let bits = graph.bitcast(flat, word);
+    let stored = graph.barrier(&[bits])[0];
+    let stored = graph.bitcast(stored, ty.dtype);
+    let stored = graph.reshape(stored, &graph.ty(moved).dims.clone());
+    graph.transpose(stored, &Vec::from_iter([rank - 1].into_iter().chain(0..rank - 1)))
 }
 
 /// Libraries take neither a dilated input nor negative padding, so a view applies those first.
@@ -147,6 +188,7 @@ fn as_kernel_gradient(
     convolution: &Convolution,
     [input, kernel]: [Value; 2],
     ty: &TensorType,
+    target: &Target,
 ) -> Option<Value> {
     let undilated = convolution.window.iter().all(|window| window.base_dilation == 1);
     if !undilated || pixels(graph.dims(kernel)) <= pixels(&ty.dims) {
@@ -162,7 +204,16 @@ fn as_kernel_gradient(
     let operands = [exchange_ends(graph, input, 1, convolution.groups), exchange_ends(graph, kernel, 1, 1)];
     let mut stored = ty.clone();
     stored.dims.swap(0, ty.rank() - 1);
-    let gradient = library_call(graph, forward, Some(ConvOperand::Kernel), operands, &stored);
+    let output = graph.ty(operands[1]).clone();
+    let gradient = if is_stem(&forward, &stored.dims, &output, target) {
+        // These are the patches of the convolution itself.
+        let (patches, rank) = (patches(graph, &forward, operands[0], &output.dims), ty.rank());
+        let matmul = Dot::new(Vec::new(), (0..rank - 1).map(|dim| (dim, dim + 1)).collect(), forward.exact);
+        let sums = dot::expand(graph, &matmul, [operands[1], patches], ty.dtype, target);
+        graph.reshape(sums, &stored.dims)
+    } else {
+        library_call(graph, forward, Some(ConvOperand::Kernel), operands, &stored)
+    };
     Some(exchange_ends(graph, gradient, 1, 1))
 }
 

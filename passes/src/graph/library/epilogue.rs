@@ -10,7 +10,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 
 use super::gelu;
-use super::pipeline::streams_weights;
+use super::pipeline::{is_narrow, streams_weights};
 use crate::analysis::library;
 use crate::analysis::operands::{as_plain_view, as_splat};
 use crate::analysis::storage::{position, storage};
@@ -38,15 +38,15 @@ impl Chain {
 }
 
 /// `graph` has canonical GEMMs, and is simplified. The result needs simplifying again.
-pub fn attach(graph: &Graph, target: &Target) -> Graph {
-    let chosen = Finder::new(graph).choose(target);
+pub fn attach(graph: &Graph, target: &Target, tf32: bool) -> Graph {
+    let chosen = Finder::new(graph).choose(target, tf32);
     let (mut out, parameters) = with_parameters(graph.types(graph.parameters()));
     let mut copies: FxHashMap<Value, Value> = graph.parameters().iter().copied().zip(parameters.clone()).collect();
     let results = replay(graph, &parameters, |node, operands| {
         out.origin = Some(node.origin);
         let results = match (
             node.results.first().and_then(|tip| chosen.get(tip)),
-            map_regions(&node.op, |region| attach(region, target)),
+            map_regions(&node.op, |region| attach(region, target, tf32)),
         ) {
             (Some(chain), _) => [build(&mut out, graph, chain, |value| copies[&value])][..].into(),
             (None, Some(op)) => out.add(op, operands, graph.types(&node.results)),
@@ -101,10 +101,10 @@ impl<'a> Finder<'a> {
 
     /// For each matmul, its longest chain that ends in a value which is stored anyway, by that value. Work that feeds
     /// a generated kernel is left to that kernel, where it is free.
-    fn choose(mut self, target: &Target) -> FxHashMap<Value, Chain> {
+    fn choose(mut self, target: &Target, tf32: bool) -> FxHashMap<Value, Chain> {
         let graph = self.graph;
         let mut candidates = Vec::new();
-        for node in graph.nodes().iter().filter(|node| takes_epilogue(graph, node, target)) {
+        for node in graph.nodes().iter().filter(|node| takes_epilogue(graph, node, target, tf32)) {
             let matmul = node.results[0];
             let start = Chain { matmul, tip: matmul, scale: None, addend: None, bias: None, activation: None };
             let chains: Vec<_> = std::iter::successors(Some(start), |chain| self.extend(*chain)).collect();
@@ -182,10 +182,10 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn takes_epilogue(graph: &Graph, node: &Node, target: &Target) -> bool {
+fn takes_epilogue(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bool {
     let channels = |value: Value| graph.dims(value)[3] % CHANNEL_MULTIPLE == 0;
     let shape_suits = match &node.op {
-        Op::Dot(_) => library::operands(graph, node, target).is_some() && !streams_weights(graph, node, target),
+        Op::Dot(_) => library::operands(graph, node, target).is_some() && !streams_weights(graph, node, target) && !is_narrow(graph, node, target, tf32),
         Op::Convolution(windows) => {
             windows.groups == 1 && windows.window.len() == 2 && channels(node.operands[0]) && channels(node.results[0])
         }

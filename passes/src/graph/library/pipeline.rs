@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
+use xlac_ir::kernel::is_narrow_layer;
 use xlac_ir::{DType, Target};
 
 use crate::analysis::library::{
-    ROW_ALIGNMENT, can_pipeline, computed_operand, has_stored_follower, needed_in_memory, takes_dot,
+    FEW_ROWS, Followers, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix, needed_in_memory, takes_dot,
 };
+use crate::analysis::storage::storage;
 use crate::rewrite::{one, rebuild_nested};
 
 /// From this many uses of each element for each of its bytes on, transposing an operand is cheaper in memory than in
@@ -23,10 +25,25 @@ const ONE_STEP: i64 = 64;
 /// A result of this many elements has a large tile for each multiprocessor.
 const LARGE_RESULT: i64 = 2 << 20;
 
-/// With up to so many rows, and weights of so many bytes, a matmul takes as long as its weights do to arrive. A generated
-/// kernel asks for them while the kernel before it still runs.
-const FEW_ROWS: i64 = 32;
+/// A generated kernel for few rows asks for weights of so many bytes while the kernel before it still runs.
 const LARGE_WEIGHTS: i64 = 1 << 20;
+
+/// A narrow layer gathers rows no longer than this element by element. Longer ones are copied first.
+const GATHERED_ROW: i64 = 32;
+
+/// Whether a canonical dot is generated as a narrow layer, unless its columns are summed.
+pub fn is_narrow(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bool {
+    let (Op::Dot(dot), left) = (&node.op, node.operands[0]) else { return false };
+    let (&[1, rows, columns], &[1, _, k]) = (graph.dims(node.results[0]), graph.dims(left)) else { return false };
+    let (dtype, source) = (graph.dtype(left), graph.definition(storage(graph, left)));
+    let is_gathered = matches!(source.op, Op::View(_)) && (source.operands.len() > 1 || matrix(graph, left).is_none());
+    (dtype.bits() == 16 || dtype == DType::F32 && tf32 && !dot.exact)
+        && can_pipeline(target, dtype, graph.dtype(node.results[0]))
+        && dot.contracting[0].0 == 2
+        && !dot.stationary
+        && is_narrow_layer([rows, columns, k], target)
+        && (!is_gathered || k <= GATHERED_ROW)
+}
 
 /// Whether a canonical dot would lose as a library's, with whatever epilogue.
 pub fn streams_weights(graph: &Graph, node: &Node, target: &Target) -> bool {
@@ -55,6 +72,9 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     let rule = |out: &mut Graph, node: &Node, operands: &[Value]| {
         let Op::Dot(dot) = &node.op else { return None };
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
+        if is_narrow(graph, node, target, tf32) && followers(graph, node.results[0], &needed) != Followers::ColumnSums {
+            return Some(one(out.push(Op::Dot(Arc::new(Dot { narrow: true, ..Dot::clone(dot) })), operands, ty.clone())));
+        }
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
         if dot.stationary || has_library && !beats_library(graph, node, dot, &needed, target) {
             return None;
@@ -74,7 +94,7 @@ fn beats_library(graph: &Graph, node: &Node, dot: &Dot, needed: &[bool], target:
     let depth = left.dims[dot.contracting[0].0];
     let is_memory_bound = result.dims[0] == 1 && depth <= ONE_STEP;
     let saves_trip =
-        || depth * left.dtype.bytes() <= SHALLOW_BYTES && has_stored_follower(graph, node.results[0], needed);
+        || depth * left.dtype.bytes() <= SHALLOW_BYTES && followers(graph, node.results[0], needed) != Followers::None;
     streams_weights(graph, node, target) || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
 }
 

@@ -19,8 +19,14 @@ impl Builder {
             sizes[place] = self.random.between(1, (most as i64 / unit).max(1)) * unit;
             room /= sizes[place];
         }
-        let product = match self.random.below(10) {
+        let product = match self.random.below(16) {
             0..3 => self.grouped_matmul(sizes, dtype),
+            4..7 => self.narrow_layers(),
+            7..10 => {
+                let product = self.dense_matmuls(sizes, dtype);
+                return self.column_sums(product);
+            }
+            10 => self.thin_matmuls(sizes, dtype),
             3 if dtype.bits() == 16 => self.packed_matmul(sizes[0].min(72), dtype),
             _ => self.dense_matmuls(sizes, dtype),
         };
@@ -72,6 +78,56 @@ impl Builder {
         let wide = Value { dtype: if like.is_float() { F32 } else { I32 }, ..product.clone() };
         let both = [product, multiply(self)].map(|product| self.op("convert", &[&product], "", wide.clone()));
         self.op("subtract", &[&both[0], &both[1]], "", wide)
+    }
+
+    /// Two reductions of the columns of a matmul's epilogue, which later work uses.
+    fn column_sums(&mut self, product: Value) -> Value {
+        let wide = Value { dtype: if product.is_float() { F32 } else { I32 }, ..product.clone() };
+        let wide = self.op("convert", &[&product], "", wide);
+        let terms = self.epilogue(wide.clone());
+        let ([first, second], rows) = (["add", self.random.choose(&["add", "maximum"])], [wide.rank() - 2]);
+        let sums = [self.reduce(first, &terms, &rows), self.reduce(second, &wide, &rows)];
+        self.pool.extend(sums.clone());
+        let sums = self.convert(&sums[0], terms.dtype);
+        let sums =
+            self.broadcast(&sums, &terms.shape, &Vec::from_iter((0..terms.rank()).filter(|&dim| dim != rows[0])));
+        self.binary("maximum", &terms, &sums)
+    }
+
+    /// Many rows through layers of any small width. The activation keeps the numbers small.
+    fn narrow_layers(&mut self) -> Value {
+        let (dtype, widest) = (self.random.choose(&[BF16, F16, F32]), if self.budget < 1 << 20 { 24 } else { 140 });
+        let (rows, mut width) = (self.random.between(256, 300.max(self.budget / 2000)), self.random.between(5, widest));
+        let mut value = self.factor(&[rows, width], dtype);
+        for later in (0..self.random.between(1, 4)).rev() {
+            let next = if self.random.percent(40) { width } else { self.random.between(5, widest) };
+            let k_dim = self.random.below(2);
+            let weights = self.factor(&if k_dim == 0 { [width, next] } else { [next, width] }, dtype);
+            let mut sums =
+                self.dot([&value, &weights], &[], &[(1, k_dim)], &sketch(&[], F32, (BOUND * BOUND * width) as f64));
+            if next == width && self.random.percent(50) {
+                let residual = self.convert(&value, F32);
+                sums = self.binary("add", &sums, &residual);
+            }
+            if later == 0 {
+                return sums;
+            }
+            let signs = self.op("sign", &[&sums], "", Value { bound: 1.0, ..sums.clone() });
+            (value, width) = (self.convert(&signs, dtype), next);
+            self.pool.push(value.clone());
+        }
+        unreachable!("there is a last layer")
+    }
+
+    /// Few rows times several matrices, side by side.
+    fn thin_matmuls(&mut self, [m, n, k]: [i64; 3], dtype: Scalar) -> Value {
+        let (x, like) = (self.factor(&[5 + m % 28, k], dtype), self.sums(dtype, k));
+        let product = |part: i64| {
+            let weights = self.factor(&[n + 16 * part, k], dtype);
+            self.dot([&x, &weights], &[], &[(1, 1)], &like)
+        };
+        let products: Vec<Value> = (0..3).map(product).collect();
+        self.concatenate(&products, 1)
     }
 
     fn grouped_matmul(&mut self, [m, n, k]: [i64; 3], dtype: Scalar) -> Value {

@@ -14,7 +14,7 @@ use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
-use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, variables, warpgroup};
+use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, rounded_to_tf32, variables, warpgroup};
 
 /// The vectors that a thread has loaded from a stage, by their load and position.
 type Loaded = FxHashMap<(NodeId, Expr), Reg>;
@@ -218,11 +218,7 @@ impl<'a> Consumer<'a> {
         if dtype != DType::F32 || matches!(nest.node(node).op, Op::Load { .. }) {
             return value;
         }
-        // The tensor cores drop the digits that TF32 lacks, so half of its last place is added first.
-        let (bits, is_number) = (b.bitcast(value, DType::U32), b.equal(value, value));
-        let bits = b.add(bits, 1 << 12);
-        let rounded = b.bitcast(bits, DType::F32);
-        b.select(is_number, rounded, value)
+        rounded_to_tf32(b, value)
     }
 }
 

@@ -2,18 +2,18 @@
 
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::Op;
+use xlac_ir::kernel::{Op, Write};
 use xlac_ir::lir::matrix::CHUNK;
 use xlac_ir::lir::pipeline::Pipeline;
 use xlac_ir::lir::{Builder, Reg, Var};
 
 use super::Block;
 use super::consumer::row_and_member;
-use super::layout::{CHUNK_BYTES, Layout};
+use super::layout::Layout;
 use super::queue::emit;
 use super::walk::Tile;
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::common::evaluate::{Indexing, Point, lane};
+use crate::schedule::common::evaluate::{Indexing, Point, lane, operands};
 use crate::schedule::gpu::mma::rounded_pair;
 
 /// The vectors that a thread has in flight together may take so many bytes of registers, and so many operations of code.
@@ -114,13 +114,19 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// Does the stores of the chunk that is so many down and across the tile, and is staged from `slot` on.
-    pub fn finish(&self, b: &mut Builder, tile: &Tile, slot: &Expr, chunk: [Expr; 2], thread: &Expr) {
+    /// Does the stores of the chunk that is so many down and across the tile, and is staged from `slot` on. Then shows
+    /// each point to `also`.
+    pub fn finish(
+        &self,
+        b: &mut Builder,
+        (tile, chunk): (&Tile, [Expr; 2]),
+        slot: &Expr,
+        thread: &Expr,
+        also: &dyn Fn(&mut Builder, &mut Point),
+    ) {
         let Block { tiled, walk, memory, .. } = self.block;
         let (gemm, sizes, place) = (&tiled.gemm, tiled.chunk(), self.layout.place(b, *memory));
-        let fast = &gemm.sides[gemm.stores_along];
-        let extent = fast.free.fastest().filter(|_| fast.length.is_none()).map_or(1, |(_, extent)| extent);
-        let lanes = (1 << extent.trailing_zeros()).min(CHUNK_BYTES / place.dtype.bytes());
+        let (lanes, slow) = (tiled.lanes(), 1 - gemm.stores_along);
         let (vectors, threads) = (sizes[0] * sizes[1] / lanes, thread.bounds().1 + 1);
         let turns = ceil_div(vectors, threads);
         let staged = gemm.sums.len() as i64 * tiled.tiling.split_k * place.dtype.bytes();
@@ -133,16 +139,20 @@ impl<'a> Staging<'a> {
         let point = |b: &mut Builder, turn: Expr| {
             let number = turn * threads + thread.clone();
             let mut at = self.vector(&number, sizes, lanes.into());
-            let slow = &mut at[1 - gemm.stores_along];
-            *slow = slow.modulo(sizes[1 - gemm.stores_along]);
+            at[slow] = at[slow].modulo(sizes[slow]);
             let mut own = [0, 1].map(|side| chunk[side].clone() * sizes[side] + at[side].clone());
             own[gemm.stores_along] = own[gemm.stores_along].clone() + lane(lanes);
             // A single row has no axis that could be out of range.
             let single = (0..2).filter(|&side| gemm.sides[side].free.points() == 1);
             let exists =
                 single.fold(Guard::within(&number, vectors), |guard, side| guard.and(&Guard::within(&own[side], 1)));
+            let row = tile.first[slow].clone() + own[slow].clone();
             let mut point = Point::new(self.coords(tile, own), lanes);
             point.mask = b.holds(&exists);
+            if !gemm.column_sums.is_empty() {
+                let rows = &gemm.sides[slow].free;
+                (point.inside, point.limit) = (rows.axes(), exists.and(&Guard::within(&row, rows.points())));
+            }
             for (number, sum) in gemm.sums.iter().enumerate() {
                 let part = |part: i64| {
                     let position = self.position(b, &(slot.clone() + part), number, &at);
@@ -159,7 +169,12 @@ impl<'a> Staging<'a> {
         };
         b.repeat(rounds, |b, round| {
             let mut points: Vec<Point> = (0..batch).map(|turn| point(b, round.clone() * batch + turn)).collect();
-            walk.evaluator.run(b, &mut points, &gemm.nest.stores);
+            points.iter_mut().for_each(|point| walk.evaluator.load_ahead(b, point, &operands(&gemm.nest.stores)));
+            for point in &mut points {
+                let stores = gemm.nest.stores.iter().filter(|store| store.write == Write::Replace);
+                walk.evaluator.run(b, std::slice::from_mut(point), stores);
+                also(b, point);
+            }
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::Expr;
-use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op};
+use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op, Store, Write};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
@@ -48,6 +48,8 @@ pub struct Gemm<'a> {
     pub k_length: Option<Expr>,
     /// Left and right.
     pub sides: [Side; 2],
+    /// The stores that combine all rows of a column. Each warp of the epilogue writes a row of subtotals instead.
+    pub column_sums: Vec<&'a Store>,
     /// The side along whose axes the results are neighbours in memory.
     pub stores_along: usize,
     /// How far along K the tensor cores may sum in a row.
@@ -62,7 +64,7 @@ impl<'a> Gemm<'a> {
         let Traffic { nest, target, .. } = *traffic;
         let Form::Contraction { exact, .. } = nest.form else { return None };
         let (sums, dependence) = (reductions(nest), nest.dependence());
-        let mut factors = sums.iter().map(|sum| narrow_factors(nest, sum)).collect::<Option<Vec<_>>>()?;
+        let mut factors = sums.iter().map(|sum| nest.narrow_factors(sum.inputs[0])).collect::<Option<Vec<_>>>()?;
         let axes = factors.first()?.map(|node| dependence[node.index()]);
         factors.iter_mut().filter(|pair| dependence[pair[0].index()] != axes[0]).for_each(|pair| pair.reverse());
         let own = [axes[0] & !axes[1], axes[1] & !axes[0]].map(|own| own & nest.outer_axes());
@@ -84,7 +86,7 @@ impl<'a> Gemm<'a> {
             let operands = nodes.iter().map(|&node| Operand::of(traffic, (node, dtypes[side]), [&free, &k], batch));
             let operands: Vec<Operand> = operands.collect::<Option<_>>()?;
             let length = common_length(&operands, 0)?;
-            let covers = |store: &xlac_ir::kernel::Store, length: &Expr| {
+            let covers = |store: &Store, length: &Expr| {
                 store.guard.constraints().contains(&(length.clone() - free.number() - 1))
             };
             let is_safe = length.iter().all(|length| nest.stores.iter().all(|store| covers(store, length)));
@@ -94,12 +96,18 @@ impl<'a> Gemm<'a> {
         let k_length = common_length(sides.iter().flat_map(|side| &side.operands), 1)?;
 
         let store = traffic.streams.iter().filter(|stream| stream.load().is_none()).max_by_key(|to| to.total_bytes)?;
-        let step = |side: &Side| side.free.fastest().map_or(i64::MAX, |(axis, _)| store.step(axis));
+        let step = |side: &Side| {
+            side.free.fastest().map(|(axis, _)| store.step(axis)).filter(|&step| step > 0).unwrap_or(i64::MAX)
+        };
+        let column_sums: Vec<&Store> = nest.stores.iter().filter(|store| store.write != Write::Replace).collect();
+        let results = staged_results(nest, &sums)?;
+        let is_narrow = has_narrow_results(nest) || nest.node(results[0]).dtype.bits() == 16;
         let mut inputs = streams_under(traffic, &operands(&nest.stores));
         inputs.retain(|stream| own.iter().all(|own| stream.axes & own != 0));
         Some(Self {
             nest,
-            results: staged_results(nest, &sums)?,
+            results,
+            column_sums,
             sums,
             dtype,
             batch: Space::of(nest, batch),
@@ -107,7 +115,7 @@ impl<'a> Gemm<'a> {
             k_length,
             stores_along: usize::from(step(&sides[1]) < step(&sides[0])),
             sides,
-            run: matrix_unit_run(dtype, dtype == DType::F32 || has_narrow_results(nest)),
+            run: matrix_unit_run(dtype, dtype == DType::F32 || is_narrow),
             inputs,
             memory_bytes: traffic.streams.iter().map(|stream| stream.total_bytes.min(stream.buffer_bytes)).sum(),
         })
@@ -134,7 +142,7 @@ impl<'a> Gemm<'a> {
     }
 
     pub fn epilogue_operations(&self) -> i64 {
-        self.operations(&[&self.sides[0].free, &self.sides[1].free], &self.k)
+        self.operations(&[&self.sides[0].free, &self.sides[1].free], &self.k) + 3 * self.column_sums.len() as i64
     }
 }
 
@@ -177,15 +185,6 @@ fn common_length<'o>(operands: impl IntoIterator<Item = &'o Operand>, along: usi
     let mut lengths = operands.into_iter().map(|operand| &operand.windows[0].lengths[along]);
     let first = lengths.next()?;
     lengths.all(|length| length == first).then(|| first.clone())
-}
-
-/// The two nodes that a sum multiplies, before any conversion that loses nothing.
-fn narrow_factors(nest: &Nest, sum: &Reduction) -> Option<[NodeId; 2]> {
-    let Op::Map(ScalarOp::Mul, wide) = &nest.node(sum.inputs[0]).op else { return None };
-    Some([wide[0], wide[1]].map(|wide| match &nest.node(wide).op {
-        Op::Map(ScalarOp::Convert, narrow) if nest.node(narrow[0]).dtype.bits() <= 16 => narrow[0],
-        _ => wide,
-    }))
 }
 
 /// For each side, the narrowest type of the tensor cores that holds its `factors`, for a sum of type `sum`.

@@ -8,6 +8,7 @@
 //! - With few, a block has one tile, and the consumers run its epilogue. The blocks of a cluster may split its K, and
 //!   then add up their parts through each other's shared memory.
 
+mod column_sums;
 mod consumer;
 mod epilogue;
 mod gemm;
@@ -19,12 +20,14 @@ mod tiling;
 mod walk;
 mod window;
 
+use column_sums::ColumnSums;
 use consumer::Consumer;
 use epilogue::Staging;
 use gemm::Gemm;
 use producer::Producer;
-use queue::{Queue, emit};
-pub use search::candidates;
+use queue::Queue;
+pub use queue::emit;
+pub use search::{candidates, side_by_side};
 use tiling::Tiled;
 pub use tiling::Tiling;
 use walk::Walk;
@@ -37,6 +40,11 @@ use super::traffic::Traffic;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, thread, variable};
 use crate::schedule::common::phase::Phase;
+
+/// How many rows of subtotals the nest's combining stores write.
+pub fn subtotals(traffic: &Traffic, tiling: Tiling) -> i64 {
+    Tiled::new(&Gemm::of(traffic).expect("the schedule is of this nest"), tiling, traffic.target).subtotals()
+}
 
 pub fn phase<'a>(traffic: &Traffic<'a>, tiling: Tiling) -> Phase<'a> {
     let tiled = Tiled::new(&Gemm::of(traffic).expect("the schedule is of this nest"), tiling, traffic.target);
@@ -90,16 +98,18 @@ impl Block<'_> {
             let threads = tiled.epilogue_warps() * WARP;
             let own = b.thread_id();
             let (own, cursor) = (variable(b.sub(own, tiled.consumer_threads()), threads), results.cursor(b));
+            let column_sums = ColumnSums::new(b, self, own.clone());
             self.walk.each_tile(b, |b, tile| {
                 staging.prefetch_inputs(b, tile, &own);
                 b.repeat(tiled.chunks(), |b, chunk| {
                     let slot = cursor.advance(b);
                     results.await_filled(b, &slot);
-                    staging.finish(b, tile, &slot.number, [0.into(), chunk], &own);
+                    column_sums.add_chunk(b, |b, add| staging.finish(b, (tile, [0.into(), chunk]), &slot.number, &own, add));
                     b.stmt(Stmt::WarpBarrier);
                     results.release(b, &slot.number, 1);
                 });
             });
+            column_sums.store(b);
         };
         let help = |b: &mut Builder| {
             set_registers(b, false);
@@ -132,7 +142,7 @@ impl Block<'_> {
             self.meet(b, tiled.tiling.split_k > 1);
             b.when(is_consumer, |b| {
                 let own = variable(b.thread_id(), tiled.consumer_threads());
-                staging.finish(b, tile, &0.into(), [part.clone(), 0.into()], &own);
+                staging.finish(b, (tile, [part.clone(), 0.into()]), &0.into(), &own, &|_, _| {});
             });
         });
     }

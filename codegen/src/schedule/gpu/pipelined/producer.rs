@@ -15,6 +15,8 @@ use crate::schedule::common::evaluate::{Indexing, variable};
 
 pub struct Producer<'a> {
     block: &'a Block<'a>,
+    /// The number of the first piece's tensor map. Other nests may share the launch.
+    first_map: u32,
 }
 
 /// The part of a piece that one block copies.
@@ -27,17 +29,16 @@ struct Share {
 impl<'a> Producer<'a> {
     /// Declares a tensor map for each piece.
     pub fn new(b: &mut Builder, block: &'a Block) -> Self {
-        let producer = Self { block };
+        let producer = Self { block, first_map: b.program.tensor_maps.len() as u32 };
         for piece @ Piece { window, layout, .. } in &block.tiled.pieces {
-            let Memory::Argument(argument) = block.walk.evaluator.places[window.buffer.index()].memory else {
-                unreachable!("the nest has a launch of its own")
-            };
+            let place = block.walk.evaluator.places[window.buffer.index()];
+            let Memory::Argument(argument) = place.memory else { unreachable!("the nest is in no loop") };
             let (gemm, [columns, rows]) = (&block.tiled.gemm, window.size());
             b.program.tensor_maps.push(TensorMap {
                 argument,
                 dtype: window.dtype,
                 tf32: window.dtype == DType::F32 && gemm.sides[piece.side].operands[piece.operand].node == window.load,
-                start: window.start,
+                start: place.start + window.start,
                 strides: [window.pitch, window.stride],
                 extents: [columns, rows, window.number.bounds().1 + 1],
                 tile: [layout.panel(), producer.share(piece).rows],
@@ -84,12 +85,15 @@ impl<'a> Producer<'a> {
             return;
         }
         let steps = (i64::from(tiled.target.cache_bytes) / tiled.blocks() / tiled.stage_bytes).min(tiled.steps());
-        let steps = b.i32(steps);
         walk.each_tile(b, |b, tile| {
-            self.each_step(b, tile, steps, |b, copies| {
-                let wanted = copies.into_iter().filter(|copy| tiled.pieces[copy.map as usize].side == larger);
-                wanted.for_each(|Copy { map, at, .. }| emit(b, Pipeline::Prefetch { map, at }));
-            });
+            // One tile of the other side brings its tensor map.
+            for (side, steps) in [(1 - larger, 1), (larger, steps)] {
+                let steps = b.i32(steps);
+                self.each_step(b, tile, steps, |b, copies| {
+                    let wanted = copies.into_iter().filter(|copy| tiled.pieces[(copy.map - self.first_map) as usize].side == side);
+                    wanted.for_each(|Copy { map, at, .. }| emit(b, Pipeline::Prefetch { map, at }));
+                });
+            }
         });
     }
 
@@ -102,7 +106,7 @@ impl<'a> Producer<'a> {
         b.for_range(zero, steps, 1, |b, step| {
             let (k, mut copies) =
                 (tile.first_k.clone() + variable(step, tiled.steps()) * tiled.tiling.tile_k, Vec::new());
-            for ((map, piece), &number) in (0..).zip(&tiled.pieces).zip(&numbers) {
+            for ((map, piece), &number) in (self.first_map..).zip(&tiled.pieces).zip(&numbers) {
                 let (layout, Share { multicast, panels, rows }) = (piece.layout, self.share(piece));
                 let [column, row] = piece.window.element([&tile.first[piece.side], &k]);
                 let own = |part: i64, whole: i64| if part < whole { walk.rank() * part } else { 0.into() };

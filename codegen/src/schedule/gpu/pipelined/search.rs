@@ -1,5 +1,6 @@
 //! Lists the tilings that fit, and estimates their times.
 
+use xlac_ir::Target;
 use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::lir::matrix::PANEL;
 use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
@@ -8,7 +9,7 @@ use super::gemm::Gemm;
 use super::layout::CHUNK_BYTES;
 use super::tiling::{Tiled, Tiling};
 use crate::schedule::common::arithmetic::{ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Search, overlapped};
+use crate::schedule::common::cost::{Candidate, Search, fastest, overlapped};
 use crate::schedule::gpu::budget::Budget;
 use crate::schedule::gpu::mma::WARP;
 use crate::schedule::gpu::traffic::Traffic;
@@ -39,7 +40,33 @@ const CLUSTER_NS: f64 = 900.0;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
-    let Some(gemm) = Gemm::of(traffic).filter(|_| budget.threads.is_none()) else { return Vec::new() };
+    let mut all = if budget.threads.is_none() { tilings(traffic) } else { Vec::new() };
+    all.truncate(if search == Search::Wide { WIDE_SEARCH } else { 1 });
+    all
+}
+
+/// The best tiling for all of some nests that share a launch, and each get the share of the device that they have of the traffic.
+pub fn side_by_side(nests: &[Traffic]) -> Option<Candidate<Tiling>> {
+    let bytes = |traffic: &Traffic| Some(Gemm::of(traffic)?.memory_bytes);
+    let total: i64 = nests.iter().map(bytes).sum::<Option<_>>()?;
+    let of_share = |traffic: &Traffic| {
+        let share = |whole: u32| (i64::from(whole) * bytes(traffic).unwrap_or(0) / total).max(1) as u32;
+        let Target { cores, bytes_per_ns, matrix_flops_per_ns: flops, .. } = *traffic.target;
+        let (cores, bytes_per_ns, matrix_flops_per_ns) = (share(cores), share(bytes_per_ns), share(flops));
+        let target = Target { cores, bytes_per_ns, matrix_flops_per_ns, ..traffic.target.clone() };
+        tilings(&Traffic { target: &target, nest: traffic.nest, streams: traffic.streams.clone() })
+    };
+    let each: Vec<_> = nests.iter().map(of_share).collect();
+    let for_all = |&Candidate { schedule, .. }: &Candidate<Tiling>| {
+        let mut times = each.iter().map(|own| own.iter().find(|own| own.schedule == schedule));
+        Some(Candidate { schedule, seconds: times.try_fold(0.0, |most, own| Some(own?.seconds.max(most)))? })
+    };
+    fastest(each[0].iter().filter(|candidate| candidate.schedule.helpers == 0).filter_map(for_all))
+}
+
+/// The best first.
+fn tilings(traffic: &Traffic) -> Vec<Candidate<Tiling>> {
+    let Some(gemm) = Gemm::of(traffic) else { return Vec::new() };
     let mut all = Vec::new();
     for (swapped, rows) in [false, true].into_iter().flat_map(|swapped| ROWS.map(|rows| (swapped, rows))) {
         let right = &gemm.sides[usize::from(!swapped)];
@@ -67,7 +94,6 @@ pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Cand
         }
     }
     all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    all.truncate(if search == Search::Wide { WIDE_SEARCH } else { 1 });
     all
 }
 
@@ -78,7 +104,9 @@ impl Tiled<'_> {
         let has_many = self.blocks() > cores * resident;
         // Threads that compute an operand for few columns need the company of a second block.
         let is_busy = resident > 1 && self.gemm.sides[0].is_in_registers() && self.gemm.sides[1].free.points() < PANEL;
-        let is_persistent = has_many && !is_busy || self.gemm.sides.iter().any(|side| side.length.is_some());
+        let is_persistent = has_many && !is_busy
+            || self.gemm.sides.iter().any(|side| side.length.is_some())
+            || !self.gemm.column_sums.is_empty();
         let is_even = |shared: usize| {
             let other = &self.gemm.sides[1 - shared];
             other.length.is_none() && other.free.points() > self.tiling.tile[1 - shared]
@@ -105,7 +133,18 @@ impl Tiled<'_> {
         } else {
             self.tiling.stages = stages_beside(0).min(self.steps().max(2));
         }
-        (suits && self.tiling.stages >= 2 && self.tile_bytes() <= budget).then_some(self)
+        (suits && self.tiling.stages >= 2 && self.tile_bytes() <= budget && self.can_sum_columns()).then_some(self)
+    }
+
+    /// A thread must keep to its columns, which are numbered as the result has them.
+    fn can_sum_columns(&self) -> bool {
+        let (fast, clusters) = (self.gemm.stores_along, self.blocks() / self.cluster());
+        self.gemm.column_sums.iter().all(|sum| {
+            sum.offset == self.gemm.sides[fast].free.number()
+                && self.chunk()[fast] <= WARP * self.lanes()
+                && self.blocks() <= self.target.cores.into()
+                && self.items() <= clusters * SERIAL_TERMS
+        })
     }
 
     /// If the length of K varies, the batches are taken to share its points.
@@ -149,7 +188,7 @@ impl Tiled<'_> {
         let results = ceil_div(self.chunk()[0] * self.chunk()[1], turn) * turn;
         let finishing =
             self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
-        let busiest = ceil_div(tiles, cores) as f64 * overlapped(summing + staging, finishing) + finishing;
+        let busiest = ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
         let meeting = CLUSTER_NS * f64::from(self.cluster().ilog2());
         overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
             + meeting

@@ -7,7 +7,7 @@ use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
 use xlac_ir::{DType, Target};
 
 use super::gemm::Gemm;
-use super::layout::Layout;
+use super::layout::{CHUNK_BYTES, Layout};
 use super::window::Window;
 use crate::schedule::common::arithmetic::ceil_div;
 use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS, WARPGROUP_THREADS};
@@ -127,8 +127,16 @@ impl<'a> Tiled<'a> {
     }
 
     pub fn blocks(&self) -> i64 {
-        let most = if self.is_persistent() { (i64::from(self.target.cores) / self.cluster()).max(1) } else { i64::MAX };
-        self.items().min(most) * self.cluster()
+        let most = if self.is_persistent() { i64::from(self.target.cores) / self.cluster() } else { i64::MAX };
+        // A cluster that sums columns keeps to one span of them.
+        let together = if self.gemm.column_sums.is_empty() { 1 } else { self.spans()[self.gemm.stores_along] };
+        self.items().min((most / together).max(1) * together) * self.cluster()
+    }
+
+    /// How many rows of subtotals the sums of columns have.
+    pub fn subtotals(&self) -> i64 {
+        let fast = self.gemm.stores_along;
+        self.blocks() / (self.spans()[fast] * self.span()[fast] / self.tiling.tile[fast]) * self.epilogue_warps()
     }
 
     /// The most steps along K of one block.
@@ -219,6 +227,13 @@ impl<'a> Tiled<'a> {
     /// How many lie side by side in a tile.
     pub fn chunks(&self) -> i64 {
         self.tiling.tile[1] / self.chunk()[1]
+    }
+
+    /// Of the epilogue's vectors.
+    pub fn lanes(&self) -> i64 {
+        let fast = &self.gemm.sides[self.gemm.stores_along];
+        let extent = fast.free.fastest().filter(|_| fast.length.is_none()).map_or(1, |(_, extent)| extent);
+        (1 << extent.trailing_zeros()).min(CHUNK_BYTES / self.staged_type().bytes())
     }
 
     /// That of one sum in a chunk.

@@ -44,6 +44,17 @@ impl<'a> Walk<'a> {
         self.block.modulo(self.tiled.tiling.split_k)
     }
 
+    /// For a block that sums columns: the first of those, and its number among the blocks that have the same.
+    pub fn place_among_columns(&self) -> (Expr, Expr) {
+        let (tiled, fast) = (self.tiled, self.tiled.gemm.stores_along);
+        let (cluster, spans) = (self.block.floor_div(tiled.cluster()), tiled.spans()[fast]);
+        let (first, number) = (cluster.modulo(spans) * tiled.span()[fast], cluster.floor_div(spans));
+        match tiled.tiling.multicast == Some(1 - fast) {
+            true => (first + self.rank() * tiled.tiling.tile[fast], number),
+            false => (first, number * tiled.cluster() + self.rank()),
+        }
+    }
+
     /// The value of an expression that depends only on the batch.
     pub fn locate(&self, b: &mut Builder, coords: &[Expr], expr: &Expr) -> Reg {
         let value = self.evaluator.locate(b, &mut Point::new(coords.into(), 1), expr);
@@ -125,7 +136,11 @@ impl<'a> Walk<'a> {
     fn in_bands(&self, b: &mut Builder, item: Reg, counts: [Reg; 2]) -> [Reg; 2] {
         let gemm = &self.tiled.gemm;
         let long = usize::from(gemm.sides[1].free.points() > gemm.sides[0].free.points());
-        let band = if gemm.sides[1 - long].free.points() <= BAND { 1 } else { BAND / self.tiled.span()[long] };
+        let (long, band) = match gemm.sides[1 - long].free.points() {
+            _ if !gemm.column_sums.is_empty() => (1 - gemm.stores_along, 1),
+            ..=BAND => (long, 1),
+            _ => (long, BAND / self.tiled.span()[long]),
+        };
         let divide = |b: &mut Builder, dividend: Reg, divisor: Reg| {
             let operands = [dividend, divisor].map(|value| b.bitcast(value, DType::U32));
             [ScalarOp::Div, ScalarOp::Rem].map(|op| {

@@ -356,7 +356,9 @@ impl<'t, 'a> Chooser<'t, 'a> {
         // Each block leaves a row of partial results, so it should take a few rows.
         let most = (budget.cores * resident).min(ceil_div(plan.rows.points(), 4));
         let blocks = ceil_div(plan.tiles(), ceil_div(plan.tiles(), most));
-        let direct = self.loads.iter().filter(|load| !load.offset.has_symbols() && load.axes & self.passes.rows != 0);
+        let of_row = self.traffic.streams.iter().filter(|stream| stream.axes & self.passes.along == 0);
+        let loads = self.loads.iter().chain(of_row);
+        let direct = loads.filter(|load| !load.offset.has_symbols() && load.axes & self.passes.rows != 0);
         let prefetched = direct.filter_map(Stream::load).filter(|_| blocks < plan.tiles()).collect();
         let finishers = finishers(budget, plan.along.points(), blocks);
         Ending::Columns(Columns { blocks, prefetched, finishers })

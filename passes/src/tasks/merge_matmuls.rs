@@ -1,0 +1,122 @@
+//! Gives generated matmuls one kernel with nests that have other axes, and so could not be their epilogue:
+//!
+//! - A chain of narrow layers, whose activations then stay in registers.
+//! - A matmul and the sums of its columns, which are taken while a tile is on the chip.
+//! - Thin matmuls of one operand, such as Q, K and V in decoding, which then run side by side.
+//!
+//! The nests stay as they are. A schedule that cannot take them together runs them in order.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use xlac_ir::Target;
+use xlac_ir::graph::Value;
+use xlac_ir::kernel::{Matmul, Nest};
+
+use super::dag::Dag;
+use super::{Footprint, Region, Task, Work, Writes, distinct, value_in};
+use crate::analysis::library::FEW_ROWS;
+use crate::analysis::storage::owner;
+
+const MAX_LAYERS: usize = 12;
+const MAX_SIBLINGS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Layers,
+    ColumnSums,
+    Siblings,
+}
+
+/// Tasks in their order, of which the first is a matmul.
+struct Group {
+    members: Vec<usize>,
+    kind: Option<Kind>,
+}
+
+pub fn merge(region: &mut Region, target: &Target) {
+    if !target.tile_pipelines || !target.has_mma() {
+        return;
+    }
+    let tasks = std::mem::take(&mut region.tasks);
+    let mut dag = Dag::new(tasks.iter().map(|task| &task.footprint));
+    let mut groups: Vec<Group> = (0..tasks.len()).map(|task| Group { members: vec![task], kind: None }).collect();
+    // For each value, the groups with a matmul that touch it.
+    let mut touching = FxHashMap::<Value, Vec<usize>>::default();
+    for (number, task) in tasks.iter().enumerate() {
+        let Some(nest) = only_nest(task) else { continue };
+        let near = task.footprint.reads.iter().filter_map(|value| touching.get(value));
+        let near = distinct(near.flat_map(|groups| groups.iter().rev().take(MAX_SIBLINGS)).copied());
+        let joined = near.into_iter().rev().find_map(|host| {
+            let kind = kind_with(&groups[host], &tasks, task, target)?;
+            (groups[host].kind.is_none_or(|own| own == kind) && dag.try_merge(host, number)).then_some((host, kind))
+        });
+        if let Some((host, kind)) = joined {
+            groups[number].members.clear();
+            groups[host].members.push(number);
+            groups[host].kind = Some(kind);
+        }
+        if Matmul::of(nest).is_some() {
+            let Footprint { reads, writes, .. } = &task.footprint;
+            let host = joined.map_or(number, |(host, _)| host);
+            reads.iter().chain(writes).for_each(|&value| touching.entry(value).or_default().push(host));
+        }
+    }
+
+    let graph = &region.graph;
+    let mut escapes: FxHashSet<Value> = graph.results.iter().map(|&result| owner(graph, result)).collect();
+    for Group { members, .. } in &groups {
+        let is_own = |value: &Value| members.iter().any(|&member| tasks[member].footprint.writes.contains(value));
+        escapes.extend(members.iter().flat_map(|&member| tasks[member].footprint.inputs()).filter(|value| !is_own(value)));
+    }
+    groups.retain(|group| !group.members.is_empty());
+    groups.sort_by_key(|group| dag.position[group.members[0]]);
+    let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+    let join = |group: Group| {
+        let members = group.members.into_iter().filter_map(|member| tasks[member].take());
+        members.reduce(|first, second| in_order(first, second, &escapes))
+    };
+    region.tasks = groups.into_iter().filter_map(join).collect();
+}
+
+fn only_nest(task: &Task) -> Option<&Nest> {
+    let [nest] = task.work.nests() else { return None };
+    task.footprint.updates.is_empty().then_some(nest)
+}
+
+/// What the `group` would be with one more `task`.
+fn kind_with(group: &Group, tasks: &[Task], task: &Task, target: &Target) -> Option<Kind> {
+    let members = || group.members.iter().map(|&member| &tasks[member]);
+    let matmuls: Vec<Matmul> = members().map(|member| Matmul::of(only_nest(member)?)).collect::<Option<_>>()?;
+    let follows = members().any(|member| member.footprint.writes.iter().any(|value| task.footprint.reads.contains(value)));
+    let (first, nest) = (matmuls[0], only_nest(task)?);
+    let Some(next) = Matmul::of(nest) else {
+        return (follows && first.links_to_column_sums(nest).is_some()).then_some(Kind::ColumnSums);
+    };
+    let all = || matmuls.iter().chain([&next]);
+    if follows {
+        let is_chain = all().all(|layer| layer.layer_type(target).is_some_and(|own| Some(own) == first.layer_type(target)))
+            && matmuls.iter().all(|layer| layer.links_to_layer(&next).is_some());
+        let fits = all().map(Matmul::weight_bytes).sum::<i64>() <= target.scratch_bytes.into();
+        return (is_chain && fits && matmuls.len() < MAX_LAYERS).then_some(Kind::Layers);
+    }
+    let is_thin = |matmul: &Matmul| {
+        let [rows, columns, k] = matmul.sizes();
+        rows.min(columns) <= FEW_ROWS && k == first.sizes()[2] && matmul.layer_type(target).is_none()
+    };
+    (all().all(is_thin) && matmuls.len() < MAX_SIBLINGS).then_some(Kind::Siblings)
+}
+
+fn in_order(mut first: Task, second: Task, escapes: &FxHashSet<Value>) -> Task {
+    if let (Work::Nests(nests), Work::Nests(more)) = (&mut first.work, second.work) {
+        nests.extend(more);
+    }
+    let stored: Vec<Value> = first.work.nests().iter().flat_map(stored_values).collect();
+    let loaded: Vec<Value> = first.work.nests().iter().flat_map(Nest::loads).map(|load| value_in(load.0)).collect();
+    let reads = distinct(loaded.iter().copied().filter(|value| !stored.contains(value)));
+    let writes = distinct(stored.into_iter().filter(|value| escapes.contains(value) || !loaded.contains(value)));
+    first.origins.extend(second.origins);
+    Task { footprint: Footprint { reads, writes, ..Footprint::default() }, writes: Writes::Opaque, ..first }
+}
+
+fn stored_values(nest: &Nest) -> impl Iterator<Item = Value> {
+    nest.stores.iter().map(|store| value_in(store.buffers[0]))
+}
