@@ -17,7 +17,7 @@ use crate::graph::{
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
 use crate::rewrite::map_functions;
-use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops};
+use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops, transpose_tables};
 
 /// To add a pass, write it in the folder of the representation that it works on, and add a row here.
 #[rustfmt::skip]
@@ -105,6 +105,7 @@ pub const PASSES: &[Pass] = &[
     optional("merge-nests", Run::Region(merge::merge)),
     required("normalize-axes", Run::Region(|region, target, _| normalize::normalize_axes(region, target))),
     optional("dead-fills", Run::Region(|region, _, _| dead_fills::remove(region))),
+    optional("transpose-tables", Run::Region(|region, target, _| transpose_tables::transpose(region, target))),
     optional("merge-matmuls", Run::Region(|region, target, _| merge_matmuls::merge(region, target))),
     optional("order", Run::Region(|region, target, _| order::order(region, target))),
     required("remove-barriers", Run::Region(|region, _, _| barriers::remove(region))),

@@ -11,6 +11,7 @@ pub(crate) mod normalize;
 pub(crate) mod order;
 pub(crate) mod regions;
 pub(crate) mod register_loops;
+pub(crate) mod transpose_tables;
 
 mod dag;
 mod lower;

@@ -163,7 +163,7 @@ fn unroll(nest: &Nest, target: &Target) -> Option<Nest> {
     let (dependence, all) = (nest.dependence(), nest.outer_axes() | nest.inner_axes());
     let pays = |&axis: &usize| {
         let gains = nest.nodes.iter().zip(&dependence).any(|(node, &axes)| match &node.op {
-            Op::Holds(_) => axes == 1 << axis,
+            Op::Holds(guard) => guard.constraints().iter().any(|bound| Nest::axes_in(bound, &dependence) == 1 << axis),
             Op::Map(..) | Op::Load { .. } => shares_work && axes == all & !(1 << axis) && axes != 0,
             _ => false,
         });

@@ -87,8 +87,6 @@ fn as_dot(
     let (rank, spatial, kernel_dims) = (ty.rank(), convolution.window.len(), graph.ty(kernel).dims.clone());
     let (groups, outputs) = (convolution.groups, kernel_dims[0] / convolution.groups);
     let patches = patches(graph, convolution, input, &ty.dims);
-    let is_depthwise = groups > 1 && !channels_first && is_generated && pixels(&kernel_dims) < pixels(&ty.dims);
-    let kernel = if is_depthwise && target.has_threads() { with_outputs_fastest(graph, kernel) } else { kernel };
     let filters = graph.reshape(kernel, &[&[groups, outputs], &kernel_dims[1..]].concat());
 
     let pairs =
@@ -119,23 +117,6 @@ fn patches(graph: &mut Graph, convolution: &Convolution, input: Value, output: &
     let channel = axes[0].clone() * channels + axes[dims.len() - 1].clone();
     let coords = [&axes[1..rank], &[channel, zero.clone()], &axes[rank..dims.len() - 1], &[zero]].concat();
     graph.view(windows, coords, &dims)
-}
-
-/// `kernel`, from a copy in which neighbouring threads find their weights side by side.
-fn with_outputs_fastest(graph: &mut Graph, kernel: Value) -> Value {
-    let (ty, rank) = (graph.ty(kernel).clone(), graph.ty(kernel).rank());
-    let Some(word) = DType::unsigned(ty.dtype.bits()).filter(|_| ty.dtype.is_float() && fastest_dim(graph, kernel) != Some(0))
-    else {
-        return kernel;
-    };
-    let moved = graph.transpose(kernel, &Vec::from_iter((1..rank).chain([0])));
-    // A barrier has its operand stored, but would take the source of a mere view.
-    let flat = graph.reshape(moved, &[ty.elements()]);
-    let bits = graph.bitcast(flat, word);
-    let stored = graph.barrier(&[bits])[0];
-    let stored = graph.bitcast(stored, ty.dtype);
-    let stored = graph.reshape(stored, &graph.ty(moved).dims.clone());
-    graph.transpose(stored, &Vec::from_iter([rank - 1].into_iter().chain(0..rank - 1)))
 }
 
 /// Libraries take neither a dilated input nor negative padding, so a view applies those first.
