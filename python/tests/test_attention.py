@@ -93,6 +93,23 @@ def test_a_saturated_softmax_passes_no_gradient():
     assert abs(np.float32(gradient)).max() < 1e-3
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32])
+def test_the_gradient_of_a_bias_that_layers_share(dtype):
+    def loss(bias, q, k, v):
+        for _ in range(2):
+            q = jax.nn.dot_product_attention(q, k, v, bias=bias, is_causal=True)
+        return jnp.square(q.astype(jnp.float32)).sum()
+
+    random, gradient = np.random.default_rng(0), jax.grad(loss, (0, 1, 2, 3))
+    arguments = [random.normal(size=shape).astype(dtype) for shape in [(1, 4, 72, 72), *[(3, 72, 4, 32)] * 3]]
+    expected = run_on("cpu", gradient, *(argument.astype(np.float32) for argument in arguments))
+    with jax.default_matmul_precision("default"):
+        results = run_on("xlac", gradient, *arguments)
+        assert "attention_gradient" in jax.jit(gradient).lower(*arguments).compile().as_text()
+    for got, want in zip(results, expected, strict=True):
+        assert np.linalg.norm(got.astype(np.float32) - want) < 0.02 * np.linalg.norm(want)
+
+
 def test_which_results_a_masked_nan_reaches():
     # With fewer queries a GPU splits the keys, and skips none.
     keep = jnp.arange(400) < 50 + jnp.arange(160)[:, None] % 32

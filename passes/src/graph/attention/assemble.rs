@@ -185,7 +185,7 @@ impl Finder<'_> {
         Some((*reciprocal, position))
     }
 
-    /// Computes a term that has no products, at every point of a `space` that has all its axes.
+    /// Computes a term at every point of a `space` that has all its axes.
     pub fn tensor(&mut self, space: &Space, root: Id) -> Value {
         let mut values = FxHashMap::<Id, Value>::default();
         for id in self.terms.reachable(&[root]) {
@@ -205,7 +205,8 @@ impl Finder<'_> {
                     self.graph.map(ScalarOp::Div, &[one, operands[0]])
                 }
                 (_, Term::Map(op, _)) => self.graph.push(Op::Map(op), &operands, ty),
-                (_, Term::Product(..) | Term::Probability) => unreachable!("{root} has no products"),
+                (_, Term::Product(_, sides)) => self.products(&space.dims, &sides),
+                (_, Term::Probability) => unreachable!("{root} is as the program has it"),
             };
             values.insert(id, value);
         }

@@ -7,11 +7,13 @@
 //! - A sum along that axis of such weights times another dot, as the softmax's derivative has. By exchanging the two
 //!   sums it becomes a short dot product with the result of the forward pass.
 //! - Any other dot of what comes from the exponentials. It recomputes them from the maxima: the backward pass.
+//! - Anything else that is done with the scores' gradient. That is then computed as a tensor, from the same terms.
 //!
 //! Either all uses of some scores are replaced or none is, so a program never sees two roundings of one score.
 
 mod assemble;
 mod lift;
+mod recompute;
 mod softmax;
 mod splice;
 mod split;

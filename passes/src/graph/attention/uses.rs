@@ -17,6 +17,7 @@ use super::terms::{Id, Multiplier, Side, Term};
 /// A dot of weights and values.
 struct WeightedSum<'g> {
     node: &'g Node,
+    weights: Value,
     frame: Frame,
     wanted: Wanted,
     /// The batch axes that the dot sums over too.
@@ -83,7 +84,7 @@ impl Finder<'_> {
         let exchanged: Vec<Value> = sums.into_iter().filter_map(exchange).collect();
         // Those sums no longer see their dot rounded. Neither may the terms that they are to cancel.
         dots.iter_mut().for_each(|dot| dot.wanted.weight = self.terms.unrounded(dot.wanted.weight, &exchanged));
-        self.replace_backward(dots);
+        self.replace_backward(dots, &exchanged, &graph.use_counts());
     }
 
     fn weighted_sum<'g>(
@@ -140,7 +141,7 @@ impl Finder<'_> {
         let bare = self.terms.unconverted(weight);
         let wanted =
             Wanted { weight: if self.terms.dtype(bare) == DType::F32 { bare } else { weight }, values, dtype: stored };
-        Some(WeightedSum { node, frame, wanted, summed, coords: coords.into_iter().flatten().collect(), narrowing })
+        Some(WeightedSum { node, weights: operands[0], frame, wanted, summed, coords: coords.into_iter().flatten().collect(), narrowing })
     }
 
     /// Reads a sum that is proportional to exponentials, and records it if it is of nothing more.
@@ -198,7 +199,7 @@ impl Finder<'_> {
     }
 
     /// `new` has the same elements in the same order, perhaps more precisely.
-    fn replace(&mut self, old: Value, new: Value) {
+    pub fn replace(&mut self, old: Value, new: Value) {
         let TensorType { dtype, dims } = self.graph.ty(old).clone();
         let new = self.graph.convert(new, dtype);
         let new = self.graph.reshape(new, &dims);
@@ -280,7 +281,7 @@ impl Finder<'_> {
     }
 
     /// Dots that recompute the same scores in the same direction share one attention, as far as registers allow.
-    fn replace_backward(&mut self, dots: Vec<WeightedSum>) {
+    fn replace_backward(&mut self, dots: Vec<WeightedSum>, exchanged: &[Value], uses: &[u32]) {
         let (mut groups, mut open) = (Vec::<Vec<WeightedSum>>::new(), FxHashMap::default());
         for dot in dots {
             let exponentials =
@@ -304,6 +305,7 @@ impl Finder<'_> {
             let wanted: Vec<Wanted> = group.iter().map(|dot| dot.wanted.clone()).collect();
             for (dot, output) in group.iter().zip(self.assemble(&group[0].frame, &wanted, None).unwrap_or_default()) {
                 self.replace_dot(dot, output);
+                self.recompute_gradients(&dot.frame, dot.weights, exchanged, uses);
             }
         }
     }
