@@ -10,14 +10,17 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, carried_conditions, defer_votes, estimates, expand, fma, grouped_matmuls, hide_constants, if_conversion, inline,
-    layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, relu_masks, scatter, sink_finals,
-    sparse_updates, speculate, split_reductions, unshare_fills,
+    attention, carried_conditions, defer_votes, estimates, expand, fma, grouped_matmuls, hide_constants, if_conversion,
+    inline, layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, relu_masks, scatter,
+    sink_finals, sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
 use crate::rewrite::map_functions;
-use crate::tasks::{self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops, transpose_tables};
+use crate::tasks::{
+    self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops,
+    transpose_tables,
+};
 
 /// To add a pass, write it in the folder of the representation that it works on, and add a row here.
 #[rustfmt::skip]

@@ -44,15 +44,22 @@ impl<'a> Matmul<'a> {
             Op::Reduce { inputs, .. } => Some((NodeId::new(id), inputs[0])),
             _ => None,
         });
-        let (Form::Contraction { stationary: false, .. }, Some((sum, product)), None) = (nest.form, sums.next(), sums.next()) else {
+        let (Form::Contraction { stationary: false, .. }, Some((sum, product)), None) =
+            (nest.form, sums.next(), sums.next())
+        else {
             return None;
         };
         let (mut factors, dependence) = (nest.narrow_factors(product)?, nest.dependence());
         let own = |factor: NodeId| dependence[factor.index()] & nest.outer_axes();
         factors.sort_by_key(|&factor| own(factor));
         let [rows, columns] = factors.map(own);
-        (rows + columns == nest.outer_axes() && rows & columns == 0 && rows & (rows + 1) == 0)
-            .then_some(Self { nest, sum, factors, rows, columns })
+        (rows + columns == nest.outer_axes() && rows & columns == 0 && rows & (rows + 1) == 0).then_some(Self {
+            nest,
+            sum,
+            factors,
+            rows,
+            columns,
+        })
     }
 
     /// How many rows and columns it has, and K.

@@ -65,7 +65,8 @@ pub fn merge(region: &mut Region, target: &Target) {
     let mut escapes: FxHashSet<Value> = graph.results.iter().map(|&result| owner(graph, result)).collect();
     for Group { members, .. } in &groups {
         let is_own = |value: &Value| members.iter().any(|&member| tasks[member].footprint.writes.contains(value));
-        escapes.extend(members.iter().flat_map(|&member| tasks[member].footprint.inputs()).filter(|value| !is_own(value)));
+        escapes
+            .extend(members.iter().flat_map(|&member| tasks[member].footprint.inputs()).filter(|value| !is_own(value)));
     }
     groups.retain(|group| !group.members.is_empty());
     groups.sort_by_key(|group| dag.position[group.members[0]]);
@@ -86,14 +87,16 @@ fn only_nest(task: &Task) -> Option<&Nest> {
 fn kind_with(group: &Group, tasks: &[Task], task: &Task, target: &Target) -> Option<Kind> {
     let members = || group.members.iter().map(|&member| &tasks[member]);
     let matmuls: Vec<Matmul> = members().map(|member| Matmul::of(only_nest(member)?)).collect::<Option<_>>()?;
-    let follows = members().any(|member| member.footprint.writes.iter().any(|value| task.footprint.reads.contains(value)));
+    let follows =
+        members().any(|member| member.footprint.writes.iter().any(|value| task.footprint.reads.contains(value)));
     let (first, nest) = (matmuls[0], only_nest(task)?);
     let Some(next) = Matmul::of(nest) else {
         return (follows && first.links_to_column_sums(nest).is_some()).then_some(Kind::ColumnSums);
     };
     let all = || matmuls.iter().chain([&next]);
     if follows {
-        let is_chain = all().all(|layer| layer.layer_type(target).is_some_and(|own| Some(own) == first.layer_type(target)))
+        let is_chain = all()
+            .all(|layer| layer.layer_type(target).is_some_and(|own| Some(own) == first.layer_type(target)))
             && matmuls.iter().all(|layer| layer.links_to_layer(&next).is_some());
         let fits = all().map(Matmul::weight_bytes).sum::<i64>() <= target.scratch_bytes.into();
         return (is_chain && fits && matmuls.len() < MAX_LAYERS).then_some(Kind::Layers);

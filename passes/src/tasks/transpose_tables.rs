@@ -75,7 +75,8 @@ fn copy(graph: &mut Graph, tasks: &mut Vec<Task>, table: Value, dims: [i64; 3]) 
     let place = linearize(&coords, extents);
     coords.swap(extents.len() - 2, extents.len() - 1);
     let offset = linearize(&coords, &dims[3 - extents.len()..]);
-    let element = builder.push(Op::Load { buffer: buffer_of(table), offset, guard: Guard::default() }, graph.dtype(table));
+    let element =
+        builder.push(Op::Load { buffer: buffer_of(table), offset, guard: Guard::default() }, graph.dtype(table));
     let stores = vec![Store::new(buffer_of(transposed), place, element)];
     let nest = Nest { extents: extents.into(), outer: extents.len(), form: Form::Map, nodes: builder.finish(), stores };
     tasks.push(Task::of_nest(nest, Vec::new(), vec![origin], Writes::Opaque));

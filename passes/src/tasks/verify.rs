@@ -23,7 +23,8 @@ fn verify_region(Region { tasks, .. }: &Region) -> Result<(), String> {
         let is_loaded = |buffer| nests.iter().flat_map(Nest::loads).any(|load| load.0 == buffer);
         for nest in nests {
             nest.verify().map_err(|rule| format!("task {time}: {rule}"))?;
-            let reads_own = nest.loads().all(|(from, _)| footprint.reads.contains(&value_in(from)) || stored.contains(&from));
+            let reads_own =
+                nest.loads().all(|(from, _)| footprint.reads.contains(&value_in(from)) || stored.contains(&from));
             stored.extend(nest.all_stores().flat_map(|store| &store.buffers));
             if !reads_own || !stored.iter().all(|&to| footprint.writes.contains(&value_in(to)) || is_loaded(to)) {
                 return Err(format!("task {time} touches a value that is not in its footprint"));

@@ -58,7 +58,8 @@ impl<'a> Context<'a> {
             ..Place::new(Memory::Argument(id), buffer.dtype, buffer.elements)
         });
         let workspace = Memory::Argument(kernel.buffers.len() as u32);
-        let mut context = Self { kernel, target, places: places.collect(), workspace, workspace_bytes: 0, instances: None };
+        let mut context =
+            Self { kernel, target, places: places.collect(), workspace, workspace_bytes: 0, instances: None };
         for local in &kernel.locals {
             let place = context.reserve(local.dtype, local.elements);
             context.places.push(place);

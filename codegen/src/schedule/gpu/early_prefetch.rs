@@ -47,7 +47,8 @@ pub fn before<'a>(phase: Phase<'a>, context: &Context) -> Phase<'a> {
 fn matrices(nest: &Nest, context: &Context) -> Vec<BufferId> {
     let (dependence, all) = (nest.dependence(), nest.outer_axes() | nest.inner_axes());
     let has_vector = |factors: &[NodeId]| factors.iter().any(|factor| dependence[factor.index()] != all);
-    let is_product = nest.form == Form::Reduce && reductions(nest).iter().all(|sum| sum.factors(nest).is_some_and(has_vector));
+    let is_product =
+        nest.form == Form::Reduce && reductions(nest).iter().all(|sum| sum.factors(nest).is_some_and(has_vector));
     let is_matrix = |&buffer: &BufferId| {
         let buffer = context.kernel.buffer(buffer);
         is_product && !buffer.written && buffer.elements == nest.points(!0)

@@ -80,11 +80,11 @@ fn propose(traffic: &Traffic, context: &Context, budget: Budget, search: Search)
             if budget.persistent {
                 add(&mut all, NestSchedule::Stationary, Stationary::candidate(traffic, context, budget));
             } else {
-            let tilings = pipelined::candidates(traffic, budget, search);
-            if budget.threads.is_none() && (tilings.is_empty() || !Layers::loads_across(traffic)) {
-                add(&mut all, NestSchedule::Layer, Layers::candidate(&[nest], context));
-            }
-            add(&mut all, NestSchedule::Pipelined, tilings);
+                let tilings = pipelined::candidates(traffic, budget, search);
+                if budget.threads.is_none() && (tilings.is_empty() || !Layers::loads_across(traffic)) {
+                    add(&mut all, NestSchedule::Layer, Layers::candidate(&[nest], context));
+                }
+                add(&mut all, NestSchedule::Pipelined, tilings);
                 if all.is_empty() {
                     add(&mut all, NestSchedule::Gemm, gemm::candidates(traffic, budget, search));
                 }

@@ -41,7 +41,8 @@ pub fn followers(graph: &Graph, result: Value, needed: &[bool]) -> Followers {
             (Op::Map(_), _) if !related.contains(&Kin::Later) => Kin::Follower,
             (Op::View(_), &[source]) if storage(graph, node.results[0]) != node.results[0] => source,
             (Op::Reduce { dims, combiner }, _) if !related.contains(&Kin::Later) => {
-                let sums_columns = graph.ty(node.results[0]).elements() == columns && dims.last() == Some(&(dims.len() - 1));
+                let sums_columns =
+                    graph.ty(node.results[0]).elements() == columns && dims.last() == Some(&(dims.len() - 1));
                 if batch > 1 || !sums_columns || combiner.identity().is_none() {
                     return Followers::None;
                 }

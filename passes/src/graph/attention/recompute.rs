@@ -28,7 +28,8 @@ impl Finder<'_> {
             let (value, coords) = through_views(&self.graph, value, coords);
             let node = self.graph.definition(value).clone();
             let Some(id) = self.lift(frame, value, coords.clone(), &mut memo) else { continue };
-            let products = self.terms.reachable(&[id]).into_iter().filter(|&id| matches!(self.terms.get(id), Term::Product(..)));
+            let products =
+                self.terms.reachable(&[id]).into_iter().filter(|&id| matches!(self.terms.get(id), Term::Product(..)));
             if products.count() < 2 || self.replacements.contains_key(&value) {
                 continue;
             }

@@ -141,7 +141,15 @@ impl Finder<'_> {
         let bare = self.terms.unconverted(weight);
         let wanted =
             Wanted { weight: if self.terms.dtype(bare) == DType::F32 { bare } else { weight }, values, dtype: stored };
-        Some(WeightedSum { node, weights: operands[0], frame, wanted, summed, coords: coords.into_iter().flatten().collect(), narrowing })
+        Some(WeightedSum {
+            node,
+            weights: operands[0],
+            frame,
+            wanted,
+            summed,
+            coords: coords.into_iter().flatten().collect(),
+            narrowing,
+        })
     }
 
     /// Reads a sum that is proportional to exponentials, and records it if it is of nothing more.

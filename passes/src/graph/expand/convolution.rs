@@ -33,8 +33,10 @@ pub fn expand(
     target: &Target,
     tf32: bool,
 ) -> Value {
-    let is_disjoint = convolution.window.iter().zip(spatial(&ty.dims)).all(|(window, &count)| is_disjoint(window, count));
-    let is_a_matmul = convolution.groups == 1 && is_disjoint || is_stem(convolution, graph.dims(operands[1]), ty, target);
+    let is_disjoint =
+        convolution.window.iter().zip(spatial(&ty.dims)).all(|(window, &count)| is_disjoint(window, count));
+    let is_a_matmul =
+        convolution.groups == 1 && is_disjoint || is_stem(convolution, graph.dims(operands[1]), ty, target);
     // The library cannot be made to split a long sum, as a matmul can. With TF32 the operands' rounding outweighs that.
     let (kernel, outputs) = (graph.ty(operands[1]), ty.dims[ty.rank() - 1].max(1));
     let sizes = [ty.elements() / outputs, outputs / convolution.groups, kernel.elements() / outputs];

@@ -185,7 +185,11 @@ impl<'a> Finder<'a> {
 fn takes_epilogue(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bool {
     let channels = |value: Value| graph.dims(value)[3] % CHANNEL_MULTIPLE == 0;
     let shape_suits = match &node.op {
-        Op::Dot(_) => library::operands(graph, node, target).is_some() && !streams_weights(graph, node, target) && !is_narrow(graph, node, target, tf32),
+        Op::Dot(_) => {
+            library::operands(graph, node, target).is_some()
+                && !streams_weights(graph, node, target)
+                && !is_narrow(graph, node, target, tf32)
+        }
         Op::Convolution(windows) => {
             windows.groups == 1 && windows.window.len() == 2 && channels(node.operands[0]) && channels(node.results[0])
         }

@@ -73,7 +73,11 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
         let Op::Dot(dot) = &node.op else { return None };
         let (factors, ty) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
         if is_narrow(graph, node, target, tf32) && followers(graph, node.results[0], &needed) != Followers::ColumnSums {
-            return Some(one(out.push(Op::Dot(Arc::new(Dot { narrow: true, ..Dot::clone(dot) })), operands, ty.clone())));
+            return Some(one(out.push(
+                Op::Dot(Arc::new(Dot { narrow: true, ..Dot::clone(dot) })),
+                operands,
+                ty.clone(),
+            )));
         }
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
         if dot.stationary || has_library && !beats_library(graph, node, dot, &needed, target) {

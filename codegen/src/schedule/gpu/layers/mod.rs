@@ -66,7 +66,8 @@ impl Layers {
             let loaded: i64 = loads.iter().map(|&load| nest.node(load).dtype.bytes()).sum();
             k * loaded.max(dtype.bytes()) / 8 + (held + residual) / 2 + SPARE_REGISTERS
         };
-        let most = i64::from(target.core_registers) / WARPGROUP_THREADS / layers.iter().enumerate().map(registers).max()?;
+        let most =
+            i64::from(target.core_registers) / WARPGROUP_THREADS / layers.iter().enumerate().map(registers).max()?;
         let warpgroups = most.clamp(1, MAX_WARPGROUPS).min(ceil_div(tiles, cores));
         let schedule = Self { warpgroups, blocks: ceil_div(tiles, warpgroups).min(cores) };
 
@@ -86,7 +87,8 @@ impl Layers {
     pub fn loads_across(traffic: &Traffic) -> bool {
         Matmul::of(traffic.nest).is_some_and(|matmul| {
             let (loads, last) = (loads_under(traffic.nest, &matmul.factors[..1]), traffic.nest.extents.len() - 1);
-            let inputs = traffic.streams.iter().filter(|stream| stream.load().is_some_and(|load| loads.contains(&load)));
+            let inputs =
+                traffic.streams.iter().filter(|stream| stream.load().is_some_and(|load| loads.contains(&load)));
             inputs.max_by_key(|stream| stream.total_bytes).is_some_and(|input| input.step(last) > 1)
         })
     }
@@ -99,8 +101,10 @@ impl Layers {
         let (kernel, line_bytes) = (context.kernel, i64::from(context.target.line_bytes));
         let (layers, dtype) = chain(nests, context.target).expect("the schedule is of these nests");
         let is_linked = |buffer| layers.iter().flat_map(|layer| &layer.links).any(|link| link.buffer == buffer);
-        let unwritten: Vec<BufferId> = nests.iter().flat_map(|nest| &nest.stores).map(|store| store.buffers[0]).collect();
-        let unwritten = Vec::from_iter(unwritten.into_iter().filter(|&buffer| kernel.is_local(buffer) && is_linked(buffer)));
+        let unwritten: Vec<BufferId> =
+            nests.iter().flat_map(|nest| &nest.stores).map(|store| store.buffers[0]).collect();
+        let unwritten =
+            Vec::from_iter(unwritten.into_iter().filter(|&buffer| kernel.is_local(buffer) && is_linked(buffer)));
         Phase::new(self.blocks, self.threads() as u32, move |b, places, block| {
             let weights: Vec<Weights> = layers.iter().map(|layer| Weights::stage(b, &layer.matmul, places)).collect();
             // The wait orders those stores before what the tensor cores read.
@@ -111,7 +115,8 @@ impl Layers {
                 // Hoisted biases and scales would take the registers that the matrices need.
                 b.apart(|b| {
                     let own = thread(b);
-                    let within = own.floor_div(WARP).modulo(WARPGROUP_WARPS) * WARP_ROWS + own.modulo(WARP).floor_div(QUAD);
+                    let within =
+                        own.floor_div(WARP).modulo(WARPGROUP_WARPS) * WARP_ROWS + own.modulo(WARP).floor_div(QUAD);
                     let rows = [0, WARP_ROWS / 2].map(|down| number.clone() * WARPGROUP_ROWS + within.clone() + down);
                     let (columns, member) = (Columns::of(dtype), own.modulo(QUAD));
                     let mut tile = Tile { places, columns, rows, member, held: FxHashMap::default() };
@@ -161,7 +166,11 @@ impl Tile<'_> {
             let Op::Load { buffer, offset, guard } = &node.op else { continue };
             let (axes, line) = (evaluator.dependence[id] & !matmul.rows, line_bytes / node.dtype.bytes());
             let is_whole = evaluator.dependence[id] & matmul.rows == matmul.rows && axes != 0;
-            if !is_whole || !guard.is_always() || offset.has_symbols() || links.iter().any(|link| link.buffer == *buffer) {
+            if !is_whole
+                || !guard.is_always()
+                || offset.has_symbols()
+                || links.iter().any(|link| link.buffer == *buffer)
+            {
                 continue;
             }
             let lines = ceil_div(nest.points(axes), line);
@@ -224,7 +233,10 @@ impl Tile<'_> {
             as_words(b, &elements)
         };
         let vectors: Vec<Vec<Reg>> = points.iter_mut().map(words).collect();
-        vectors.chunks(2).flat_map(|rows| rows[0].iter().zip(&rows[1]).flat_map(|(&upper, &lower)| [upper, lower])).collect()
+        vectors
+            .chunks(2)
+            .flat_map(|rows| rows[0].iter().zip(&rows[1]).flat_map(|(&upper, &lower)| [upper, lower]))
+            .collect()
     }
 }
 

@@ -62,12 +62,14 @@ impl Weights {
                 let mut point = Point::new(vec![0.into(); nest.extents.len()], 1);
                 Space::of(nest, matmul.columns).place(&column, &mut point.coords);
                 Space::of(nest, nest.inner_axes()).place(&columns.along_k(&chunk, element), &mut point.coords);
-                let (value, zero) = (evaluator.value(b, &mut point, weight), b.constant(Scalar::zero(columns.dtype), 1));
+                let (value, zero) =
+                    (evaluator.value(b, &mut point, weight), b.constant(Scalar::zero(columns.dtype), 1));
                 let inside = evaluator.inside(b, &point, matmul.columns | nest.inner_axes());
                 inside.map_or(value, |inside| b.select(inside, value, zero))
             };
             let elements: Vec<Reg> = (0..columns.lanes).map(element).collect();
-            let (words, to) = (as_words(b, &elements), ring.chunk(b, chunk.floor_div(across), &row, &chunk.modulo(across)));
+            let (words, to) =
+                (as_words(b, &elements), ring.chunk(b, chunk.floor_div(across), &row, &chunk.modulo(across)));
             let vector = b.pack(&words);
             ring.place.viewed_as(DType::U32).store(b, &(to.floor_div(2) + lane(4)), None, vector, 4);
         });

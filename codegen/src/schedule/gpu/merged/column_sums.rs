@@ -9,9 +9,9 @@ use xlac_ir::lir::Module;
 use crate::schedule::common::evaluate::reductions;
 use crate::schedule::common::phase::Context;
 use crate::schedule::gpu::budget::Budget;
+use crate::schedule::gpu::nest;
 use crate::schedule::gpu::pipelined::{self, Tiling};
 use crate::schedule::gpu::traffic::Traffic;
-use crate::schedule::gpu::nest;
 
 /// The kernel with just the first of those. It combines each sum's terms into one more local, of one row.
 pub fn fused(kernel: &Kernel) -> Option<Kernel> {
@@ -47,7 +47,8 @@ fn is_at_each_point(nest: &Nest, store: &Store) -> bool {
 /// What is left of the `later` nest: its sums, of so many `rows` of subtotals in the buffers from `first` on, and their uses.
 fn totals(later: &Nest, first: usize, rows: i64) -> Nest {
     let (extents, sums) = ([&later.extents[..later.outer], &[rows]].concat(), reductions(later));
-    let subtotal = Expr::axis(later.outer as u32, rows) * later.points(later.outer_axes()) + later.position(later.outer_axes());
+    let subtotal =
+        Expr::axis(later.outer as u32, rows) * later.points(later.outer_axes()) + later.position(later.outer_axes());
     let mut axes = axes_of(&later.extents);
     axes[later.outer..].fill(0.into());
     let (mut builder, mut rest) = (NestBuilder::default(), later.clone());

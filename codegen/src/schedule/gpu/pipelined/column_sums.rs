@@ -82,7 +82,8 @@ impl<'a> ColumnSums<'a> {
     /// Adds up the rows of a warp. Of two threads that exchange `columns`, each keeps half while there are several.
     fn across_warp(&self, b: &mut Builder, op: ScalarOp, columns: Vec<Reg>) -> Vec<Reg> {
         self.distances().fold(columns, |columns, distance| {
-            let (low, high) = if columns.len() > 1 { columns.split_at(columns.len() / 2) } else { (&columns[..], &columns[..]) };
+            let (low, high) =
+                if columns.len() > 1 { columns.split_at(columns.len() / 2) } else { (&columns[..], &columns[..]) };
             let bit = b.index(&self.thread.floor_div(distance).modulo(2));
             let is_low = b.equal(bit, 0);
             let (kept, given) = (b.select_all(is_low, low, high), b.select_all(is_low, high, low));
@@ -99,7 +100,8 @@ impl<'a> ColumnSums<'a> {
         let Block { tiled, walk, .. } = self.block;
         for sum in &self.sums {
             let (fast, (first, number)) = (tiled.gemm.stores_along, walk.place_among_columns());
-            let (columns, mut width, mut is_first) = (tiled.gemm.sides[fast].free.points(), tiled.lanes(), Guard::default());
+            let (columns, mut width, mut is_first) =
+                (tiled.gemm.sides[fast].free.points(), tiled.lanes(), Guard::default());
             let mut first = first + self.thread.modulo(self.across()) * width;
             for bit in self.distances().map(|distance| self.thread.floor_div(distance).modulo(2)) {
                 match width {

@@ -14,7 +14,9 @@ use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
-use crate::schedule::gpu::mma::{QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, rounded_to_tf32, variables, warpgroup};
+use crate::schedule::gpu::mma::{
+    QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, rounded_to_tf32, variables, warpgroup,
+};
 
 /// The vectors that a thread has loaded from a stage, by their load and position.
 type Loaded = FxHashMap<(NodeId, Expr), Reg>;

@@ -104,7 +104,8 @@ impl Block<'_> {
                 b.repeat(tiled.chunks(), |b, chunk| {
                     let slot = cursor.advance(b);
                     results.await_filled(b, &slot);
-                    column_sums.add_chunk(b, |b, add| staging.finish(b, (tile, [0.into(), chunk]), &slot.number, &own, add));
+                    column_sums
+                        .add_chunk(b, |b, add| staging.finish(b, (tile, [0.into(), chunk]), &slot.number, &own, add));
                     b.stmt(Stmt::WarpBarrier);
                     results.release(b, &slot.number, 1);
                 });

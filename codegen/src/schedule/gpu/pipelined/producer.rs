@@ -90,7 +90,9 @@ impl<'a> Producer<'a> {
             for (side, steps) in [(1 - larger, 1), (larger, steps)] {
                 let steps = b.i32(steps);
                 self.each_step(b, tile, steps, |b, copies| {
-                    let wanted = copies.into_iter().filter(|copy| tiled.pieces[(copy.map - self.first_map) as usize].side == side);
+                    let wanted = copies
+                        .into_iter()
+                        .filter(|copy| tiled.pieces[(copy.map - self.first_map) as usize].side == side);
                     wanted.for_each(|Copy { map, at, .. }| emit(b, Pipeline::Prefetch { map, at }));
                 });
             }

@@ -188,7 +188,8 @@ impl Tiled<'_> {
         let results = ceil_div(self.chunk()[0] * self.chunk()[1], turn) * turn;
         let finishing =
             self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
-        let busiest = ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
+        let busiest =
+            ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
         let meeting = CLUSTER_NS * f64::from(self.cluster().ilog2());
         overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
             + meeting
