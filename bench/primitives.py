@@ -264,7 +264,7 @@ def linear_algebra(side: int) -> Iterator[Case]:
     orders = {
         "tiny": (6, 6),
         "batch_of_4": (1024 * scale**2, 4, 4),
-        "batch_of_9": (256 * scale**2, 9, 9),
+        "batch_of_7": (256 * scale**2, 7, 7),
         "batch_of_20": (64 * scale**2, 20, 20),
         "batch_of_50": (16 * scale**2, 50, 50),
         "batch_of_130": (4 * scale, 130, 130),

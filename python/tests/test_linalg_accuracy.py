@@ -143,7 +143,7 @@ def test_cholesky_and_its_solves(dtype, n):
 
 
 # These are generated code.
-GENERATED = [(np.float32, 1), (np.float32, 3), (np.float64, 3), (np.float32, 4), (np.float64, 4), (np.float32, 12)]
+GENERATED = [(np.float32, n) for n in (1, 3, 4, 8)] + [(np.float64, n) for n in (3, 4, 7)]
 with_small = pytest.mark.parametrize(("dtype", "n"), CASES + GENERATED)
 
 
@@ -207,7 +207,7 @@ def test_eigenvalues_of_a_badly_scaled_matrix():
     assert_allclose(np.sort(values), np.linalg.eigvalsh(a), atol=1e-4)
 
 
-@pytest.mark.parametrize("n", [3, 12, 40])
+@pytest.mark.parametrize("n", [3, 7, 12, 40])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_matrix_that_is_not_finite_spoils_no_other(n, bad):
     def routines(a):

@@ -19,7 +19,7 @@ use crate::import::math::Term;
 use crate::module::Op;
 
 /// Beyond these, reducing a matrix to a band first is faster.
-const MAX_ORDER: i64 = 12;
+const MAX_ORDER: i64 = 8;
 const MAX_LENGTH: i64 = 32;
 
 /// Graded matrices take up to 14.
