@@ -92,6 +92,14 @@ fn fastest(
     };
     let loaded: Vec<LoadedExecutable> = candidates.iter().map(load).collect::<Result<_, _>>()?;
     let times = best_times(&loaded, &Vec::from_iter(&arguments))?;
+    for (schedule, time) in schedules.iter().zip(&times) {
+        tracing::info!(
+            "{} takes {:.1?} as {}",
+            kernel.label(),
+            *time / LAUNCHES as u32,
+            schedule.to_string().trim_end()
+        );
+    }
     let is_better = |&number: &usize| times[number] < times[0].mul_f64(MARGIN);
     Ok(candidates.swap_remove((1..times.len()).filter(is_better).min_by_key(|&number| times[number]).unwrap_or(0)))
 }
