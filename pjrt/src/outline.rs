@@ -13,8 +13,8 @@ pub fn outline(executable: &Executable) -> String {
     };
     let collectives = executable.main().operations().filter_map(|operation| {
         let Operation::Collective(call) = operation else { return None };
-        let results: String = call.results.iter().map(|result| format!(" {}", result.shape)).collect();
-        Some(mention(&format!("collective.{}", hlo_name(call.kind())), &format!("{:?}{results}", call.kind())))
+        let results = Vec::from_iter(call.results.iter().map(|result| result.shape.to_string()));
+        Some(mention("collective", &format!("{}({})", hlo_name(call.kind()), results.join(" "))))
     });
     let kernels = program.kernels.iter().map(|kernel| mention("kernel", &kernel.label)).chain(collectives);
     format!(

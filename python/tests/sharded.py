@@ -23,8 +23,8 @@ def place(array, sharding):
 
 def collectives(compiled):
     """The kind and the result types of each collective that moves data."""
-    calls = re.findall(r'xlac\.collective\..*?backend_config="(\w+) ([^"]*)"', compiled.as_text())
-    return [(kind, types.split()) for kind, types in calls if kind != "DeviceNumber"]
+    calls = re.findall(r'xlac\.collective".*?backend_config="([\w-]+)\(([^"]*)\)"', compiled.as_text())
+    return [(kind, types.split()) for kind, types in calls if kind != "partition-id"]
 
 
 def kinds(compiled):

@@ -235,6 +235,15 @@ def test_a_donated_buffer_cannot_be_passed_twice(donated):
     assert_array_equal(x, [1, 2, 3, 4])
 
 
+@pytest.mark.parametrize(
+    "function", [jnp.ravel, jnp.transpose, lambda x: 2 * x.reshape(128, 64), lambda x: x.T[::-1] + 1]
+)
+def test_a_buffer_is_donated_to_a_result_of_another_shape(function):
+    x = jnp.asarray(X)
+    assert_array_equal(jax.jit(function, donate_argnums=0)(x), function(X))
+    assert x.is_deleted()
+
+
 def test_inspect_array_sharding(four_devices):
     def inspected(axis_type):
         mesh, seen = jax.make_mesh((2, 2), ("a", "b"), axis_types=(axis_type,) * 2), []

@@ -42,18 +42,18 @@ CASES = {
     "reshape": (lambda a: a.reshape(2, 4, 3).transpose(2, 0, 1), [((8, 3), P(XY))], P(None, "x", "y"), []),
     "merge": (lambda a: a.reshape(12), [((2, 6), P("x", "y"))], P(XY), []),
     "pad": (lambda a: jnp.pad(a[:, 1:], [(0, 0), (2, 1)]), [((4, 5), P(XY))], P(XY), []),
-    "sum": (lambda a: a.sum(1), [((4, 6), P("x", "y"))], P("x"), ["AllReduce"]),
-    "sum from 3": (lambda a: lax.reduce(a, 3.0, lax.add, [0]), [((8,), P(XY))], P(), ["AllReduce"]),
-    "argmax": (lambda a: a.argmax(1), [((3, 8), P(None, XY))], P(), ["AllGather"]),
+    "sum": (lambda a: a.sum(1), [((4, 6), P("x", "y"))], P("x"), ["all-reduce"]),
+    "sum from 3": (lambda a: lax.reduce(a, 3.0, lax.add, [0]), [((8,), P(XY))], P(), ["all-reduce"]),
+    "argmax": (lambda a: a.argmax(1), [((3, 8), P(None, XY))], P(), ["all-gather"]),
     "dot": (jnp.dot, [((4, 6), P("x")), ((6, 8), P(None, "y"))], P("x", "y"), []),
     "contraction": (
         lambda a, b: reshard(P(XY))(a @ b),
         [((4, 8), P(None, XY)), ((8, 3), P(XY))],
         P(XY),
-        ["ReduceScatter"],
+        ["reduce-scatter"],
     ),
     "fft": (lambda a: jnp.fft.irfft(jnp.fft.rfft(a) * 1j), [((2, 4, 6), P("x", "y"))], P("x", "y"), []),
-    "singular values": (jnp.linalg.svdvals, [((8, 6, 5), P(XY))], P(XY), []),
+    "singular values": (jnp.linalg.svdvals, [((4, 80, 70), P(XY))], P(XY), []),
     "complex solve": (
         lambda a, b: jnp.linalg.solve(a + 9j * jnp.eye(5), b + 0j).imag,
         [((4, 5, 5), P(XY)), ((4, 5, 2), P())],
@@ -61,17 +61,17 @@ CASES = {
         [],
     ),
     "gather": (lambda a, rows: a[rows], [((8, 6), P(None, "y")), (ROWS, P("x"))], P("x", "y"), []),
-    "gather across blocks": (lambda a: a[ROWS], [((8, 3), P(XY))], P(), ["AllReduce"]),
-    "scatter": (lambda a, b: a.at[ROWS].add(b), [((8, 3), P()), ((4, 3), P(XY))], P(), ["AllReduce"]),
+    "gather across blocks": (lambda a: a[ROWS], [((8, 3), P(XY))], P(), ["all-reduce"]),
+    "scatter": (lambda a, b: a.at[ROWS].add(b), [((8, 3), P()), ((4, 3), P(XY))], P(), ["all-reduce"]),
     "scatter across blocks": (lambda a, b: a.at[ROWS[:3]].set(b), [((8, 3), P(XY)), ((3, 3), P())], P(XY), []),
-    "convolution": (convolve, [((2, 4, 5), P("x", "y")), ((3, 4, 3), P(None, "y"))], P("x"), ["AllReduce"]),
+    "convolution": (convolve, [((2, 4, 5), P("x", "y")), ((3, 4, 3), P(None, "y"))], P("x"), ["all-reduce"]),
     "groups": (lambda x, w: convolve(x, w, 4), [((2, 4, 5), P("x", "y")), ((8, 1, 3), P("y"))], P("x", "y"), []),
     "loop": (layers, [((8, 4), P(XY)), ((3, 4, 4), P())], P(XY), []),
     "branch": (lambda p, a: lax.cond(p > 0, jnp.sin, jnp.cos, a), [((), P()), ((8,), P(XY))], P(XY), []),
-    "sort": (lambda a: jnp.sort(a, 1), [((4, 6), P("x", "y"))], P("x"), ["AllGather"]),
-    "along an fft": (jnp.fft.fft, [((4, 8), P(None, XY))], P(), ["AllGather"]),
-    "all to all": (reshard(P(None, XY)), [((4, 8), P(XY))], P(None, XY), ["AllToAll"]),
-    "permutation": (reshard(P("y", "x")), [((4, 8), P("x", "y"))], P("y", "x"), ["Permute"]),
+    "sort": (lambda a: jnp.sort(a, 1), [((4, 6), P("x", "y"))], P("x"), ["all-gather"]),
+    "along an fft": (jnp.fft.fft, [((4, 8), P(None, XY))], P(), ["all-gather"]),
+    "all to all": (reshard(P(None, XY)), [((4, 8), P(XY))], P(None, XY), ["all-to-all"]),
+    "permutation": (reshard(P("y", "x")), [((4, 8), P("x", "y"))], P("y", "x"), ["collective-permute"]),
 }
 
 
@@ -94,7 +94,7 @@ def test_the_gradient_of_a_weight_that_is_used_twice_is_summed_once():
 
     table, tokens = normal(8, 3), jax.device_put(ROWS, on_mesh(P(XY)))
     compiled = jax.jit(jax.grad(loss)).lower(table, tokens).compile()
-    assert collectives(compiled) == [("AllReduce", ["f32[8,3]"])]
+    assert collectives(compiled) == [("all-reduce", ["f32[8,3]"])]
     assert_allclose(compiled(table, tokens), run_on("cpu", jax.grad(loss), table, ROWS)[0], rtol=1e-5, atol=1e-5)
 
 
@@ -133,7 +133,7 @@ def test_gradients_that_accumulate_unreduced_are_summed_once():
         placed = jax.device_put(w, P(reduced={"x"})), jax.device_put(batches, P(None, "x"))
         compiled = jax.jit(step).lower(*placed).compile()
         assert_allclose(compiled(*placed), np.einsum("nbi,nbo->io", batches, np.cos(batches @ w)), rtol=1e-5, atol=1e-5)
-    assert kinds(compiled) == ["AllReduce"]
+    assert kinds(compiled) == ["all-reduce"]
 
 
 def test_an_array_moves_to_devices_in_another_order():
@@ -183,7 +183,7 @@ def test_gpt2_trains_as_on_one_device(gpt2, strategy):
 
     share = step.memory_analysis().argument_size_in_bytes / alone.memory_analysis().argument_size_in_bytes
     if strategy == "data":
-        assert set(kinds(step)) == {"AllReduce"}, collectives(step)
+        assert set(kinds(step)) == {"all-reduce"}, collectives(step)
     elif strategy == "fully_sharded":
         assert share == 0.25
         assert all(leaf.addressable_shards[0].data.size * 4 == leaf.size for leaf in jax.tree.leaves(state))

@@ -72,7 +72,7 @@ def test_small_sums_travel_together_and_large_ones_add_up():
 
     arrays = [np.arange(4 * size, dtype=np.int32) for size in (1, 7, 20_001, 300_001)]
     compiled = jax.jit(jax.shard_map(f, mesh=mesh(i=4), in_specs=P("i"), out_specs=P())).lower(*arrays).compile()
-    assert kinds(compiled) == ["AllReduce"] * 2
+    assert kinds(compiled) == ["all-reduce"] * 2
     for got, array in zip(compiled(*arrays), arrays, strict=True):
         assert_array_equal(got, array.reshape(4, -1).sum(0))
 

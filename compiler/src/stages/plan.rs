@@ -9,6 +9,7 @@ use xlac_ir::kernel::Kernel;
 use xlac_passes::call_sites::CallSites;
 use xlac_passes::pipeline::{self, Context, Ir, Pass};
 use xlac_passes::plan::Plan;
+use xlac_runtime::format::Shape;
 
 use super::PARTITION;
 use crate::Options;
@@ -48,7 +49,7 @@ impl Planned {
     }
 }
 
-/// Gives each donated parameter the output that it names, or else the first free one of its shape.
+/// Gives each donated parameter the output that it names, or else the first free one of its shape, or else of its size.
 fn donations(program: &Program) -> Vec<(usize, usize)> {
     let Signature { parameters, outputs, dynamic, .. } = &program.signature;
     let outputs = &outputs[..outputs.len() - usize::from(dynamic.is_some())];
@@ -57,17 +58,18 @@ fn donations(program: &Program) -> Vec<(usize, usize)> {
         _ => None,
     };
     let mut donated: Vec<_> = parameters.iter().enumerate().filter_map(named).collect();
-    let mut free = FxHashMap::<_, Vec<usize>>::default();
-    let taken: FxHashSet<_> = donated.iter().map(|pair| pair.0).collect();
-    for output in (0..outputs.len()).rev().filter(|output| !taken.contains(output) && !outputs[*output].on_host) {
-        free.entry(&outputs[output].shape).or_default().push(output);
-    }
-    for (number, parameter) in parameters
-        .iter()
-        .enumerate()
-        .filter(|(_, parameter)| parameter.donation == Donation::AnyOutput && !parameter.on_host)
-    {
-        donated.extend(free.get_mut(&parameter.shape).and_then(Vec::pop).map(|output| (output, number)));
+    for by_size in [false, true] {
+        let kind = |shape: &Shape| (shape.element(), shape.bytes(), (!by_size).then(|| shape.dims.clone()));
+        let (taken, given): (FxHashSet<_>, FxHashSet<_>) = donated.iter().copied().unzip();
+        let mut free = FxHashMap::<_, Vec<usize>>::default();
+        for output in (0..outputs.len()).rev().filter(|output| !taken.contains(output) && !outputs[*output].on_host) {
+            free.entry(kind(&outputs[output].shape)).or_default().push(output);
+        }
+        for (number, parameter) in parameters.iter().enumerate().filter(|(number, _)| !given.contains(number)) {
+            if parameter.donation == Donation::AnyOutput && !parameter.on_host {
+                donated.extend(free.get_mut(&kind(&parameter.shape)).and_then(Vec::pop).map(|output| (output, number)));
+            }
+        }
     }
     donated
 }
