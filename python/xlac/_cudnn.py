@@ -1,38 +1,29 @@
-"""What JAX asks of cuDNN while it traces: its version, its limits, and the LSTM that Keras calls on any GPU."""
+"""What JAX's attention asks of cuDNN while it is traced. `lowerings/attention.py` computes it."""
 
 import functools
 import types
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax._src import dispatch, xla_bridge
+from jax._src import dispatch
 from jax._src.cudnn import fused_attention_stablehlo as fused
-from jax._src.interpreters import pxla
-from jax.experimental import rnn
 
-from xlac._platform import is_xlac
+from xlac._platform import is_tracing_for_xla
 
-# The first that has all of `lowerings/attention.py`.
+# The first that has all that xlac offers.
 _VERSION = 91300
 
 
-def _is_for_xla() -> bool:
-    """Tracing does not know the device. Beside XLA's CUDA back end, the default device decides."""
-    return "cuda" in xla_bridge.backends() and not is_xlac(pxla.get_default_device().client)
-
-
-def enable_attention() -> None:
+def enable() -> None:
     """xlac needs no cuDNN, and has none of its limits on sizes."""
     their_limits = fused.check_is_flash_attention
     their_versions: Any = fused.cuda_versions
 
     def version() -> Any:
-        return their_versions.cudnn_get_version() if _is_for_xla() else _VERSION
+        return their_versions.cudnn_get_version() if is_tracing_for_xla() else _VERSION
 
     @functools.wraps(their_limits)
     def check_limits(*arguments: Any, **options: Any) -> None:
-        if _is_for_xla():
+        if is_tracing_for_xla():
             their_limits(*arguments, **options)
 
     fused.cuda_versions = types.SimpleNamespace(cudnn_get_version=version)  # type: ignore[assignment]
@@ -40,68 +31,3 @@ def enable_attention() -> None:
     # Outside `jit`, these would bind other primitives, whose operands are in cuDNN's own form.
     for primitive in fused._dot_product_attention_fwd_p_wrapper, fused._dot_product_attention_bwd_p_wrapper:
         dispatch.simple_impl(primitive)
-
-
-def enable_lstm() -> None:
-    """The function is changed in place, since a program may have imported it already."""
-    lstm: Any = rnn.lstm
-    their_call, their_forward, their_backward = lstm.fun, lstm.fwd, lstm.bwd
-
-    @functools.wraps(their_call)
-    def call(*arguments: Any) -> Any:
-        return (their_call if _is_for_xla() else _lstm)(*arguments)
-
-    def forward(*arguments: Any) -> Any:
-        if _is_for_xla():
-            return their_forward(*arguments)
-        return jax.vjp(lambda *arrays: _lstm(*arrays, *arguments[4:]), *arguments[:4])
-
-    def backward(*arguments: Any) -> Any:
-        *_, residuals, gradients = arguments
-        return (*residuals(gradients), None) if callable(residuals) else their_backward(*arguments)
-
-    lstm.fun = call
-    lstm.defvjp(forward, backward)
-
-
-@functools.partial(jax.jit, static_argnums=range(5, 11))
-def _lstm(
-    x: jax.Array,
-    first_h: jax.Array,
-    first_c: jax.Array,
-    packed: jax.Array,
-    lengths: jax.Array,
-    input_size: int,
-    hidden_size: int,
-    layers: int,
-    dropout: float,
-    bidirectional: bool,
-    precision: Any,
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    weights = rnn.unpack_lstm_weights(packed, input_size, hidden_size, layers, bidirectional)
-    is_present = jnp.arange(x.shape[1])[:, None, None] < lengths[None, :, None]
-    project = functools.partial(jnp.einsum, "...i,oi->...o", precision=precision)
-
-    def sweep(x: jax.Array, number: int, reverse: bool) -> Any:
-        from_input, from_hidden, input_bias, hidden_bias = (kind[number] for kind in weights)
-
-        def step(state: Any, given: Any) -> Any:
-            (h, c), (gates, is_present) = state, given
-            write, keep, value, show = jnp.split(gates + project(h, from_hidden), 4, axis=1)
-            new_c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(value)
-            new_h = jax.nn.sigmoid(show) * jnp.tanh(new_c)
-            return (jnp.where(is_present, new_h, h), jnp.where(is_present, new_c, c)), jnp.where(is_present, new_h, 0)
-
-        gates = project(x, from_input) + (input_bias + hidden_bias)[None, None]
-        return jax.lax.scan(step, (first_h[number], first_c[number]), (gates, is_present), reverse=reverse)
-
-    x, directions = x.swapaxes(0, 1), 1 + bidirectional
-    last: list[Any] = []
-    for layer in range(layers):
-        if layer and dropout:
-            # The function takes no key, so cuDNN's masks are the same in every call too.
-            x = jnp.where(jax.random.bernoulli(jax.random.key(layer), dropout, x.shape), 0, x / (1 - dropout))
-        states, outputs = zip(*(sweep(x, layer * directions + way, way == 1) for way in range(directions)), strict=True)
-        x = jnp.concatenate(outputs, axis=2)
-        last += states
-    return x.swapaxes(0, 1), jnp.stack([h for h, _ in last]), jnp.stack([c for _, c in last])

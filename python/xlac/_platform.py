@@ -3,6 +3,8 @@
 from typing import Any
 
 import jax
+from jax._src import xla_bridge
+from jax._src.interpreters import pxla
 
 PLATFORM = "xlac"
 # JAX's names for the platforms of xlac's back ends.
@@ -15,3 +17,8 @@ def chosen_platforms() -> list[str]:
 
 def is_xlac(client: Any) -> bool:
     return bool(client._raw_platform == PLATFORM)
+
+
+def is_tracing_for_xla() -> bool:
+    """Tracing does not know the device. Beside XLA's CUDA back end, the default device decides."""
+    return "cuda" in xla_bridge.backends() and not is_xlac(pxla.get_default_device().client)
