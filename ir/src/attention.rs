@@ -13,7 +13,7 @@ use crate::index::Expr;
 use crate::kernel::BufferId;
 use crate::lir::matrix::PANEL;
 use crate::scalar::{Scalar, ScalarOp};
-use crate::{DType, Target, commas, id_type};
+use crate::{DType, MatrixUnit, Target, commas, id_type};
 
 id_type!(TermId, "t");
 
@@ -21,7 +21,7 @@ id_type!(TermId, "t");
 pub struct Attention {
     /// The batch axes, then the row axis and the column axis.
     pub extents: Vec<i64>,
-    /// Of the vectors that are read. Weights are rounded to it, and sums are taken in f32. Matrix units take f32 as TF32.
+    /// Of the vectors that are read. Weights are rounded to it, and sums are taken in f32. Tensor cores take f32 as TF32.
     pub dtype: DType,
     /// A vector for each row and one for each column.
     pub products: Vec<[Vectors; 2]>,
@@ -160,7 +160,7 @@ impl Attention {
     }
 
     /// Whether a GPU's matrix units take the type, and the smallest tiles fit: the vectors of 64 rows, and those of 32 columns for each step that uses them
-    /// and one more. Products and outputs share no tiles of f32.
+    /// and one more. Products and outputs share no tiles of f32. MFMA stages only the columns' vectors, once.
     pub fn fits(&self, target: &Target) -> bool {
         let columns = self.products.iter().map(|[_, columns]| columns).chain(self.outputs.iter().map(|to| &to.values));
         let columns: Vec<&Vectors> = columns.collect();
@@ -168,7 +168,13 @@ impl Attention {
             (1 + i64::from(self.dtype == DType::F32 || !columns[..place].contains(vectors))) * vectors.padded()
         };
         let rows: i64 = self.products.iter().map(|[rows, _]| rows.padded()).sum();
-        let elements = 64 * rows + 32 * columns.iter().enumerate().map(tiles).sum::<i64>();
+        let once = |(place, vectors): (usize, &&Vectors)| {
+            if columns[..place].contains(vectors) { 0 } else { vectors.padded() }
+        };
+        let elements = match target.matrix_unit {
+            Some(MatrixUnit::Mfma) => 32 * columns.iter().enumerate().map(once).sum::<i64>(),
+            _ => 64 * rows + 32 * columns.iter().enumerate().map(tiles).sum::<i64>(),
+        };
         let is_native = !target.has_threads() || target.multiplies(self.dtype);
         is_native && self.products.len() <= 3 && elements * self.dtype.bytes() + 2048 <= target.scratch_bytes.into()
     }

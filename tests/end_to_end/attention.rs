@@ -4,9 +4,10 @@ use xlac_compiler::{Listing, Machine, Options, emulate};
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Literal, interpret};
 
+use crate::back_ends::HIP;
 use crate::support::{
-    COMPILER, CPU, GPU, GPU_TARGET, agrees, arguments, assert_close, compile, execute, import, listing, no_externals,
-    options_for, source,
+    COMPILER, CPU, GPU, GPU_TARGET, agrees, agrees_with, arguments, assert_close, compile, execute, import, listing,
+    no_externals, options_for, source,
 };
 
 struct Case {
@@ -122,6 +123,19 @@ fn few_rows_split_their_columns_of_which_some_are_wholly_masked() {
     }
     agrees(&Case { queries: 3, keys: 256, reach: (1, 9), masked_score: "0xFF800000", ..CAUSAL }.forward());
     agrees_with_kernels(&Case { queries: 16, keys: 256, reach: (-200, -1), ..CAUSAL }.gradient(), [3, 3]);
+}
+
+#[test]
+fn amd_fuses_both_passes() {
+    let (wide, long) =
+        (Case { width: 24, dtype: "f32", ..CAUSAL }, Case { queries: 70, keys: 300, reach: (-200, -60), ..CAUSAL });
+    let wholly_masked = Case { queries: 20, keys: 70, reach: (3, 9), dtype: "f16", ..CAUSAL };
+    for (text, count) in [(wide.gradient(), 3), (long.forward(), 1), (wholly_masked.gradient(), 3)] {
+        for amd in ["gfx942", "gfx90a"] {
+            assert_eq!(listing(&text, amd.parse().unwrap(), Listing::Ir).matches("kernel attention").count(), count);
+        }
+        agrees_with(&text, &HIP, &options_for(&HIP));
+    }
 }
 
 #[test]

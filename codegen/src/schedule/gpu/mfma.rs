@@ -19,10 +19,10 @@ use crate::schedule::common::evaluate::{Cascade, Evaluator, Indexing, Place, Poi
 use crate::schedule::common::gemm::GemmView;
 use crate::schedule::common::phase::Phase;
 
-const WARP: u32 = 64;
+pub const WARP: u32 = 64;
 const THREADS: i64 = 4 * WARP as i64;
 /// Of the square that one instruction computes, and of that which a block does.
-const UNIT: i64 = 16;
+pub const UNIT: i64 = 16;
 pub const SIDE: i64 = 4 * UNIT;
 pub const TILE_K: i64 = 2 * UNIT;
 /// The padding keeps the rows of a staged operand out of each other's banks.

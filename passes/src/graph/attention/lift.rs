@@ -227,7 +227,11 @@ impl Finder<'_> {
         let [left, right] = [0, 1].map(|side| self.graph.dtype(self.source(operands[side], None).0));
         match left {
             _ if !self.target.has_threads() => Some(DType::F32),
-            DType::BF16 | DType::F16 if left == right => Some(left),
+            DType::BF16 | DType::F16 if left == right && (self.target.has_mma() || self.target.multiplies(left)) => {
+                Some(left)
+            }
+            // MFMA keeps every digit of an f32.
+            _ if !self.target.has_mma() => Some(DType::F32),
             _ if self.may_round(dot) && [left, right].contains(&DType::F32) => Some(DType::F32),
             _ => None,
         }

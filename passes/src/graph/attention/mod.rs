@@ -25,7 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use splice::Splice;
 use terms::Terms;
 use xlac_ir::graph::{Graph, Value};
-use xlac_ir::{DType, Execution, Target};
+use xlac_ir::{DType, Execution, MatrixUnit, Target};
 
 use crate::rewrite::{map_regions, rebuild_nested};
 
@@ -52,7 +52,7 @@ struct Finder<'a> {
 
 /// The graph with its attentions fused, if it or a region in it has any.
 pub fn find(graph: &Graph, target: &Target, tf32: bool) -> Option<Graph> {
-    if target.execution != Execution::Cpu && !target.has_mma() {
+    if target.execution != Execution::Cpu && !matches!(target.matrix_unit, Some(MatrixUnit::Mma | MatrixUnit::Mfma)) {
         return None;
     }
     let has_regions = graph.nodes().iter().any(|node| map_regions(&node.op, |_| Graph::default()).is_some());

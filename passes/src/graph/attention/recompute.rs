@@ -16,7 +16,7 @@ use super::lift::{Frame, Memo};
 use super::terms::{Side, Term};
 use crate::analysis::storage::through_views;
 
-/// The bits of an `F32` that attention on a GPU multiplies.
+/// The bits of an `F32` that attention multiplies on tensor cores.
 const TF32_BITS: u64 = 0xffff_e000;
 
 impl Finder<'_> {
@@ -55,7 +55,7 @@ impl Finder<'_> {
             let axes = axes_of(&dims);
             let vector = offset.at(&[&axes[..=row], &axes[row..=row]].concat());
             let vectors = self.gathered(*value, &(vector + axes[row + 1].clone()), &dims);
-            if self.graph.dtype(vectors) != DType::F32 || !self.target.has_threads() {
+            if self.graph.dtype(vectors) != DType::F32 || !self.target.has_mma() {
                 return vectors;
             }
             let (bits, kept) = (self.graph.bitcast(vectors, DType::U32), Scalar::from_bits(DType::U32, TF32_BITS));

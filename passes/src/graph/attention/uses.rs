@@ -105,8 +105,7 @@ impl Finder<'_> {
         let (frame, weight) = self.read(operands[0], column, &free[0])?;
 
         let dtype = self.graph.dtype(self.score_sides(&[weight])?[0].value);
-        let rounds =
-            if dtype == DType::F32 { self.target.has_threads() } else { dtype != self.graph.dtype(operands[0]) };
+        let rounds = if dtype == DType::F32 { self.target.has_mma() } else { dtype != self.graph.dtype(operands[0]) };
         if rounds && !self.may_round(dot)
             || [operands[0], result].iter().any(|&value| self.graph.dtype(value).arithmetic() != DType::F32)
         {

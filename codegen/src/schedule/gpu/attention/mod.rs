@@ -5,10 +5,13 @@
 //! warpgroups meet once in each step, but at different points of it, so that one warpgroup works out its weights while
 //! the other has the matrix units.
 
+mod level;
 mod memory;
+mod mfma;
 mod tiling;
 mod weights;
 
+use level::Level;
 use memory::{Memory, places};
 use tiling::Tiling;
 pub use tiling::{Tile, candidates};
@@ -23,12 +26,15 @@ use xlac_ir::{DType, Target};
 
 use super::mma::{QUAD, WARP, WARPGROUP_ROWS, pair, pair_position, variables, warpgroup};
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::common::attention::{Accuracy, Rescale, Site, float};
+use crate::schedule::common::attention::{Accuracy, Site, float};
 use crate::schedule::common::evaluate::{Cascade, Indexing, Place, variable};
 use crate::schedule::common::phase::Phase;
 
 pub fn phase<'a>(attention: &'a Attention, tile: Tile, target: &Target) -> Phase<'a> {
     let tiling = Tiling::new(attention, tile, target);
+    if !target.has_mma() {
+        return mfma::phase(tiling);
+    }
     let (blocks, threads, resident_blocks) = (tiling.blocks(), tiling.threads() as u32, tiling.resident_blocks as u32);
     let body = move |b: &mut Builder, places: &[Place], block: Expr| {
         let site = Site { attention, places, coords: tiling.origin(&block), lanes: 1 };
@@ -42,12 +48,6 @@ pub fn phase<'a>(attention: &'a Attention, tile: Tile, target: &Target) -> Phase
 struct Steps {
     first: Reg,
     end: Reg,
-}
-
-/// One level of the cascade for one row: its part of each output, and its sum of exponentials.
-struct Level {
-    maximum: Var,
-    sums: Vec<Var>,
 }
 
 struct Block<'a> {
@@ -180,7 +180,12 @@ impl<'a> Block<'a> {
         let run = matrix_unit_run(self.site.attention.dtype, true) / self.tiling.columns;
         let counter = Cascade::with_period(count, run).start(b);
         let levels = self.levels(b, counter.cascade.levels());
-        let carry = &mut |b: &mut Builder, level: usize| self.carry(b, &levels[level], &levels[level + 1]);
+        let carry = &mut |b: &mut Builder, level: usize| {
+            levels[level]
+                .iter()
+                .zip(&levels[level + 1])
+                .for_each(|(lower, upper)| lower.carry(b, upper, self.site.attention, Accuracy::Estimate));
+        };
         b.for_range(steps.first, steps.end, 1, |b, number| {
             let step = variable(number, count);
             let products = self.multiply(b, &step);
@@ -212,26 +217,8 @@ impl<'a> Block<'a> {
             let sums = outputs.map(|(_, &var)| var).chain([self.rows[half].sum]).collect();
             Level { maximum: self.rows[half].maximum, sums }
         });
-        let mut empty = |like: &Level| {
-            let (zero, lowest) = (float(b, 0.0), float(b, f64::NEG_INFINITY));
-            Level { maximum: b.var(lowest), sums: like.sums.iter().map(|_| b.var(zero)).collect() }
-        };
-        let upper: Vec<_> = (1..count).map(|_| lowest.each_ref().map(&mut empty)).collect();
+        let upper: Vec<_> = (1..count).map(|_| lowest.each_ref().map(|row| Level::empty(b, row.sums.len()))).collect();
         [lowest].into_iter().chain(upper).collect()
-    }
-
-    fn carry(&self, b: &mut Builder, lower: &[Level; 2], upper: &[Level; 2]) {
-        for (lower, upper) in lower.iter().zip(upper) {
-            let (zero, maxima) = (float(b, 0.0), [upper, lower].map(|level| b.get(level.maximum)));
-            let rescale = Rescale::new(b, Accuracy::Estimate, self.site.attention.softmax.as_ref().map(|_| maxima));
-            for (&from, &to) in lower.sums.iter().zip(&upper.sums) {
-                let [old, added] = [to, from].map(|var| b.get(var));
-                let merged = rescale.merge(b, old, added);
-                b.set(to, merged);
-                b.set(from, zero);
-            }
-            b.set(upper.maximum, maxima[1]);
-        }
     }
 
     /// The point of a step at which one `warpgroup` meets the other. By then both have finished the step's products and

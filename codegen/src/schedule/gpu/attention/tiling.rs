@@ -43,7 +43,7 @@ impl fmt::Display for Tile {
     }
 }
 
-/// The first tile that fits, and in a wide search all that do. If none does, the smallest.
+/// The first tile that fits, and in a wide search all that do. If none does, the smallest, as MFMA always has.
 pub fn candidates(attention: &Attention, target: &Target, search: Search) -> Vec<Candidate<Tile>> {
     let tiles = CANDIDATES.map(|[rows, columns, extra_stages, resident_blocks]| Tile {
         rows,
@@ -53,6 +53,9 @@ pub fn candidates(attention: &Attention, target: &Target, search: Search) -> Vec
     });
     let tiling = |tile| Tiling::new(attention, tile, target);
     let (mut fitting, [.., smallest]) = (tiles.into_iter().filter(|&tile| tiling(tile).suits(target)), tiles);
+    if !target.has_mma() {
+        return vec![Candidate::new(smallest, &tiling(smallest).work(), target)];
+    }
     let usual = fitting.next().unwrap_or(smallest);
     search.values(usual, fitting).into_iter().map(|tile| Candidate::new(tile, &tiling(tile).work(), target)).collect()
 }
