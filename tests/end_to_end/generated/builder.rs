@@ -95,6 +95,11 @@ pub fn generate_step(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.pattern_step(seed as usize)])
 }
 
+/// A program of one attention, often with its gradient.
+pub fn generate_attention(seed: u64) -> Program {
+    build(seed, &[(1, 1100), (1, 10_000)], |builder| vec![builder.multi_head_step()])
+}
+
 /// A program of one batched loop, which takes many forms.
 pub fn generate_batched_loop(seed: u64) -> Program {
     build(seed, &[(3, 40), (1, 300)], |builder| vec![builder.batched_loop_step()])

@@ -97,6 +97,11 @@ fn sharded_programs_agree() {
 }
 
 #[test]
+fn attention_on_the_model_of_hip_agrees() {
+    check_seeds(seeds(SHORT_RUN_ON_MODELS), builder::generate_attention, Some(Stage::Hip));
+}
+
+#[test]
 fn the_model_of_hip_agrees() {
     check_seeds(seeds(SHORT_RUN_ON_MODELS), program, Some(Stage::Hip));
 }
