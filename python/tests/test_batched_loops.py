@@ -143,3 +143,34 @@ def test_a_cheap_switch_in_a_loop_takes_its_last_side_for_any_other_index():
         return lax.scan(lambda x, index: lax.switch(index, sides, x + 1), x, indices)
 
     assert_like_xla(f, np.arange(300, dtype=np.int32), np.int32([0, 1, 1, 0, 2, 0, 9, 1, -4]))
+
+
+@pytest.mark.parametrize("stops", [lambda found: found, lambda found: lax.cond(found, lambda: True, lambda: False)])
+def test_a_loop_ends_for_all_rows_when_one_says_so(stops):
+    def until_one_is_large(x, growth):
+        def step(state):
+            x = state[0] * growth
+            return x, stops((x > 100).any())
+
+        return lax.while_loop(lambda state: ~state[1], step, (x, False))[0]
+
+    assert_like_xla(
+        until_one_is_large, np.ones(256, np.float32), np.where(np.arange(256) == 7, 2, 1).astype(np.float32)
+    )
+
+
+@pytest.mark.parametrize("peak", [1.0, 40.0, 1e9])
+@pytest.mark.parametrize("idle_rows_count", [False, True])
+def test_rows_with_long_state_take_a_rare_branch_together(peak, idle_rows_count):
+    def solve(x, lengths):
+        def step(state):
+            n, x, done = state
+            active = done < lengths
+            special = (x[:, 0] > peak) & (active | idle_rows_count)
+            y = jnp.where(special.any(), 0.5, 1.1) * (0.9 * x + 0.1 * jnp.roll(x, 1, 1))
+            return n + 1, jnp.where(active[:, None], y, x), jnp.where(active, done + 1, done)
+
+        goes_on = lambda state: (state[2] < lengths).any() & (state[0] < 1000)  # noqa: E731
+        return lax.while_loop(goes_on, step, (0, x, jnp.zeros_like(lengths)))[1]
+
+    assert_like_xla(solve, np.abs(normal(256, 128)), np.arange(256, dtype=np.int32) % 60, tolerance=1e-5)

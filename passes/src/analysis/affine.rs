@@ -33,6 +33,11 @@ pub fn of_condition(graph: &Graph, condition: Value) -> Option<Expr> {
     }
 }
 
+/// The value that has the element of `value` at `coords`, past any plain views, and its place there.
+pub fn source(graph: &Graph, value: Value, coords: &[Expr]) -> Option<(Value, Vec<Expr>)> {
+    Search { graph, budget: BUDGET }.source(value, coords)
+}
+
 struct Search<'a> {
     graph: &'a Graph,
     budget: u32,

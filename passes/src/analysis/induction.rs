@@ -48,3 +48,22 @@ pub fn trip_count(graph: &Graph, inner: &Loop, operands: &[Value]) -> Option<i64
     let in_range = (least..=greatest).contains(&(start + count * step.to_int()));
     i32::try_from(count).ok().filter(|_| in_range).map(i64::from)
 }
+
+/// Whether a counter ends a loop, if nothing else does sooner.
+pub fn is_bounded(inner: &Loop) -> bool {
+    let (condition, mut tests) = (&inner.condition, inner.condition.results.clone());
+    while let Some(test) = tests.pop().map(|test| condition.definition(test)) {
+        match (&test.op, &test.operands[..]) {
+            (Op::Map(ScalarOp::And), both) => tests.extend(both),
+            (Op::Map(ScalarOp::Compare(Comparison::Lt)), &[counter, limit]) if as_splat(condition, limit).is_some() => {
+                if let Op::Parameter(slot) = condition.definition(counter).op
+                    && step(inner, slot as usize).is_some_and(|step| step.to_int() == 1)
+                {
+                    return true;
+                }
+            }
+            _ => {}
+        }
+    }
+    false
+}

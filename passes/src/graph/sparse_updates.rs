@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use xlac_ir::graph::{Graph, Node, Op, Scatter, Value};
+use xlac_ir::index::axes_of;
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
+use crate::analysis::affine;
 use crate::analysis::operands::{ScatterOperands, as_splat};
 use crate::analysis::signed_zeros::{lack_negative_zero, pick, throughout};
 use crate::rewrite::{map_regions, one, rebuild};
@@ -56,6 +58,13 @@ fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<G
                     .into_iter()
                     .filter(|&(side, ..)| is_exact(side))
                     .find_map(|(_, total, term)| sinker.add(total, term))
+            }
+            (Op::Scatter(scatter), _)
+                if node.results.len() == 1
+                    && let Some(masked) = sinker.without_write_back(scatter, operands) =>
+            {
+                changed = true;
+                Some(masked)
             }
             (Op::Scatter(_), _) if is_sparse(graph, node) => {
                 Some(sinker.out.push(node.op.clone(), operands, graph.ty(node.results[0]).clone()))
@@ -110,6 +119,28 @@ impl Sinker<'_> {
             (operands[0], operands[2]) = (destination, self.out.map(ScalarOp::And, &[mask, chosen]));
             self.out.push(Op::Scatter(scatter), &operands, self.out.ty(old).clone())
         }))
+    }
+
+    /// `x.at[i].set(where(p, new, x[i]))` is a scatter of only the updates for which `p` holds.
+    fn without_write_back(&mut self, scatter: &Arc<Scatter>, operands: &[Value]) -> Option<Value> {
+        let (ScatterOperands { mask, symbols, .. }, update) =
+            (ScatterOperands::of(1, operands), self.out.definition(operands[1]));
+        let (Op::Map(ScalarOp::Select), &[condition, new, old]) = (&update.op, &update.operands[..]) else {
+            return None;
+        };
+        let axes = axes_of(self.out.dims(old));
+        let (gathered, coords) = affine::source(self.out, old, &axes)?;
+        let Node { op: Op::View(map), operands: read, .. } = self.out.definition(gathered) else { return None };
+        let is_same = |(&read, &written)| {
+            affine::source(self.out, read, &coords)
+                .is_some_and(|read| Some(read) == affine::source(self.out, written, &axes))
+        };
+        let is_plain =
+            scatter.unique && scatter.combiner.is_none() && read.len() == 1 + symbols.len() && read[0] == operands[0];
+        (is_plain && map.at(&coords) == scatter.map && read[1..].iter().zip(symbols).all(is_same)).then(|| {
+            let operands = [&[operands[0], new, self.out.map(ScalarOp::And, &[mask, condition])], symbols].concat();
+            self.out.push(Op::Scatter(scatter.clone()), &operands, self.out.ty(operands[0]).clone())
+        })
     }
 
     /// `total + scatter(zeros)` is a scatter-add into `total`, if that holds no negative zero.

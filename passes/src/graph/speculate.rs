@@ -1,7 +1,7 @@
 //! Lets the rows of a batched loop run apart although they now and then depend on each other, or on the host.
 //!
 //! Libraries ask whether *any* row has met an error or needs a special step, and the answer is nearly always no. An attempt
-//! assumes so, and runs as a register loop. If a row finds otherwise, the attempt is discarded, the loop as it was written
+//! assumes so, and runs as a register loop or, by `parallel/guess.rs`, as a parallel region. If a row finds otherwise, the attempt is discarded, the loop as it was written
 //! does some iterations, and another attempt follows. Errors and callbacks therefore happen exactly as before.
 
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value, Values};
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, Execution, Target, TensorType};
 
+use crate::analysis::induction::is_bounded;
 use crate::analysis::votes::usual_answer;
 use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
 use crate::tasks::register_loops;
@@ -22,7 +23,11 @@ pub fn speculate(graph: &Graph, target: &Target) -> Graph {
     let uses = graph.use_counts();
     rebuild(graph, |out, node, operands| {
         if let Some((attempt, rows)) = attempt_at(graph, node, &uses, target) {
-            return Some(retry(out, attempt, rows, operands));
+            let inner = attempt.inner.clone();
+            let types = [graph.types(&node.results), vec![TensorType::new(DType::Bool, &[rows])]].concat();
+            return Some(retry(out, &inner, operands, 0, |body, state| {
+                body.add(Op::Attempt(Arc::new(attempt)), state, types)
+            }));
         }
         Some(out.add(map_regions(&node.op, |region| speculate(region, target))?, operands, graph.types(&node.results)))
     })
@@ -32,21 +37,36 @@ pub fn speculate(graph: &Graph, target: &Target) -> Graph {
 pub fn attempt_at(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Option<(Attempt, i64)> {
     let Op::While(inner) = &node.op else { return None };
     let observed = node.results.iter().map(|result| uses[result.index()] > 0).collect();
-    let attempt = might_guess(node).then(|| Attempt { inner: inner.clone(), observed })?;
+    let attempt =
+        (might_guess(node) && !waits_for_a_vote(inner)).then(|| Attempt { inner: inner.clone(), observed })?;
     let rows = rows_of(graph.types(&node.operands), &attempt, target)?;
     repays(rows, target).then_some((attempt, rows))
 }
 
 /// A CPU's launches cost little, and skip the branches that no row takes. There an attempt gains only once it has a vector of
 /// rows for each core.
-fn repays(rows: i64, target: &Target) -> bool {
+pub fn repays(rows: i64, target: &Target) -> bool {
     target.execution != Execution::Cpu || rows >= i64::from(target.cores * target.vector_bytes / 4)
 }
 
-fn might_guess(node: &Node) -> bool {
+pub fn might_guess(node: &Node) -> bool {
     let within =
         |graph: &Graph| graph.nodes().iter().any(|node| usual_answer(graph, node).is_some() || might_guess(node));
     node.op.has_effects() || node.op.subgraphs().into_iter().any(within)
+}
+
+/// Whether the loop goes on until a vote in its body has an unusual answer, as one that stops early does. Every attempt would fail.
+fn waits_for_a_vote(inner @ Loop { condition, body }: &Loop) -> bool {
+    // The scalars that follow from a vote.
+    let mut follows = vec![false; body.value_count()];
+    for node in body.nodes() {
+        let is_vote = usual_answer(body, node).is_some();
+        for &result in node.results.iter().filter(|&&result| body.ty(result).elements() == 1) {
+            follows[result.index()] = is_vote || node.operands.iter().any(|operand| follows[operand.index()]);
+        }
+    }
+    let (read, mut slots) = (condition.use_counts(), body.results.iter().zip(condition.parameters()));
+    !is_bounded(inner) && slots.any(|(next, tested)| follows[next.index()] && read[tested.index()] > 0)
 }
 
 /// Lowers the attempt on operands of which nothing is known, as they will be within [`retry`].
@@ -58,42 +78,52 @@ fn rows_of(operands: Vec<TensorType>, attempt: &Attempt, target: &Target) -> Opt
     rows.inspect_err(|reason| tracing::debug!(%reason, "no attempt")).ok()?
 }
 
-/// The loop `while !done { attempt; if it gave up { a stretch of the written loop } }`.
-fn retry(out: &mut Graph, attempt: Attempt, rows: i64, operands: &[Value]) -> Values {
-    let count = attempt.observed.len();
-    let start = [out.splat(Scalar::bool(false), &[]), out.splat(Scalar::from_int(DType::I32, 1), &[])];
+/// The loop `while !done { a stretch of the written loop; attempt }`, whose first stretch has `first` iterations. `attempt` adds one
+/// to a graph, and gives its final state and then each row's flag for having given up.
+pub fn retry(
+    out: &mut Graph,
+    inner: &Loop,
+    operands: &[Value],
+    first: i32,
+    attempt: impl FnOnce(&mut Graph, &[Value]) -> Values,
+) -> Values {
+    let count = inner.body.results.len();
+    let start = [out.splat(Scalar::bool(true), &[]), out.splat(Scalar::from_int(DType::I32, first.into()), &[])];
     let all = [&start, operands].concat();
     let (mut condition, parameters) = with_parameters(out.types(&all));
-    condition.results = vec![condition.map(ScalarOp::Not, &[parameters[0]])];
+    condition.results = vec![parameters[0]];
 
     let (mut body, parameters) = with_parameters(out.types(&all));
     body.origin = out.origin;
-    let (stretch, before, inner) = (parameters[1], &parameters[2..], attempt.inner.clone());
-    let types = [out.types(&operands[..count]), vec![TensorType::new(DType::Bool, &[rows])]].concat();
-    let attempted = body.add(Op::Attempt(Arc::new(attempt)), before, types);
+    let (stretch, mut before) = (parameters[1], parameters[2..].to_vec());
+    let (trips, written) = stretch_of(&mut body, inner, &[&before[..], &[stretch]].concat());
+    before[..count].copy_from_slice(&written);
+    let attempted = attempt(&mut body, &before);
     let gave_up = body.fold(ScalarOp::Or, attempted[count], &[0]);
-    let index = body.convert(gave_up, DType::I32);
 
-    let arguments = [&attempted[..count], before, &[stretch]].concat();
-    let (mut succeeded, parameters) = with_parameters(body.types(&arguments));
-    succeeded.results = [&[succeeded.splat(Scalar::bool(true), &[])], &parameters[..count]].concat();
-    let (mut failed, parameters) = with_parameters(body.types(&arguments));
-    failed.origin = out.origin;
-    failed.results = stretch_of(&mut failed, &inner, &parameters[count..]);
-    let types = succeeded.types(&succeeded.results);
-    let after =
-        body.add(Op::Case(vec![Arc::new(succeeded), Arc::new(failed)]), &[&[index], &arguments[..]].concat(), types);
+    let arguments = [&[body.convert(gave_up, DType::I32)], &attempted[..count], &written].concat();
+    let side = |number: usize| {
+        let (mut branch, parameters) = with_parameters(body.types(&arguments[1..]));
+        branch.results = parameters[number * count..][..count].to_vec();
+        Arc::new(branch)
+    };
+    let (either, types) = (Op::Case(vec![side(0), side(1)]), body.types(&written));
+    let after = body.add(either, &arguments, types);
 
-    let [longest, backoff] = [MAX_STRETCH, BACKOFF].map(|number| body.splat_like(number, stretch));
+    let [least, longest, backoff] = [1.0, MAX_STRETCH, BACKOFF].map(|number| body.splat_like(number, stretch));
     let capped = body.map(ScalarOp::Min, &[stretch, longest]);
-    body.results = [&[after[0], body.map(ScalarOp::Mul, &[capped, backoff])], &after[1..]].concat();
+    let longer = body.map(ScalarOp::Mul, &[capped, backoff]);
+    // Idle rows may fail an attempt although the loop has ended.
+    let is_unfinished = body.map(ScalarOp::Compare(Comparison::Eq), &[trips, stretch]);
+    let goes_on = body.map(ScalarOp::And, &[gave_up, is_unfinished]);
+    body.results = [&[goes_on, body.map(ScalarOp::Max, &[longer, least])], &after[..]].concat();
     let types = body.types(&body.results);
     out.add(Op::While(Arc::new(Loop { condition, body })), &all, types)[2..].into()
 }
 
-/// Runs a loop for at most as many iterations as the last of `operands` says. Gives whether it ended sooner, and its state.
-fn stretch_of(out: &mut Graph, inner: &Loop, operands: &[Value]) -> Vec<Value> {
-    let (limit, own) = (operands[operands.len() - 1], 1..operands.len());
+/// Runs a loop for at most as many iterations as the last of `operands` says. Gives how many it ran, and its state.
+fn stretch_of(out: &mut Graph, inner: &Loop, operands: &[Value]) -> (Value, Vec<Value>) {
+    let own = 1..operands.len();
     let all = [&[out.splat(Scalar::zero(DType::I32), &[])], operands].concat();
     let extend = |region: &Graph| {
         let (mut graph, parameters) = with_parameters(out.types(&all));
@@ -109,7 +139,6 @@ fn stretch_of(out: &mut Graph, inner: &Loop, operands: &[Value]) -> Vec<Value> {
     body.results = [&[body.map(ScalarOp::Add, &[parameters[0], step])], &next[..]].concat();
 
     let types = body.types(&body.results);
-    let mut results = out.add(Op::While(Arc::new(Loop { condition, body })), &all, types).to_vec();
-    results[0] = out.map(ScalarOp::Compare(Comparison::Lt), &[results[0], limit]);
-    results
+    let finals = out.add(Op::While(Arc::new(Loop { condition, body })), &all, types);
+    (finals[0], finals[1..].to_vec())
 }

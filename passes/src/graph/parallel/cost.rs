@@ -8,7 +8,7 @@ use crate::analysis::induction::trip_count;
 use crate::analysis::votes::Vote;
 
 /// The iterations of a loop that depends on its data.
-const USUAL_TRIPS: f64 = 16.0;
+pub const USUAL_TRIPS: f64 = 16.0;
 
 /// Rows that stop together mask their state, which adds this share of the work. They also wait for the slowest, which adds the
 /// second share with each doubling of their number.

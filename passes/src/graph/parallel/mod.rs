@@ -6,6 +6,7 @@
 
 mod axes;
 mod cost;
+mod guess;
 mod independence;
 mod tile;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use axes::{Axis, Frame};
 use cost::Profile;
+use guess::Guess;
 use independence::Prover;
 use tile::{Slice, Tiler, Tiling, is_free};
 use xlac_ir::Target;
@@ -21,10 +23,11 @@ use xlac_ir::graph::{Graph, Loop, NodeId, Op, Parallel, Value, Values};
 use xlac_ir::index::axes_of;
 use xlac_ir::scalar::Scalar;
 
-use crate::graph::speculate::attempt_at;
+use crate::analysis::induction::trip_count;
+use crate::graph::speculate::{attempt_at, might_guess, repays, retry};
 use crate::pipeline::Context;
 use crate::remarks::{NotParallel, Remark};
-use crate::rewrite::{copy_node, map_functions, with_parameters};
+use crate::rewrite::{copy_node, map_functions, replay, with_parameters};
 use crate::tasks::register_loops;
 
 /// A kernel has room for 512 pointers. This leaves some for the constants that later passes make.
@@ -32,6 +35,9 @@ const MAX_ARGUMENTS: usize = 400;
 
 /// Estimates are rough, and a register loop of many rows has the least to go wrong. So a region must promise to be this much faster.
 const REGISTER_LOOP_BIAS: f64 = 2.0;
+
+/// An attempt may be wasted, and has the loop compiled twice. So it must promise to be this much faster.
+const ATTEMPT_BIAS: f64 = 2.0;
 
 pub fn form(graph: &Graph, context: &mut Context) -> Graph {
     let (options, remarks) = (context.options, RefCell::new(&mut context.remarks));
@@ -44,7 +50,7 @@ pub fn form(graph: &Graph, context: &mut Context) -> Graph {
     };
     let prover = Prover { axis: None, least_colliding_bits, constants };
     map_functions(graph, &|function, _| {
-        let formed = || Former::new(&Frame::new(function), target, prover).form(&mut remarks.borrow_mut());
+        let formed = || Former::new(&Frame::new(function), target, prover, true).form(&mut remarks.borrow_mut());
         options.tidy(has_loop(function).then(formed).flatten(), function)
     })
 }
@@ -61,11 +67,12 @@ fn constants_in(graph: &Graph) -> usize {
     graph.nodes().iter().map(|node| usize::from(matches!(node.op, Op::Constant(_))) + within(&node.op)).sum()
 }
 
-/// The axis of a region, and the rows of its tiles.
+/// The axis of a region, the rows of its tiles, and its time.
 #[derive(Clone, Copy)]
 struct Seed {
     axis: Option<Axis>,
     tile: i64,
+    ns: f64,
 }
 
 /// The nodes that are waiting to become a region, in order and with the views of their results.
@@ -79,10 +86,12 @@ struct Former<'a> {
     frame: &'a Frame<'a>,
     target: &'a Target,
     prover: Prover,
+    /// Whether loops may become attempts.
+    may_guess: bool,
     uses: Vec<u32>,
     seeds: Vec<Option<Seed>>,
-    /// What each loop or branch with regions within it becomes, unless it joins one itself.
-    nested: Vec<Option<Op>>,
+    /// What each loop or branch with regions within it becomes, unless it joins one itself: a graph of its operands.
+    nested: Vec<Option<Graph>>,
     out: Graph,
     /// What each value has become, unless it is waiting in the run.
     copies: Vec<Option<Value>>,
@@ -90,7 +99,7 @@ struct Former<'a> {
 }
 
 impl<'a> Former<'a> {
-    fn new(frame: &'a Frame<'a>, target: &'a Target, prover: Prover) -> Self {
+    fn new(frame: &'a Frame<'a>, target: &'a Target, prover: Prover, may_guess: bool) -> Self {
         let graph = frame.graph;
         let ((out, parameters), mut copies) =
             (with_parameters(graph.types(graph.parameters())), vec![None; graph.value_count()]);
@@ -99,6 +108,7 @@ impl<'a> Former<'a> {
             frame,
             target,
             prover,
+            may_guess,
             uses: graph.use_counts(),
             seeds: Vec::new(),
             nested: Vec::new(),
@@ -112,11 +122,18 @@ impl<'a> Former<'a> {
     fn form(mut self, remarks: &mut Vec<Remark>) -> Option<Graph> {
         let graph = self.frame.graph;
         let ids = || (0..graph.nodes().len()).map(NodeId::new);
-        let seed =
-            |id| self.seed(id).map_err(|reason| remarks.push(Remark::new(graph.node(id).origin, reason))).ok()?;
-        self.seeds = ids().map(seed).collect();
+        for id in ids() {
+            let seed = self.seed(id);
+            let attempt = self.attempt(id, seed.ok().flatten(), remarks);
+            let seed = seed.map_err(|reason| {
+                remarks.extend(attempt.is_none().then(|| Remark::new(graph.node(id).origin, reason)))
+            });
+            let seed = seed.ok().flatten().filter(|_| attempt.is_none());
+            let nested = attempt.or_else(|| seed.is_none().then(|| self.within(id, remarks))?);
+            self.seeds.push(seed);
+            self.nested.push(nested);
+        }
         let seeds = self.seeds.clone();
-        self.nested = ids().map(|id| seeds[id.index()].is_none().then(|| self.within(id, remarks)).flatten()).collect();
         if seeds.iter().all(Option::is_none) && self.nested.iter().all(Option::is_none) {
             return None;
         }
@@ -161,18 +178,16 @@ impl<'a> Former<'a> {
         } else if node.op.has_effects() {
             return Err(NotParallel::SideEffects);
         }
-        let mut axes = vec![None];
-        for axis in node.results.iter().flat_map(|&result| self.frame.axes(result)) {
-            if (2..=i32::MAX.into()).contains(&axis.extent) && !axes.contains(&Some(axis)) {
-                axes.push(Some(axis));
-            }
-        }
-        axes.retain(|&axis| self.prover_for(axis).is_row_wise(self.frame, id, &self.uses));
+        let axes = self.row_wise_axes(id);
         let profiles: Vec<_> = axes.iter().map(|&axis| Profile::of(self.frame, &[id], axis, self.target)).collect();
         let tiles = axes.iter().zip(&profiles).map(|(&axis, profile)| (axis, profile.best_tile()));
         let (axis, (tile, ns)) = tiles.min_by(|a, b| a.1.1.total_cmp(&b.1.1)).ok_or(NotParallel::NeedsTheDevice)?;
         let least = |of: fn(&Profile<'a>) -> f64| profiles.iter().map(of).fold(f64::INFINITY, f64::min);
-        let (launches_ns, register_loop_ns) = (least(Profile::launches_ns), least(Profile::register_loop_ns));
+        let (mut launches_ns, register_loop_ns) = (least(Profile::launches_ns), least(Profile::register_loop_ns));
+        // A region of few instances leaves cores idle that the loops within it might use.
+        if axis.map_or(1, |axis| axis.extent) / tile < i64::from(self.target.cores / 2) {
+            launches_ns -= self.saving_within(id);
+        }
         tracing::debug!(
             rows = axis.map(|axis| axis.extent),
             tile,
@@ -191,8 +206,88 @@ impl<'a> Former<'a> {
         };
         match (wins, beats_launches) {
             (false, false) => Err(if axes.len() == 1 { NotParallel::RowsDepend } else { NotParallel::LongSteps }),
-            _ => Ok(wins.then_some(Seed { axis, tile })),
+            _ => Ok(wins.then_some(Seed { axis, tile, ns })),
         }
+    }
+
+    /// The axes of a loop's state.
+    fn axes(&self, id: NodeId) -> Vec<Axis> {
+        let mut axes = Vec::new();
+        for axis in self.frame.graph.node(id).results.iter().flat_map(|&result| self.frame.axes(result)) {
+            if (2..=i32::MAX.into()).contains(&axis.extent) && !axes.contains(&axis) {
+                axes.push(axis);
+            }
+        }
+        axes
+    }
+
+    fn row_wise_axes(&self, id: NodeId) -> Vec<Option<Axis>> {
+        let all = [None].into_iter().chain(self.axes(id).into_iter().map(Some));
+        all.filter(|&axis| self.prover_for(axis).is_row_wise(self.frame, id, &self.uses)).collect()
+    }
+
+    /// How much sooner a loop or branch ends as launches, if the loops within it are regions.
+    fn saving_within(&self, id: NodeId) -> f64 {
+        let (graph, node) = (self.frame.graph, self.frame.graph.node(id));
+        let runs = match &node.op {
+            Op::While(inner) => {
+                trip_count(graph, inner, &node.operands).map_or(cost::USUAL_TRIPS, |count| count as f64)
+            }
+            op => 1.0 / op.subgraphs().len() as f64,
+        };
+        let of_frame = |frame: &Frame| {
+            let inner = Former::new(frame, self.target, self.prover, false);
+            let with_graphs =
+                (0..frame.graph.nodes().len()).map(NodeId::new).filter(|&id| !frame.nested(id).is_empty());
+            with_graphs.map(|id| inner.saving(id)).sum::<f64>()
+        };
+        runs * self.frame.nested(id).iter().map(of_frame).sum::<f64>()
+    }
+
+    fn saving(&self, id: NodeId) -> f64 {
+        let is_loop = matches!(self.frame.graph.node(id).op, Op::While(_));
+        let axes = self.axes(id).into_iter().map(Some).filter(|_| is_loop);
+        let profile = |axis| Profile::of(self.frame, &[id], axis, self.target);
+        let as_region = |axis| profile(None).launches_ns() - profile(axis).best_tile().1;
+        let savings = axes.filter(|&axis| self.prover_for(axis).is_row_wise(self.frame, id, &self.uses)).map(as_region);
+        savings.fold(self.saving_within(id), f64::max)
+    }
+
+    /// A loop whose rows are tied only by votes in its body, as attempts that are regions. Nothing unless that beats its `own` seed.
+    fn attempt(&self, id: NodeId, own: Option<Seed>, remarks: &mut Vec<Remark>) -> Option<Graph> {
+        let (graph, node) = (self.frame.graph, self.frame.graph.node(id));
+        let Op::While(inner) = &node.op else { return None };
+        if !self.may_guess || own.is_some_and(|seed| seed.axis.is_some()) || !might_guess(node) {
+            return None;
+        }
+        let observed = Vec::from_iter(node.results.iter().map(|result| self.uses[result.index()] > 0));
+        let with_trial = |guess: &Guess, inner: &Loop, ask: &dyn Fn(&Former, NodeId) -> bool| {
+            let trial = guess.alone(inner, &observed);
+            ask(
+                &Former::new(&Frame::new(&trial), self.target, self.prover, false),
+                NodeId::new(trial.nodes().len() - 1),
+            )
+        };
+        let is_row_wise = |trial: &Former, id| trial.row_wise_axes(id).contains(&trial.axes(id).first().copied());
+        let is_faster = |trial: &Former, id| {
+            let launches =
+                || Profile::of(trial.frame, &[id], None, self.target).launches_ns() - trial.saving_within(id);
+            let as_one_block = own.map(|_| Profile::of(trial.frame, &[id], None, self.target).best_tile().1);
+            let seed = trial.seed(id).ok().flatten().filter(|seed| seed.axis.is_some());
+            seed.is_some_and(|seed| ATTEMPT_BIAS * seed.ns < as_one_block.unwrap_or_else(launches))
+        };
+        let axes = self.axes(id).into_iter().filter(|axis| repays(axis.extent, self.target));
+        let mut guesses = axes.filter_map(|axis| Guess::new(self.frame, id, axis, self.prover.constants));
+        let guess = guesses.find(|guess| with_trial(guess, &guess.untested, &is_row_wise));
+        let guess = guess.filter(|guess| !self.is_register_loop(id) && with_trial(guess, &guess.tested, &is_faster))?;
+
+        // A solver's first step is often a special one.
+        let (mut out, operands) = with_parameters(graph.types(&node.operands));
+        out.origin = Some(node.origin);
+        out.results =
+            retry(&mut out, inner, &operands, 1, |body, state| guess.add(body, &guess.tested, state, &observed))
+                .into_vec();
+        Former::new(&Frame::new(&out), self.target, self.prover, false).form(remarks)
     }
 
     fn is_register_loop(&self, id: NodeId) -> bool {
@@ -202,24 +297,29 @@ impl<'a> Former<'a> {
     }
 
     /// A loop or branch with regions within it, if it gains by any.
-    fn within(&self, id: NodeId, remarks: &mut Vec<Remark>) -> Option<Op> {
+    fn within(&self, id: NodeId, remarks: &mut Vec<Remark>) -> Option<Graph> {
         let frames = self.frame.nested(id);
-        let formed = frames
-            .iter()
-            .map(|inner| has_loop(inner.graph).then(|| Former::new(inner, self.target, self.prover).form(remarks))?);
+        let formed = frames.iter().map(|inner| {
+            has_loop(inner.graph).then(|| Former::new(inner, self.target, self.prover, self.may_guess).form(remarks))?
+        });
         let formed: Vec<_> = formed.collect();
         if formed.iter().all(Option::is_none) || self.is_register_loop(id) {
             return None;
         }
         let mut graphs = formed.into_iter().zip(frames).map(|(new, old)| new.unwrap_or_else(|| old.graph.clone()));
-        Some(match self.frame.graph.node(id).op {
+        let (graph, node) = (self.frame.graph, self.frame.graph.node(id));
+        let op = match node.op {
             Op::While(_) => Op::While(Arc::new(Loop { condition: graphs.next()?, body: graphs.next()? })),
             _ => Op::Case(graphs.map(Arc::new).collect()),
-        })
+        };
+        let (mut out, operands) = with_parameters(graph.types(&node.operands));
+        out.origin = Some(node.origin);
+        out.results = out.add(op, &operands, graph.types(&node.results)).into_vec();
+        Some(out)
     }
 
     /// Whether a node that is no seed is as fast in a region as outside it.
-    fn joins(&self, id: NodeId, Seed { axis, tile }: Seed) -> bool {
+    fn joins(&self, id: NodeId, Seed { axis, tile, .. }: Seed) -> bool {
         let (graph, node) = (self.frame.graph, self.frame.graph.node(id));
         let has_rows = node.results.iter().any(|&result| self.frame.dim(result, axis).is_some());
         if !has_rows || matches!(node.op, Op::Constant(_)) || is_free(graph, node) {
@@ -237,10 +337,14 @@ impl<'a> Former<'a> {
     }
 
     fn copy(&mut self, id: NodeId) {
-        let (graph, mut node) = (self.frame.graph, self.frame.graph.node(id).clone());
-        node.op = self.nested[id.index()].take().unwrap_or(node.op);
+        let (graph, node) = (self.frame.graph, self.frame.graph.node(id));
         let operands = self.copies_of(&node.operands);
-        let copies = copy_node(&mut self.out, graph, &node, &operands);
+        let copies = match self.nested[id.index()].take() {
+            Some(formed) => {
+                replay(&formed, &operands, |node, operands| copy_node(&mut self.out, &formed, node, operands))
+            }
+            None => copy_node(&mut self.out, graph, node, &operands),
+        };
         node.results.iter().zip(copies).for_each(|(old, new)| self.copies[old.index()] = Some(new));
     }
 

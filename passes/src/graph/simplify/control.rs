@@ -66,8 +66,11 @@ impl Simplifier {
             }
         };
         let mut results = Values::from(&operands[..body.results.len()]);
-        for (&slot, value) in state.iter().zip(finals) {
-            results[slot] = value;
+        // Simplifying may have shown that a slot does not change after all.
+        for (place, (&slot, value)) in state.iter().zip(finals).enumerate() {
+            if simpler.body.results[place] != simpler.body.parameters()[place] {
+                results[slot] = value;
+            }
         }
         results
     }

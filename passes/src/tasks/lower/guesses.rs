@@ -5,12 +5,15 @@
 
 use xlac_ir::DType;
 use xlac_ir::graph::Node;
-use xlac_ir::kernel::NodeId;
-use xlac_ir::scalar::{Scalar, ScalarOp};
+use xlac_ir::kernel::{self, NodeId};
+use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 
 use super::{Frame, Lowered, Lowerer};
 use crate::analysis::votes::usual_answer;
 use crate::remarks::NotInRegisters;
+
+/// The most iterations of an attempt's loop, unless it has a limit of its own.
+const MAX_ITERATIONS: i128 = 1 << 20;
 
 impl Lowerer<'_> {
     /// If `node` is an `any` or an `all` across the rows: its usual answer, and whether this row's part contradicts it.
@@ -33,6 +36,14 @@ impl Lowerer<'_> {
         self.loops[id as usize].guesses_of_others = true;
         self.has_guessed = true;
         Ok(())
+    }
+
+    /// A row that has missed another's news might go on for ever, so at some point it gives up.
+    pub(super) fn limit_iterations(&mut self, id: u32) {
+        let iteration = self.builder.push(kernel::Op::Iteration { id }, DType::I32);
+        let most = self.builder.constant(Scalar::from_int(DType::I32, MAX_ITERATIONS));
+        let is_spent = self.builder.map(ScalarOp::Compare(Comparison::Ge), &[iteration, most], DType::Bool);
+        self.loops[id as usize].failures.push(is_spent);
     }
 
     pub(super) fn bool(&mut self, value: bool) -> NodeId {

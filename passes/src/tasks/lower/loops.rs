@@ -131,6 +131,9 @@ impl<'a> Lowerer<'a> {
             Some(count) => Trip::Times(count),
             None => {
                 let goes_on = self.condition(inner, bindings, &mut carried)?;
+                if self.may_guess && !induction::is_bounded(inner) {
+                    self.limit_iterations(id);
+                }
                 let is_sound = flag.map(|(_, flag)| self.not(flag));
                 Trip::While(self.all([goes_on].into_iter().chain(is_sound).chain(scope.active)))
             }
