@@ -208,7 +208,9 @@ impl<'a> Estimator<'a> {
         let fills = widest < 4
             && nest.extents[axis] >= 8 * i64::from(narrow)
             && !self.has_guards(1 << axis)
-            && offsets.all(|offset| matches!(self.access(offset, axis), Access::Uniform | Access::Contiguous));
+            && offsets.all(|offset| {
+                matches!(self.access(offset, axis), Access::Uniform | Access::Contiguous | Access::Strided(-1))
+            });
         if fills { narrow } else { native.min((nest.extents[axis] as u64).next_power_of_two().min(64) as u32) }
     }
 
