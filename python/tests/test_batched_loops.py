@@ -1,5 +1,7 @@
 """Under `vmap`, each row runs its own loop. Checks, callbacks and errors still happen as the program says."""
 
+import subprocess
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -174,3 +176,24 @@ def test_rows_with_long_state_take_a_rare_branch_together(peak, idle_rows_count)
         return lax.while_loop(goes_on, step, (0, x, jnp.zeros_like(lengths)))[1]
 
     assert_like_xla(solve, np.abs(normal(256, 128)), np.arange(256, dtype=np.int32) % 60, tolerance=1e-5)
+
+
+def until_all_converge(x):
+    def refine(state):
+        root = (state[0] + x / state[0]) / 2
+        return root, abs(root - state[0])
+
+    return lax.while_loop(lambda state: (state[1] > 1e-6).any(), refine, (x, x))[0]
+
+
+def with_a_rare_branch(x):
+    return batched_steps(x, lambda n, active: lax.cond(jnp.any(active & (n > 10**9)), lambda: n // 4, lambda: n))
+
+
+@pytest.mark.parametrize("rows", [1000, 1_000_000])
+@pytest.mark.parametrize(("function", "dtype"), [(until_all_converge, np.float32), (with_a_rare_branch, np.int32)])
+def test_rows_that_only_a_vote_ties_get_a_thread_each_on_a_gpu(function, dtype, rows, build, tmp_path):
+    (module := tmp_path / "loop.mlir").write_text(jax.jit(function).lower(np.ones(rows, dtype)).as_text())
+    explained = subprocess.check_output([build / "xlac", "explain", module, "--target", "sm_90"], text=True)
+    assert f"a whole loop for each of {rows} independent rows" in explained
+    assert "one block runs" not in explained

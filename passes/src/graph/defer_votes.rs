@@ -23,7 +23,7 @@ const LONGEST_BATCH: f64 = 32.0;
 pub fn defer(graph: &Graph, target: &Target, constants: Constants) -> Graph {
     let uses = graph.use_counts();
     rebuild(graph, |out, node, operands| {
-        let is_register_loop = || register_loops::lower(graph, node, &uses, target).is_ok();
+        let is_register_loop = || register_loops::rows(graph, node, &uses, target).is_ok();
         if let Op::While(inner) = &node.op
             && inner.body.nodes().iter().all(|node| node.op.subgraphs().is_empty())
             && !node.op.has_effects()
@@ -110,9 +110,7 @@ impl Batches {
             body.results.push(next);
         }
         let inner: &Node = body.definition(after[0]);
-        register_loops::lower(&body, inner, &body.use_counts(), target)
-            .ok()
-            .filter(|task| !task.work.nests()[0].extents.is_empty())?;
+        register_loops::rows(&body, inner, &body.use_counts(), target).ok().filter(|&rows| rows > 1)?;
 
         let types = body.types(&body.results);
         let mut results = Values::from(&out.add(Op::While(Arc::new(Loop { condition, body })), &all, types)[1..=count]);

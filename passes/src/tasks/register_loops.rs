@@ -29,18 +29,22 @@ pub fn form(Region { graph, tasks, .. }: &mut Region, target: &Target, remarks: 
     for task in tasks {
         if let Work::Loop { node, .. } = task.work {
             match lower(graph, graph.node(node), &uses, target) {
-                Ok(lowered) => *task = lowered,
+                Ok(lowered) => *task = lowered.task,
                 Err(reason) => remarks.push(Remark::new(graph.node(node).origin, reason)),
             }
         }
     }
 }
 
-/// The task of `node` as a register loop. `uses` are the graph's use counts.
-pub fn lower(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Lowered<Task> {
+/// How many rows run `node`, if it is a register loop. `uses` are the graph's use counts.
+pub fn rows(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Lowered<i64> {
+    Ok(lower(graph, node, uses, target)?.rows)
+}
+
+fn lower(graph: &Graph, node: &Node, uses: &[u32], target: &Target) -> Lowered<LoweredLoop> {
     let Op::While(inner) = &node.op else { return Err(NotInRegisters::NoState) };
     let observed: Vec<_> = node.results.iter().map(|result| uses[result.index()] > 0).collect();
-    Ok(Candidate { graph, node, inner, observed: &observed, may_guess: false }.lower(target)?.task)
+    Candidate { graph, node, inner, observed: &observed, may_guess: false }.lower(target)
 }
 
 /// How many rows run the loop of `node`, if it is a register loop only with guesses.

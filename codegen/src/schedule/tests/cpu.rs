@@ -167,8 +167,11 @@ fn convolutions() {
     }
 }
 
-/// The product of two arrays of these types and axes, over a batch, rows, columns and K.
-fn narrow_product(extents: &[i64], operands: [(DType, &[usize]); 2], target: Target) -> Module {
+/// The type and the axes of each operand.
+type Operands<'a> = [(DType, &'a [usize]); 2];
+
+/// The product of two arrays, over a batch, rows, columns and K.
+fn narrow_product(extents: &[i64], operands: Operands, target: Target) -> Module {
     let (mut s, wide) = (Sketch::over(extents), if operands[0].0.is_float() { F32 } else { I32 });
     let factors = operands.map(|(dtype, axes)| {
         let offset = s.offset(axes);
@@ -198,7 +201,7 @@ fn has(module: &Module, wanted: fn(&Stmt) -> bool) -> bool {
 fn narrow_products_take_dot_instructions_and_amx() {
     let is_dot: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Let(_, Inst::Intrinsic(Intrinsic::Dot(_), _)));
     let is_amx: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Amx(_));
-    let cases: [(&[i64], [(DType, &[usize]); 2]); 4] = [
+    let cases: [(&[i64], Operands); 4] = [
         (&[1, 37, 41, 75], [(I8, &[1, 3]), (I8, &[3, 2])]),
         (&[1, 45, 20, 67], [(BF16, &[1, 3]), (I8, &[2, 3])]),
         (&[2, 26, 19, 64], [(U8, &[0, 1, 3]), (U8, &[0, 2, 3])]),

@@ -52,6 +52,8 @@ struct Work {
     points: f64,
     run_length: i64,
     operations_each: f64,
+    /// How many of those only fetch operands, which a register loop has at hand.
+    loads_each: f64,
     /// Whether it is in a loop whose rows stop apart.
     diverges: bool,
     /// Otherwise every instance repeats all of it.
@@ -180,6 +182,11 @@ impl<'t> Profile<'t> {
             points: graph.ty(domain).elements() as f64 * terms as f64,
             run_length: last.map_or(1, |last| *last.1).max(terms),
             operations_each: each.into(),
+            loads_each: match node.op {
+                Op::Dot(_) => OPERATIONS_PER_TERM - 1.0,
+                Op::Reduce { .. } => 1.0,
+                _ => 0.0,
+            },
             diverges: false,
             is_split: dims.iter().any(Option::is_some),
             stored_bytes: ends_step.then(|| graph.ty(domain).bytes() as f64),
@@ -214,19 +221,20 @@ impl<'t> Profile<'t> {
             let whole_device = compute + bytes / f64::from(target.bytes_per_ns);
             // A CPU shares out only the launches that repay it.
             let serial = (f64::from(target.cores) * compute).min(f64::from(target.block_ns));
-            work.runs_for(self.rows())
-                * (whole_device.max(serial) + work.stored_bytes.map_or(0.0, |_| f64::from(target.launch_ns)))
+            let waiting = work.stored_bytes.map_or(0.0, |_| f64::from(target.launch_ns));
+            work.runs_for(self.rows()) * (whole_device.max(serial) + waiting)
         };
         self.work.iter().map(each).sum()
     }
 
-    /// With a thread or a SIMD lane for each row, if its state fits the registers.
-    pub fn register_loop_ns(&self) -> f64 {
-        let (rows, target) = (self.rows() as f64, self.target);
+    /// With a thread or a SIMD lane for each of `rows`. An attempt or a nested `vmap` has more of those than the profile's axis.
+    pub fn register_loop_ns(&self, rows: i64) -> f64 {
+        let (has_more_rows, together, rows, target) =
+            (rows > self.rows(), self.lanes().min(rows), rows as f64, self.target);
         let each = |work: &Work| {
-            let each = if work.is_strided { self.lanes() as f64 } else { work.operations_each };
-            let operations = work.points * work.matmul_rate.map_or(each, |_| 1.0);
-            work.runs_for(self.lanes().min(self.rows())) * if work.is_split { operations / rows } else { operations }
+            let each = if work.is_strided { self.lanes() as f64 } else { work.operations_each - work.loads_each };
+            let points = if work.is_split || has_more_rows { (work.points / rows).ceil() } else { work.points };
+            work.runs_for(together) * points * each
         };
         let operations: f64 = self.work.iter().map(each).sum();
         let alone = operations / f64::from(target.thread_ops_per_ns);

@@ -186,7 +186,7 @@ fn stacking_loop(inner: &Loop, types: Vec<TensorType>, counter: &Counter, sunk: 
         body.results[slot] = body.push(
             Op::Scatter(Arc::new(Scatter { map, combiner: None, unique: true })),
             &operands,
-            types[slot].clone(),
+            body.ty(stack).clone(),
         );
     }
     Loop { condition, body: dce(&body) }
