@@ -167,7 +167,8 @@ fn explains_kernels_loops_and_refusals() {
     let folder = Folder::new();
     folder.write("loop.mlir", include_str!("../../tests/programs/passes/joined_recurrence.mlir"));
     folder.write("rows.mlir", include_str!("../../tests/programs/passes/cross_entropy.mlir"));
-    snapshot("explain", &["loop", "rows"].map(|name| folder.succeeds(&format!("explain {name}.mlir --target sm_90"))));
+    let cases = ["loop.mlir", "loop.mlir --disable-pass parallel-regions,stationary-weights", "rows.mlir"];
+    snapshot("explain", &cases.map(|case| folder.succeeds(&format!("explain {case} --target sm_90"))));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use xlac_compiler::{Listing, Options};
 use xlac_frontend::diagnostics::Diagnostics;
 use xlac_frontend::{Argument, Module};
+use xlac_ir::scalar::Scalar;
 use xlac_ir::{Literal, interpret};
 use xlac_runtime::format::{ElementType, Shape};
 use xlac_runtime::{Buffer, ExecuteOptions, LoadedExecutable};
@@ -33,7 +34,7 @@ impl Ranged {
     pub fn compare(&self, shapes: &[Argument]) -> Result<(), String> {
         let program = xlac_frontend::specialize(&self.module, shapes).and_then(|module| xlac_frontend::import(&module));
         let program = program.map_err(|errors| errors.0[0].message.clone())?;
-        let mut arguments = arguments(&program);
+        let mut arguments = Vec::from_iter(arguments(&program).iter().map(with_few_digits));
         for (argument, shape) in arguments.iter_mut().zip(shapes) {
             if let Argument::Value(value) = shape {
                 argument.data = value.to_le_bytes()[..argument.data.len()].to_vec().into();
@@ -57,6 +58,14 @@ impl Ranged {
         }
         Ok(())
     }
+}
+
+/// Padding changes the order of sums. Those of these numbers, and of their products, are exact in any order.
+fn with_few_digits(array: &Literal) -> Literal {
+    let dtype = array.ty.dtype;
+    let round =
+        |x: Scalar| if dtype.is_float() { Scalar::from_f64(dtype, (x.to_f64() * 128.0).round() / 128.0) } else { x };
+    Literal::from_scalars(array.ty.clone(), array.iter().map(round))
 }
 
 fn call<'a>(
@@ -125,6 +134,18 @@ func.func @main(%a: !v {tf.aliasing_output = 0 : i32}, %b: !v) -> !v {
   %0 = stablehlo.add %a, %b : !v
   return %0 : !v
 }";
+
+#[test]
+fn threads_compile_ranges_at_the_same_time() {
+    let compile_many = |thread: i64| {
+        for round in 0..10 {
+            let mut options = options_for(&CPU);
+            (options.shapes, options.buckets) = (vec![parse(&format!("a=1..{}", 30_000 + 10 * thread + round))], 20);
+            assert!(compile(SUM, &options).program().specialisations.len() > 10);
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|thread| drop(scope.spawn(move || compile_many(thread)))));
+}
 
 #[test]
 fn the_smallest_bucket_is_taken_and_a_fixed_shape_comes_first() {

@@ -83,7 +83,7 @@ fn products_of_a_loops_inputs_are_taken_before_it() {
     for text in [program!("joined_recurrence"), program!("reverse_recurrence")] {
         agrees(text);
         let mut options = Options::new(GPU_TARGET);
-        options.disabled_passes.insert("parallel-regions");
+        options.disabled_passes.extend(["parallel-regions", "stationary-weights"]);
         let ir = COMPILER.emit("test.mlir", source(text), &options, Listing::Ir).unwrap();
         let plan: Vec<String> = ir.split_once("main\n").unwrap().1.lines().map(|line| line.trim().into()).collect();
         let (before, within) = plan.split_at(plan.iter().position(|line| line.starts_with("repeat")).unwrap());

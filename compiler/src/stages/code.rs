@@ -1,7 +1,5 @@
 //! A kernel's machine code, in the form that the disk cache keeps.
 
-use std::{io, thread};
-
 use bytes::Bytes;
 use xlac_codegen::{Code, Error, Machine, lower, schedule, widen_short_integers};
 use xlac_ir::Target;
@@ -10,6 +8,8 @@ use xlac_ir::lir::pipeline::TensorMap;
 use xlac_ir::lir::{Module, Program};
 use xlac_runtime::format;
 use xlac_runtime::toolchain::{Compiled, Toolchain};
+
+use crate::workers::map_within_query;
 
 /// Sorts hold positions in 32 bits, and round a row up to whole tiles or a power of two.
 const MAX_SORT: i64 = 1 << 30;
@@ -116,31 +116,13 @@ impl KernelCode {
             distinct.extend((number == distinct.len()).then_some(program));
             launches.push(number as u32);
         }
-        let programs = LaunchCode::generate_all(&distinct, machine)?;
+        let programs = map_within_query(&distinct, |program| LaunchCode::generate(program, machine));
+        let programs = programs.into_iter().collect::<Result<_, _>>()?;
         Ok(Self { programs, launches, workspace_bytes: module.workspace_bytes })
     }
 }
 
 impl LaunchCode {
-    /// Compiles the launches of one kernel in parallel. It uses plain threads, because a rayon worker that waits steals
-    /// other work, and salsa does not allow that within a query.
-    fn generate_all(programs: &[&Program], machine: &Machine) -> Result<Vec<Self>, Error> {
-        let Some((first, rest)) = programs.split_first() else { return Ok(Vec::new()) };
-        let span = &tracing::Span::current();
-        thread::scope(|scope| {
-            let start = |&program| {
-                let builder = thread::Builder::new().stack_size(crate::workers::STACK_BYTES);
-                (program, builder.spawn_scoped(scope, move || span.in_scope(|| Self::generate(program, machine))))
-            };
-            let started: Vec<_> = rest.iter().map(start).collect();
-            let finish = |(program, spawned): (_, io::Result<thread::ScopedJoinHandle<_>>)| match spawned {
-                Ok(handle) => handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                Err(_) => Self::generate(program, machine),
-            };
-            std::iter::once(Self::generate(first, machine)).chain(started.into_iter().map(finish)).collect()
-        })
-    }
-
     fn generate(program: &Program, machine: &Machine) -> Result<Self, Error> {
         let (source, binary, entry) = match xlac_codegen::compile(program, machine)? {
             Code::Cpu { image, entry } => (None, Some(image), entry),

@@ -8,13 +8,13 @@ use bytes::Bytes;
 pub use code::{KernelCode, LaunchCode};
 pub use partition::PARTITION;
 pub use plan::{Planned, distinct_kernels};
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_frontend::diagnostics::{Diagnostic, Diagnostics};
 use xlac_frontend::module::Type;
 use xlac_frontend::{Argument, Module, Program, Specialization};
 
 use crate::Options;
+use crate::workers::map_within_query;
 
 /// Reads a module, and binds what `options` says of its platform, devices and weights.
 pub fn read(name: &str, source: Bytes, options: &Options) -> Result<Module, Diagnostics> {
@@ -78,7 +78,7 @@ fn buckets(module: &Module, arguments: &[Argument], options: &Options) -> Result
     }
     smaller.pop();
     // The module may refuse all the sizes of a small bucket. A larger one then says why, when it is called with them.
-    let mut programs: Vec<_> = smaller.par_iter().filter_map(|capacities| import(capacities).ok()).collect();
+    let mut programs: Vec<_> = map_within_query(&smaller, import).into_iter().flatten().collect();
     programs.iter_mut().for_each(|program| program.signature.is_bucket = true);
     programs.push(widest);
     Ok(programs)

@@ -100,14 +100,27 @@ def _solve_without_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Ar
         below, above, stride = -below * earlier[0] / pivot, -above * later[1] / pivot, 2 * stride
 
     length = -(-n // stride)
-    below, above, x = (
-        shifted(part, 0, length * stride - n).reshape(*batch, length, stride, -1).swapaxes(-2, -3)
+    rows = [
+        jnp.moveaxis(shifted(part, 0, length * stride - n).reshape(*batch, length, stride, -1), -3, 0)
         for part in (below, above, x)
-    )
-    x = linalg._tridiagonal_solve_jax(
-        below[..., 0], jnp.ones_like(below[..., 0]), above[..., 0], x, perturb_singular=False
-    )
-    return x.swapaxes(-2, -3).reshape(*batch, length * stride, width)[..., :n, :]
+    ]
+    return jnp.moveaxis(_thomas(*rows), 0, -3).reshape(*batch, length * stride, width)[..., :n, :]
+
+
+def _thomas(below: jax.Array, above: jax.Array, b: jax.Array) -> jax.Array:
+    """Solves along the first axis. The diagonal is all ones."""
+
+    def eliminate(previous: Any, row: Any) -> Any:
+        pivot = 1 - row[0] * previous[0]
+        reduced = row[1] / pivot, (row[2] - row[0] * previous[1]) / pivot
+        return reduced, reduced
+
+    def substitute(known: Any, row: Any) -> Any:
+        x = row[1] - row[0] * known
+        return x, x
+
+    _, triangle = jax.lax.scan(eliminate, (jnp.zeros_like(above[0]), jnp.zeros_like(b[0])), (below, above, b))
+    return jax.lax.scan(substitute, jnp.zeros_like(b[0]), triangle, reverse=True)[1]
 
 
 def _solve_with_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Array, b: jax.Array) -> jax.Array:

@@ -168,6 +168,10 @@ fn lane_mask<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Opti
 }
 
 fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type, level: crate::Cpu) -> Built<Value<'c>> {
+    // Gathers are microcoded on AMD's cores, and on Intel's older ones since the mitigation of Downfall.
+    if address.mask.is_none() && e.get(address.offset).is_vector_value() && level != crate::Cpu::Amx {
+        return load_each_lane(e, address, ty);
+    }
     let (mut pointer, zero) = (e.pointer(address, ty.dtype), e.ty(ty).const_zero());
     if let Some(mask) = lane_mask(e, address, ty)? {
         let name = if pointer.is_vector_value() { "llvm.masked.gather" } else { "llvm.masked.load" };
@@ -193,6 +197,20 @@ fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type, level: crate::Cpu)
         pointer = e.builder.build_select(e.get(mask).into_int_value(), pointer, zeros.as_pointer_value().into(), "")?;
     }
     Ok(e.load(pointer, ty, ty.dtype.bytes())?.0)
+}
+
+/// The offsets pass through the stack, since loading one takes less time than extracting it.
+fn load_each_lane<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Value<'c>> {
+    let (index, element) = (Type::scalar(e.program.ty(address.offset).dtype), Type::scalar(ty.dtype));
+    let offsets = e.get(address.offset);
+    let slot = e.stack_slot(offsets.get_type())?;
+    e.store(slot, offsets, index.dtype.bytes())?;
+    let read = |lane: u32| {
+        let offset =
+            e.load(e.advance(e.ty(index), slot, e.int(DType::I64, lane.into())), index, index.dtype.bytes())?.0;
+        Ok(e.load(e.advance(e.ty(element), e.memory(address.memory), offset), element, ty.dtype.bytes())?.0)
+    };
+    e.pack(&(0..ty.lanes).map(read).collect::<Built<Vec<_>>>()?)
 }
 
 fn atomic<'c>(

@@ -135,12 +135,22 @@ impl<'a, 'c> Emitter<'a, 'c> {
 
     /// Where `address` points but for a constant number of elements, which is given too.
     pub fn base(&self, address: &Address, dtype: DType) -> (Value<'c>, i64) {
-        let memory = match address.memory {
-            Memory::Argument(index) => self.arguments[index as usize],
-            Memory::Shared(index) => self.shared[index as usize],
-        };
         let (offset, displacement) = self.definitions.displaced(address);
-        (self.advance(self.ty(Type::scalar(dtype)), memory.into(), self.get(offset)), displacement)
+        (self.advance(self.ty(Type::scalar(dtype)), self.memory(address.memory), self.get(offset)), displacement)
+    }
+
+    pub fn memory(&self, memory: Memory) -> Value<'c> {
+        match memory {
+            Memory::Argument(index) => self.arguments[index as usize].into(),
+            Memory::Shared(index) => self.shared[index as usize].into(),
+        }
+    }
+
+    /// It is made in the entry block, so that a loop does not grow the stack.
+    pub fn stack_slot(&self, ty: BasicTypeEnum<'c>) -> Built<Value<'c>> {
+        let (builder, entry) = (self.context.create_builder(), self.function.get_first_basic_block());
+        builder.position_before(&entry.and_then(|entry| entry.get_first_instruction()).expect("arguments are loaded"));
+        Ok(builder.build_alloca(ty, "")?.into())
     }
 
     pub fn pointer(&self, address: &Address, dtype: DType) -> Value<'c> {

@@ -165,12 +165,17 @@ impl<'a> Estimator<'a> {
 
     /// Whether vectors along `axis` run across rows of which a load and its neighbours read most. Those are shuffled
     /// together, if a reduction's loop is unrolled.
-    pub fn reads_across_rows(&self, load: NodeId, axis: usize) -> bool {
+    fn reads_across_rows(&self, load: NodeId, axis: usize) -> bool {
         let Op::Load { buffer, offset, .. } = &self.nest.node(load).op else { return false };
         let Access::Strided(row @ 2..) = self.access(offset, axis) else { return false };
         let along = self.dependence[load.index()] & self.nest.inner_axes();
         let is_unrolled = || axis < self.nest.outer && self.has_short_rows();
         2 * self.loads[buffer] * self.nest.points(along) > row && (along == 0 || is_unrolled())
+    }
+
+    /// Whether any load [reads across rows](Self::reads_across_rows).
+    pub fn shuffles_rows(&self, axis: usize) -> bool {
+        (0..self.nest.nodes.len()).any(|id| self.reads_across_rows(NodeId::new(id), axis))
     }
 
     /// The axis along which a load is consecutive, if it is better read that way and transposed.

@@ -123,7 +123,9 @@ impl Loops {
             let shared = if blocks > 1 { nest.points(!0) / i64::from(2 * choice.lanes) } else { i64::MAX };
             interleaved(choice.lanes, shared.min(registers.into()) as u32, nest.extents[axis])
         });
-        let mut copies = estimator.copies(lanes / choice.lanes);
+        // A masked vector cannot be shuffled, so the partial one is set apart.
+        let least_copies = if choice.axis.is_some_and(|axis| estimator.shuffles_rows(axis)) { 2 } else { 1 };
+        let mut copies = estimator.copies(lanes / choice.lanes).max(least_copies);
         let walk = Walk::new(nest, 0..nest.outer, choice.axis, lanes).specialised(nest, &mut copies);
         let least = |level: &Level| match free >> level.axis & 1 {
             0 => level.count,

@@ -113,7 +113,7 @@ fn vectors_run_across_short_rows() {
             let value = s.op(Add, &[value, other]);
             s.store_at(to, s.axis(0) * row + column, value);
         }
-        assert!(has(&check(s, Form::Map, 1), |stmt| matches!(stmt, Stmt::Let(_, Inst::Permute(..)))));
+        assert!(has(&check(s, Form::Map, 1), |stmt| matches!(stmt, Stmt::Let(_, Inst::Permute(..)))), "rows of {row}");
     }
 }
 

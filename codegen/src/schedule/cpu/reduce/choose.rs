@@ -38,10 +38,9 @@ pub fn candidate(estimator: &Estimator, mut passes: Passes, choice: Choice, mut 
     let lanes = choice.axis.map_or(1, widen);
     let is_plain = passes.passes.len() == 1 && !has_columns;
     let streamed = across.is_some_and(|axis| is_plain && is_tall(nest, estimator, axis, lanes));
-    let is_shuffled = |axis| (0..nest.nodes.len()).any(|id| estimator.reads_across_rows(NodeId::new(id), axis));
     let written_out = !streamed
         && estimator.has_short_rows()
-        && across.is_some_and(|axis| length <= MAX_WRITTEN_OUT || is_shuffled(axis));
+        && across.is_some_and(|axis| length <= MAX_WRITTEN_OUT || estimator.shuffles_rows(axis));
     let lanes = if streamed || written_out { choice.lanes } else { lanes };
 
     let mut copies = estimator.copies(if streamed { STREAMED_ROWS as u32 } else { lanes / choice.lanes }).max(2);
