@@ -8,7 +8,8 @@ use xlac_ir::graph::{Attempt, Graph, Loop, Node, Op, Value};
 use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::kernel::{Form, Nest, NestBuilder, Store};
 
-use super::lower::registers::{MAX_REGISTERS, layouts};
+pub use super::lower::registers::MAX_REGISTERS;
+use super::lower::registers::layouts;
 use super::lower::{Lowered, Lowerer, precision};
 use super::{Region, Task, Work, Writes, buffer_of};
 use crate::analysis::storage::storage;

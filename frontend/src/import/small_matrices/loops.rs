@@ -17,6 +17,9 @@ use crate::module::Op;
 
 const STAGE_STEPS: i64 = 16;
 
+/// A tall matrix has at least this many rows for each column.
+const TALL: i64 = 4;
+
 /// A pivot's key has the row's place above this many bits, which hold its first number.
 const ROW_BITS: f64 = 16.0;
 
@@ -51,6 +54,29 @@ impl Loops<'_, '_, '_> {
         self.builder.counted_loop(self.op, steps.end - steps.start, &state, &invariants, body).ok()?.try_into().ok()
     }
 
+    /// As [`Self::repeat`], for steps that go along the columns of the first state. If that is tall, it is kept transposed.
+    fn repeat_along_columns<const N: usize, const M: usize>(
+        &mut self,
+        steps: Range<i64>,
+        state: [Value; N],
+        invariants: [Value; M],
+        step: impl FnOnce(&mut Graph, Value, [Value; N], [Value; M]) -> [Value; N],
+    ) -> Option<[Value; N]> {
+        let g = self.graph();
+        let is_tall = g.extent(state[0], Rows) >= TALL * g.extent(state[0], Columns);
+        let turn = |g: &mut Graph, mut state: [Value; N]| {
+            state[0] = if is_tall { g.transposed(state[0]) } else { state[0] };
+            state
+        };
+        let state = turn(g, state);
+        let state = self.repeat(steps, state, invariants, |g, k, state, invariants| {
+            let state = turn(g, state);
+            let next = step(g, k, state, invariants);
+            turn(g, next)
+        })?;
+        Some(turn(self.graph(), state))
+    }
+
     /// Takes `steps` steps on `a`, each of which finishes a column. `step` sees only the columns from the given one on.
     fn by_columns<const N: usize>(
         &mut self,
@@ -60,7 +86,8 @@ impl Loops<'_, '_, '_> {
     ) -> Option<[Value; N]> {
         let mut finished = Vec::new();
         for stage in stages(steps) {
-            state = self.repeat(stage.clone(), state, [], |g, k, state, []| step(g, k, stage.start, state))?;
+            state =
+                self.repeat_along_columns(stage.clone(), state, [], |g, k, state, []| step(g, k, stage.start, state))?;
             let (g, width) = (self.graph(), stage.end - stage.start);
             if stage.end < steps {
                 finished.push(g.part(state[0], Columns, 0..width));
@@ -218,13 +245,14 @@ impl Loops<'_, '_, '_> {
     /// `Q·c` or `Qᵀ·c`, where `Q` is the product of `reflectors`, whose `scales` are a row.
     pub fn apply_q(&mut self, reflectors: Value, scales: Value, c: Value, transposed: bool) -> Option<Value> {
         let steps = self.graph().extent(scales, Columns);
-        let [c] = self.repeat(0..steps, [c], [reflectors, scales], |g, step, [c], [reflectors, scales]| {
-            let k = g.each([step], |[step]| if transposed { step } else { (steps - 1) as f64 - step });
-            let (column, scale, i) =
-                (g.lines(reflectors, Columns, k), g.lines(scales, Columns, k), g.numbers(c, Rows, 0));
-            let v = g.each([column, i, k], |[x, i, k]| x.unless(i.eq(k), 1.0).unless(i.lt(k), 0.0));
-            [reflect(g, c, v, scale)]
-        })?;
+        let [c] =
+            self.repeat_along_columns(0..steps, [c], [reflectors, scales], |g, step, [c], [reflectors, scales]| {
+                let k = g.each([step], |[step]| if transposed { step } else { (steps - 1) as f64 - step });
+                let (column, scale, i) =
+                    (g.lines(reflectors, Columns, k), g.lines(scales, Columns, k), g.numbers(c, Rows, 0));
+                let v = g.each([column, i, k], |[x, i, k]| x.unless(i.eq(k), 1.0).unless(i.lt(k), 0.0));
+                [reflect(g, c, v, scale)]
+            })?;
         Some(c)
     }
 }

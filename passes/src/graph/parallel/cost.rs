@@ -6,6 +6,7 @@ use xlac_ir::{DType, Target};
 use super::axes::{Axis, Frame};
 use crate::analysis::induction::trip_count;
 use crate::analysis::votes::Vote;
+use crate::tasks::register_loops::MAX_REGISTERS;
 
 /// The iterations of a loop that depends on its data.
 pub const USUAL_TRIPS: f64 = 16.0;
@@ -52,8 +53,8 @@ struct Work {
     points: f64,
     run_length: i64,
     operations_each: f64,
-    /// How many of those only fetch operands, which a register loop has at hand.
-    loads_each: f64,
+    /// The same in a register loop.
+    register_operations_each: f64,
     /// Whether it is in a loop whose rows stop apart.
     diverges: bool,
     /// Otherwise every instance repeats all of it.
@@ -62,8 +63,6 @@ struct Work {
     stored_bytes: Option<f64>,
     /// The bytes of a matmul's operands that are the same for all rows.
     shared_bytes: f64,
-    /// Whether it looks up or writes elements of an array in which the rows are not neighbours.
-    is_strided: bool,
     /// Terms in a nanosecond, if it is a matmul.
     matmul_rate: Option<f64>,
     /// Its points as a launch, if those are fewer.
@@ -182,25 +181,37 @@ impl<'t> Profile<'t> {
             points: graph.ty(domain).elements() as f64 * terms as f64,
             run_length: last.map_or(1, |last| *last.1).max(terms),
             operations_each: each.into(),
-            loads_each: match node.op {
-                Op::Dot(_) => OPERATIONS_PER_TERM - 1.0,
-                Op::Reduce { .. } => 1.0,
-                _ => 0.0,
-            },
+            register_operations_each: self
+                .register_operations(graph, node, dims.first().copied().flatten())
+                .unwrap_or(each.into()) as f64,
             diverges: false,
             is_split: dims.iter().any(Option::is_some),
             stored_bytes: ends_step.then(|| graph.ty(domain).bytes() as f64),
             shared_bytes: shared.map(|(&operand, _)| graph.ty(operand).bytes() as f64).sum(),
-            is_strided: matches!(node.op, Op::View(_) | Op::Scatter(_))
-                && dims
-                    .first()
-                    .copied()
-                    .flatten()
-                    .is_some_and(|dim| graph.dims(node.operands[0])[dim + 1..].iter().product::<i64>() > UNROLLED),
             launched_points: matches!(node.op, Op::Sort { .. })
                 .then(|| graph.ty(domain).elements() as f64 * SORTING_STEPS.min(terms as f64)),
             matmul_rate: is_matmul.then(|| self.matmul_rate(graph, node)),
         })
+    }
+
+    /// What a point costs in a register loop, where that differs. The first operand has its rows along `row_dim`.
+    fn register_operations(&self, graph: &Graph, node: &Node, row_dim: Option<usize>) -> Option<i64> {
+        let first = graph.ty(node.operands[0]);
+        let is_in_registers =
+            (row_dim.is_some() || self.rows() == 1) && first.elements() / self.rows() <= MAX_REGISTERS;
+        let are_rows_apart = row_dim.is_some_and(|dim| first.dims[dim + 1..].iter().product::<i64>() > UNROLLED);
+        match &node.op {
+            // Terms need no loads.
+            Op::Dot(_) => Some(1),
+            Op::Reduce { combiner, .. } => Some(combiner.cost().into()),
+            // A lookup in registers selects among all that it might find.
+            Op::View(map) if is_in_registers => {
+                let varying = map.coords.iter().zip(&first.dims).filter(|(coordinate, _)| coordinate.has_symbols());
+                Some(varying.map(|(_, extent)| extent).product())
+            }
+            Op::View(_) | Op::Scatter(_) => are_rows_apart.then(|| self.lanes()),
+            _ => None,
+        }
     }
 
     fn matmul_rate(&self, graph: &Graph, node: &Node) -> f64 {
@@ -232,9 +243,8 @@ impl<'t> Profile<'t> {
         let (has_more_rows, together, rows, target) =
             (rows > self.rows(), self.lanes().min(rows), rows as f64, self.target);
         let each = |work: &Work| {
-            let each = if work.is_strided { self.lanes() as f64 } else { work.operations_each - work.loads_each };
             let points = if work.is_split || has_more_rows { (work.points / rows).ceil() } else { work.points };
-            work.runs_for(together) * points * each
+            work.runs_for(together) * points * work.register_operations_each
         };
         let operations: f64 = self.work.iter().map(each).sum();
         let alone = operations / f64::from(target.thread_ops_per_ns);
