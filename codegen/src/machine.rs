@@ -133,7 +133,8 @@ impl Machine {
         match self {
             Self::Cpu(Cpu::Sse4) => Target::X86_64_V2,
             Self::Cpu(Cpu::Avx2) => Target::X86_64_V3,
-            Self::Cpu(Cpu::Avx512 | Cpu::Avx512Vnni) => Target::X86_64_V4,
+            Self::Cpu(Cpu::Avx512) => Target::X86_64_V4,
+            Self::Cpu(Cpu::Avx512Vnni) => Target::X86_64_V4_VNNI,
             Self::Cpu(Cpu::Avx512Bf16) => Target::X86_64_V4_BF16,
             Self::Cpu(Cpu::Amx) => Target::X86_64_V4_AMX,
             Self::Cpu(Cpu::Neon) => Target::AARCH64,

@@ -38,7 +38,7 @@ pub struct Target {
     pub matrix_unit: Option<MatrixUnit>,
     /// The operands that the matrix units take, without flushing subnormals. To `Mma`, `F32` means TF32.
     pub matrix_types: &'static [DType],
-    /// The operands that a CPU multiplies in pairs, by `Intrinsic::Dot`, and in tiles, by `Stmt::Amx`.
+    /// The operands that a CPU multiplies in words, by `Intrinsic::Dot`, and in tiles, by `Stmt::Amx`.
     pub dot_types: &'static [DType],
     pub amx_types: &'static [DType],
     /// Vendor libraries take large GEMMs and convolutions.

@@ -57,7 +57,8 @@ impl Target {
     pub const X86_64_V2: Self = Self { vector_bytes: 16, ops_per_ns: 64, ..Self::X86_64_V3 };
     pub const X86_64_V4: Self =
         Self { vector_bytes: 64, registers: 32, core_registers: 32, ops_per_ns: 256, ..Self::X86_64_V3 };
-    pub const X86_64_V4_BF16: Self = Self { dot_types: &[I16, BF16], ..Self::X86_64_V4 };
+    pub const X86_64_V4_VNNI: Self = Self { dot_types: &[U8, I8, I16], ..Self::X86_64_V4 };
+    pub const X86_64_V4_BF16: Self = Self { dot_types: &[U8, I8, I16, BF16], ..Self::X86_64_V4 };
     pub const AARCH64: Self = Self { registers: 32, core_registers: 32, dot_types: &[], ..Self::X86_64_V2 };
 
     /// Intel's Xeons from Sapphire Rapids on. Their vector units multiply pairs of `BF16` no faster than `F32`s.
@@ -65,7 +66,7 @@ impl Target {
         amx_types: &[BF16, I8, U8],
         scratch_bytes: 1 << 20, // Specification: half of an L2 that two threads share.
         l1_bytes: 48 << 10,     // Specification.
-        ..Self::X86_64_V4
+        ..Self::X86_64_V4_VNNI
     };
 
     /// NVIDIA's H100 and H200. The GPU benchmarks ran on an H200.

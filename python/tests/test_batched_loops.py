@@ -190,7 +190,7 @@ def with_a_rare_branch(x):
     return batched_steps(x, lambda n, active: lax.cond(jnp.any(active & (n > 10**9)), lambda: n // 4, lambda: n))
 
 
-@pytest.mark.parametrize("rows", [1000, 1_000_000])
+@pytest.mark.parametrize("rows", [100_000, 1_000_000])
 @pytest.mark.parametrize(("function", "dtype"), [(until_all_converge, np.float32), (with_a_rare_branch, np.int32)])
 def test_rows_that_only_a_vote_ties_get_a_thread_each_on_a_gpu(function, dtype, rows, build, tmp_path):
     (module := tmp_path / "loop.mlir").write_text(jax.jit(function).lower(np.ones(rows, dtype)).as_text())

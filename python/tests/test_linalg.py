@@ -89,3 +89,17 @@ def test_small_solves_in_a_loop():
 def test_a_large_matmul_under_a_triangular_mask(mask):
     a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype(np.float32) for shape in [(2100, 512), (512, 2300)])
     np.testing.assert_array_equal(jax.jit(lambda a, b: mask(a @ b))(a, b), mask(a @ b))
+
+
+def test_eigenvectors_that_a_caller_drops_are_not_computed():
+    eigh = jax.jit(jnp.linalg.eigh)
+
+    def scratch_bytes(function):
+        compiled = jax.jit(function, keep_unused=True).lower(jax.ShapeDtypeStruct((256, 256), np.float32)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(lambda a: eigh(a)[0].sum()) < scratch_bytes(lambda a: eigh(a)[1].sum())
+    a = np.diag(np.arange(40, dtype=np.float32))
+    values, vectors = jax.jit(lambda a: (eigh(a)[0], eigh(2 * a)[1]), keep_unused=True)(a)
+    np.testing.assert_allclose(values, np.arange(40), atol=1e-5)
+    np.testing.assert_allclose(abs(vectors), np.eye(40), atol=1e-5)

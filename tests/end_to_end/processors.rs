@@ -50,6 +50,23 @@ fn assembly(text: &str, level: Cpu) -> String {
 }
 
 #[test]
+fn signed_bytes_are_multiplied_four_at_a_time() {
+    let text = "!a = tensor<2x66x3x11xi8>
+    !b = tensor<11x70x2x3xi8>
+    func.func @main(%a: !a, %b: !b) -> tensor<2x66x70xi32> {
+      %c = stablehlo.constant dense<77> : !a
+      %d = stablehlo.constant dense<64> : !b
+      %x = stablehlo.multiply %a, %c : !a
+      %y = stablehlo.multiply %b, %d : !b
+      %0 = stablehlo.dot_general %x, %y, batching_dims = [0] x [2], contracting_dims = [2, 3] x [3, 0]
+          : (!a, !b) -> tensor<2x66x70xi32>
+      return %0 : tensor<2x66x70xi32>
+    }";
+    agrees_at(&MATMUL_LEVELS, text);
+    assert!(assembly(text, Cpu::Avx512Vnni).contains("vpdpbusd"));
+}
+
+#[test]
 fn narrow_products_take_the_instructions_of_their_level() {
     let text = include_str!("../programs/processors/narrow_products.mlir");
     agrees_at(&[&LEVELS[..], &MATMUL_LEVELS].concat(), text);

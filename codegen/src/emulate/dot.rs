@@ -9,9 +9,9 @@ use super::memory::{Access, Cell};
 use super::thread::{Surroundings, Thread};
 
 /// `sum`, plus the products of the elements of `x` and `y`.
-pub fn dot(dtype: DType, [x, y, sum]: [Cell; 3]) -> Cell {
-    let pairs =
-        (0..32).step_by(dtype.bits() as usize).map(|at| [x, y].map(|word| Scalar::from_bits(dtype, word.bits >> at)));
+pub fn dot([dtype, partner]: [DType; 2], [x, y, sum]: [Cell; 3]) -> Cell {
+    let pair = |at| [Scalar::from_bits(dtype, x.bits >> at), Scalar::from_bits(partner, y.bits >> at)];
+    let pairs = (0..32).step_by(dtype.bits() as usize).map(pair);
     let bits = if dtype.is_float() {
         let flush = |value: f32| if value.is_subnormal() { 0.0 } else { value };
         let products = pairs.map(|pair| pair.map(|element| flush(element.to_f64() as f32)));
@@ -34,7 +34,7 @@ impl Thread {
         for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
             let mut sum = if accumulates { word(result, row, column, None)? } else { Cell::new(0) };
             for step in 0..steps {
-                sum = dot(dtype, [word(left, row, step, None)?, word(right, step, column, None)?, sum]);
+                sum = dot([dtype; 2], [word(left, row, step, None)?, word(right, step, column, None)?, sum]);
             }
             word(result, row, column, Some(sum))?;
         }

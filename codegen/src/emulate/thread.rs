@@ -132,7 +132,7 @@ impl Thread {
             self.cells[to + lane] = match inst {
                 Inst::Map(op, operands) => self.map(code, *op, operands, lane, ty.dtype),
                 Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
-                    dot(*dtype, [0, 1, 2].map(|n| at(&operands[n], lane)))
+                    dot([*dtype, Intrinsic::dot_partner(*dtype)], [0, 1, 2].map(|n| at(&operands[n], lane)))
                 }
                 Inst::Intrinsic(which, operands) => {
                     let [a, b] = [0, operands.len() - 1].map(|index| at(&operands[index], lane));

@@ -7,7 +7,7 @@ mod types;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use xlac_runtime::format::DynamicSizes;
 
@@ -271,6 +271,14 @@ impl<'m> Op<'m> {
         symbols.chain(computations).filter_map(move |symbol| self.module.function(symbol.as_str()?))
     }
 
+    /// If this ends a private function that is used only by plain calls: those calls.
+    fn returns_to(self) -> Option<Vec<Self>> {
+        let ends = |function: &Function| function.body().terminator().is_some_and(|last| last.id == self.id);
+        let function = self.module.functions().find(ends).filter(|f| !f.is_public() && f.name() != "main")?;
+        let users = self.module.all_ops().filter(|op| op.callees().any(|callee| callee.op.id == function.op.id));
+        users.map(|user| (user.name() == "func.call").then_some(user)).collect()
+    }
+
     /// The function that the attribute `name` refers to.
     pub fn callee(self, name: &str) -> Result<Function<'m>, Diagnostic> {
         let symbol = self.string(name)?;
@@ -304,9 +312,18 @@ impl<'m> Value<'m> {
         self.module.values[self.id.0 as usize].name.as_deref()
     }
 
-    /// It searches the whole module.
+    /// Whether anything reads it, apart from returning it to callers that do not. It searches the whole module.
     pub fn is_used(self) -> bool {
-        self.module.ops.iter().any(|op| op.operands.contains(&self.id))
+        let (module, mut seen, mut pending) = (self.module, FxHashSet::default(), vec![self.id]);
+        while let Some(id) = pending.pop() {
+            for user in module.all_ops().filter(|op| op.data().operands.contains(&id)) {
+                let Some(calls) = user.returns_to() else { return true };
+                let places = (0..user.operands().len()).filter(|&place| user.operand(place).id == id);
+                let results = places.flat_map(|place| calls.iter().map(move |call| call.result(place).id));
+                pending.extend(results.filter(|&result| seen.insert(result)));
+            }
+        }
+        false
     }
 
     /// The op whose result this is. An argument has none.

@@ -130,9 +130,21 @@ pub enum Intrinsic {
     Narrow(DType),
     /// The 8-bit float of this type in a `U32`, as an `F32`.
     Widen(DType),
-    /// The bits of the first two operands are each two elements of this 16-bit type. Both their products are added to
-    /// the third, an `F32` or a 32-bit integer. Subnormal floats count as zero.
+    /// The bits of the first operand are elements of this type, and those of the second elements of its
+    /// [partner](Intrinsic::dot_partner). All their products are added to the third, an `F32` or a 32-bit integer. Subnormal
+    /// floats count as zero.
     Dot(DType),
+}
+
+impl Intrinsic {
+    /// What [`Self::Dot`] multiplies `dtype` by. Of two bytes, one is signed and the other is not.
+    pub fn dot_partner(dtype: DType) -> DType {
+        match dtype {
+            DType::I8 => DType::U8,
+            DType::U8 => DType::I8,
+            _ => dtype,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -243,8 +243,12 @@ fn dot<'c>(
     ty: Type,
     level: crate::Cpu,
 ) -> Built<Value<'c>> {
-    let (bits, pairs) = (32 * ty.lanes, Type { dtype, lanes: 2 * ty.lanes });
-    let (x, y) = (e.bitcast(x, pairs)?, e.bitcast(y, pairs)?);
+    let (bits, elements) = (32 * ty.lanes, Type { dtype, lanes: 32 / dtype.bits() * ty.lanes });
+    let (x, y) = (e.bitcast(x, elements)?, e.bitcast(y, elements)?);
+    if dtype.bits() == 8 {
+        let (unsigned, signed) = if dtype.is_signed() { (y, x) } else { (x, y) };
+        return e.call(&format!("llvm.x86.avx512.vpdpbusd.{bits}"), &[], &[sum, unsigned, signed]);
+    }
     if dtype == DType::BF16 {
         return e.call(&format!("llvm.x86.avx512bf16.dpbf16ps.{bits}"), &[], &[sum, x, y]);
     }

@@ -201,9 +201,11 @@ fn has(module: &Module, wanted: fn(&Stmt) -> bool) -> bool {
 fn narrow_products_take_dot_instructions_and_amx() {
     let is_dot: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Let(_, Inst::Intrinsic(Intrinsic::Dot(_), _)));
     let is_amx: fn(&Stmt) -> bool = |stmt| matches!(stmt, Stmt::Amx(_));
-    let cases: [(&[i64], Operands); 4] = [
+    let cases: [(&[i64], Operands); 6] = [
         (&[1, 37, 41, 75], [(I8, &[1, 3]), (I8, &[3, 2])]),
         (&[1, 45, 20, 67], [(BF16, &[1, 3]), (I8, &[2, 3])]),
+        (&[1, 37, 41, 75], [(U8, &[1, 3]), (I8, &[3, 2])]),
+        (&[1, 37, 41, 75], [(I8, &[1, 3]), (U8, &[2, 3])]),
         (&[2, 26, 19, 64], [(U8, &[0, 1, 3]), (U8, &[0, 2, 3])]),
         (&[1, 33, 48, 3, 21], [(BF16, &[1, 3, 4]), (BF16, &[4, 3, 2])]),
     ];
@@ -212,7 +214,8 @@ fn narrow_products_take_dot_instructions_and_amx() {
         // A small L1 cache makes these take several slices.
         for l1_bytes in [48 << 10, 4 << 10] {
             let module = narrow_product(extents, operands, Target { l1_bytes, ..Target::X86_64_V4_AMX });
-            assert!(l1_bytes < 48 << 10 || has(&module, is_amx), "{extents:?}");
+            let mixes_signs = operands[0].0.is_integer() && operands[0].0 != operands[1].0;
+            assert!(l1_bytes < 48 << 10 || has(&module, if mixes_signs { is_dot } else { is_amx }), "{extents:?}");
         }
     }
 }

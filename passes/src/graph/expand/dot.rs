@@ -23,6 +23,9 @@ const TINY: i64 = 1 << 13;
 const SMALL_MATRIX: i64 = 16;
 const OPERATIONS_PER_TERM: i64 = 8;
 
+/// From so many rows and columns on, a pass over each operand is little beside the matmul.
+const MIN_SHIFTED: i64 = 64;
+
 /// What a block should read of each row of a matrix.
 const STRIP_BYTES: i64 = 128;
 const LARGE_MATRIX_BYTES: i64 = 1 << 20;
@@ -41,6 +44,9 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
         && work <= i64::from(target.launch_ns) * i64::from(target.ops_per_ns) / OPERATIONS_PER_TERM;
     let is_tiled = rows.min(columns).min(k) > THIN && (rows * columns).saturating_mul(k) >= tiny && !is_short;
     let matrix = usize::from(columns > rows);
+    if is_tiled && rows.min(columns) >= MIN_SHIFTED && needs_unsigned_bytes(graph, operands, dtype, target) {
+        return with_unsigned_left(graph, dot, operands, &dims);
+    }
     if is_tiled && dtype != DType::Bool || dot.batch.is_empty() && is_packed(graph, operands[matrix], target) {
         return graph.push(Op::Dot(Arc::new(dot.clone())), &operands, TensorType::new(dtype, &dims));
     }
@@ -87,6 +93,31 @@ pub fn expand(graph: &mut Graph, dot: &Dot, operands: [Value; 2], dtype: DType, 
         graph.fold(plus, partial, &[0])
     };
     graph.convert(sums, dtype)
+}
+
+/// VNNI multiplies four pairs of bytes at a time, but only if one side has no sign.
+fn needs_unsigned_bytes(graph: &Graph, operands: [Value; 2], dtype: DType, target: &Target) -> bool {
+    let are_signed_bytes = dtype == DType::I32 && operands.iter().all(|&operand| graph.dtype(operand) == DType::I8);
+    are_signed_bytes && target.dot_types.contains(&DType::U8) && !target.amx_types.contains(&DType::I8)
+}
+
+/// `a·b` as `(a + 128)·b - 128·Σb`, which wraps around to the same result.
+fn with_unsigned_left(graph: &mut Graph, dot: &Dot, [a, b]: [Value; 2], dims: &[i64]) -> Value {
+    let unsigned = graph.convert(a, DType::U8);
+    let sign = graph.splat_like(128.0, unsigned);
+    let shifted = graph.map(ScalarOp::Xor, &[unsigned, sign]);
+    let factors = [shifted, b].map(|factor| graph.convert(factor, DType::I32));
+    let product = graph.push(Op::Dot(Arc::new(dot.clone())), &factors, TensorType::new(DType::I32, dims));
+
+    let (rank, free) = (graph.ty(b).rank(), dot.free_dims(1, graph.ty(b).rank()));
+    let order = dot.batch.iter().map(|pair| pair.1).chain(free.iter().copied());
+    let turned = graph.transpose(factors[1], &Vec::from_iter(order.chain(dot.contracting.iter().map(|pair| pair.1))));
+    let sums = graph.fold(ScalarOp::Add, turned, &Vec::from_iter(rank - dot.contracting.len()..rank));
+    let shift = graph.splat_like(128.0, sums);
+    let excess = graph.map(ScalarOp::Mul, &[sums, shift]);
+    let excess =
+        graph.broadcast(excess, dims, &Vec::from_iter((0..dot.batch.len()).chain(dims.len() - free.len()..dims.len())));
+    graph.map(ScalarOp::Sub, &[product, excess])
 }
 
 /// `operand` with its few places along `dim` stacked one after the other, so that vectors can run along the sum.

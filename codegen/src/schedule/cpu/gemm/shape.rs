@@ -77,8 +77,8 @@ impl Gemm {
             return Vec::new();
         }
         let estimator = Estimator::new(nest, target);
-        let units = Unit::all(nest, [operands[0], operands[1]], target).into_iter();
-        let options = units.flat_map(|(unit, [x, y])| [(unit, [x, y]), (unit, [y, x])]).flat_map(|(unit, operands)| {
+        let units = [0, 1].into_iter().flat_map(|left| Unit::all(nest, [operands[left], operands[1 - left]], target));
+        let options = units.flat_map(|(unit, operands)| {
             let own = estimator.dependence[operands[1].index()] & !estimator.dependence[operands[0].index()];
             members(own & nest.outer_axes()).map(move |axis| (unit, operands, axis))
         });

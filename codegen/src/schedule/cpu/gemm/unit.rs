@@ -3,6 +3,7 @@
 use std::fmt;
 
 use xlac_ir::kernel::{Nest, NodeId, Op};
+use xlac_ir::lir::Intrinsic;
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
@@ -17,15 +18,16 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// Those that give the exact products of `operands`, each with the nodes that it takes for them.
+    /// Those that give the exact products of the left and right `operands`, each with the nodes that it takes for them.
     pub fn all(nest: &Nest, operands: [NodeId; 2], target: &Target) -> Vec<(Self, [NodeId; 2])> {
         let (sum, sources) = (nest.node(operands[0]).dtype, operands.map(|node| before_widening(nest, node)));
-        let suits = |dtype: &&DType| {
-            let fits = sources.iter().all(|&node| has_all(**dtype, nest.node(node).dtype));
-            fits && sum.bits() == 32 && sum.is_float() == dtype.is_float()
+        let suits = |types: [DType; 2]| {
+            let fits = types.iter().zip(sources).all(|(&dtype, node)| has_all(dtype, nest.node(node).dtype));
+            fits && sum.bits() == 32 && sum.is_float() == types[0].is_float()
         };
-        let dot = target.dot_types.iter().find(suits).copied().map(Self::Dot);
-        let amx = target.amx_types.iter().find(suits).copied().map(Self::Amx);
+        let dot = target.dot_types.iter().find(|&&left| suits([left, Intrinsic::dot_partner(left)]));
+        let amx = target.amx_types.iter().find(|&&both| suits([both; 2]));
+        let (dot, amx) = (dot.copied().map(Self::Dot), amx.copied().map(Self::Amx));
         [(Self::Fma, operands)].into_iter().chain(dot.into_iter().chain(amx).map(|unit| (unit, sources))).collect()
     }
 
