@@ -13,7 +13,7 @@ use xlac_ir::{DType, Target, TensorType};
 use crate::analysis::operands::as_splat;
 use crate::analysis::votes::{Vote, usual_answer};
 use crate::graph::simplify::{Constants, Simplifier, simplify};
-use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
+use crate::rewrite::{copy_node, either, map_regions, rebuild, replay, with_parameters};
 use crate::tasks::register_loops;
 
 /// Batches double in length, so that a short loop wastes little. The longest has a bit of a `U32` for each iteration.
@@ -99,16 +99,14 @@ impl Batches {
         let carried_up = body.map(ScalarOp::Add, &[ballots, one]);
         let up_to_it = body.map(ScalarOp::Xor, &[ballots, carried_up]);
         let needed = body.map(ScalarOp::Popcount, &[up_to_it]);
-        let (stands, doubled) = (
-            body.map(ScalarOp::Compare(Comparison::Ge), &[needed, after[0]]),
+        let (is_too_long, doubled) = (
+            body.map(ScalarOp::Compare(Comparison::Lt), &[needed, after[0]]),
             body.map(ScalarOp::Add, &[length, length]),
         );
         let longer = body.map(ScalarOp::Min, &[doubled, longest]);
-        for (&new, &old) in [longer].iter().chain(&after[2..]).zip([needed].iter().chain(before)) {
-            let stands = body.broadcast(stands, &body.ty(new).dims.clone(), &[]);
-            let next = body.map(ScalarOp::Select, &[stands, new, old]);
-            body.results.push(next);
-        }
+        let next_length = body.map(ScalarOp::Select, &[is_too_long, needed, longer]);
+        let state = either(&mut body, is_too_long, [&after[2..], before]);
+        body.results = [&[next_length], &state[..]].concat();
         let inner: &Node = body.definition(after[0]);
         register_loops::rows(&body, inner, &body.use_counts(), target).ok().filter(|&rows| rows > 1)?;
 

@@ -12,7 +12,7 @@ use xlac_ir::{DType, Execution, Target, TensorType};
 
 use crate::analysis::induction::is_bounded;
 use crate::analysis::votes::usual_answer;
-use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
+use crate::rewrite::{copy_node, either, map_regions, rebuild, replay, with_parameters};
 use crate::tasks::register_loops;
 
 /// After each failed attempt the written loop does this many times more iterations, so that there are few attempts.
@@ -100,15 +100,7 @@ pub fn retry(
     before[..count].copy_from_slice(&written);
     let attempted = attempt(&mut body, &before);
     let gave_up = body.fold(ScalarOp::Or, attempted[count], &[0]);
-
-    let arguments = [&[body.convert(gave_up, DType::I32)], &attempted[..count], &written].concat();
-    let side = |number: usize| {
-        let (mut branch, parameters) = with_parameters(body.types(&arguments[1..]));
-        branch.results = parameters[number * count..][..count].to_vec();
-        Arc::new(branch)
-    };
-    let (either, types) = (Op::Case(vec![side(0), side(1)]), body.types(&written));
-    let after = body.add(either, &arguments, types);
+    let after = either(&mut body, gave_up, [&attempted[..count], &written]);
 
     let [least, longest, backoff] = [1.0, MAX_STRETCH, BACKOFF].map(|number| body.splat_like(number, stretch));
     let capped = body.map(ScalarOp::Min, &[stretch, longest]);

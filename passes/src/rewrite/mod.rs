@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 pub use dce::dce;
 use rustc_hash::FxHashMap;
-use xlac_ir::TensorType;
 use xlac_ir::graph::{Graph, Loop, Node, Op, Parallel, Value, Values};
 use xlac_ir::scalar::{ScalarFn, ScalarInst};
+use xlac_ir::{DType, TensorType};
 
 /// Replays the nodes of `graph` on `arguments`, and gives what its results became.
 pub fn replay(graph: &Graph, arguments: &[Value], mut step: impl FnMut(&Node, &[Value]) -> Values) -> Values {
@@ -136,4 +136,18 @@ pub fn apply_elementwise(graph: &mut Graph, function: &ScalarFn, arguments: &[Va
         ScalarInst::Map { op, dtype, .. } => graph.push(Op::Map(op), operands, TensorType::new(dtype, &dims)),
     });
     results.into_iter().collect()
+}
+
+/// The second of `sides` if the scalar `condition` holds, and otherwise the first. It is a branch, which unlike a select can
+/// pass buffers on.
+pub fn either(graph: &mut Graph, condition: Value, sides: [&[Value]; 2]) -> Values {
+    let (count, all) = (sides[0].len(), sides.concat());
+    let side = |number: usize| {
+        let (mut branch, parameters) = with_parameters(graph.types(&all));
+        branch.results = parameters[number * count..][..count].to_vec();
+        Arc::new(branch)
+    };
+    let (op, types) = (Op::Case(vec![side(0), side(1)]), graph.types(sides[0]));
+    let index = graph.convert(condition, DType::I32);
+    graph.add(op, &[&[index], &all[..]].concat(), types)
 }
