@@ -59,6 +59,15 @@ fn matmul(operands: &str, result: &str) -> String {
 }
 
 #[test]
+fn a_loop_in_which_threads_meet_has_one_latch() {
+    let text = include_str!("generated/regressions/divergent_loop_before_a_barrier.mlir");
+    let mut options = Options::new(Machine::Nvidia { sm: 90 });
+    options.disabled_passes.insert("parallel-regions");
+    let ptx = COMPILER.emit("test.mlir", source(text), &options, Listing::Code(Language::Assembly)).unwrap();
+    assert!(ptx.contains("mma.sync") && ptx.contains("bar.warp.sync"));
+}
+
+#[test]
 fn each_card_multiplies_by_its_own_instruction() {
     for (machine, ptx) in agrees_on_every_card(&matmul("i8", "i32")) {
         let instruction = match machine {

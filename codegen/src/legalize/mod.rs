@@ -17,6 +17,7 @@ mod dead;
 mod expand;
 mod float;
 mod integer;
+mod latches;
 mod math;
 mod native;
 mod rewrite;
@@ -39,6 +40,9 @@ pub fn legalize(program: &Program, machine: &Machine) -> Program {
         Execution::Npu => legal = scalarize::scalarize(&legal, 1, false),
     }
     dead::remove(&mut legal);
+    if matches!(machine, Machine::Nvidia { .. } | Machine::Nvrtc { .. }) {
+        latches::add(&mut legal.body);
+    }
     legal
 }
 

@@ -22,9 +22,10 @@ use crate::module::Op;
 const MAX_UNROLLED_ORDER: i64 = 6;
 const MAX_JACOBI_ORDER: i64 = 4;
 
-/// That of a triangular solve grows with the square, and is the fastest for so many right-hand sides.
+/// That of a triangular solve grows with the square. It is the fastest for so many right-hand sides, or so many matrices.
 const MAX_UNROLLED_SOLVE: i64 = 16;
 const MANY_COLUMNS: i64 = 64;
+const MANY_MATRICES: i64 = 8192;
 
 /// A loop has at most so many steps, and matrices that fit on the chip.
 const MAX_STEPS: i64 = 64;
@@ -51,7 +52,8 @@ pub fn write_out(builder: &mut Builder, op: Op, command: &LinAlg, operands: &[Va
         (Routine::Lu, &[&[n, m]]) => (n.min(m), n == m && n <= MAX_UNROLLED_ORDER),
         (Routine::Qr, &[&[n, m]]) => (n.min(m), false),
         (Routine::TriangularSolve, &[&[n, m], &[rows, columns]]) if n == m && n == sides(rows, columns).0 => {
-            (n, n <= MAX_UNROLLED_ORDER || n <= MAX_UNROLLED_SOLVE && sides(rows, columns).1 >= MANY_COLUMNS)
+            let are_many = sides(rows, columns).1 >= MANY_COLUMNS || batch.iter().product::<i64>() >= MANY_MATRICES;
+            (n, n <= MAX_UNROLLED_ORDER || n <= MAX_UNROLLED_SOLVE && are_many)
         }
         (Routine::HouseholderProduct, &[&[n, m], &[steps]]) if steps <= m && m <= n => (steps, false),
         (Routine::HouseholderMultiply, &[&[n, m], &[steps], &[rows, columns]])

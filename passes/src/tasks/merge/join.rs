@@ -8,7 +8,7 @@ use super::placement::Group;
 use crate::analysis::storage::storage;
 use crate::tasks::{Task, Work, Writes, value_in};
 
-/// A task for each unit. A value that never leaves its unit is no longer stored.
+/// A task for each unit. A value that never leaves its unit is no longer stored, and a unit that then stores nothing is dropped.
 pub(super) fn join_units(graph: &Graph, tasks: Vec<Task>, units: Vec<Unit>) -> Vec<Task> {
     let escapes = escaping_values(graph, &tasks, &units);
     let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
@@ -20,7 +20,8 @@ pub(super) fn join_units(graph: &Graph, tasks: Vec<Task>, units: Vec<Unit>) -> V
         let Work::Nests(nests) = &mut task.work else { return Some(task) };
         let mut nest = nests.pop()?;
         nest.stores.retain(|store| store.buffers.iter().any(|&buffer| escapes[value_in(buffer).index()]));
-        Some(Task::of_nest(nest, task.footprint.updates, task.origins, Writes::Opaque))
+        let is_live = nest.all_stores().next().is_some();
+        is_live.then(|| Task::of_nest(nest, task.footprint.updates, task.origins, Writes::Opaque))
     };
     units.into_iter().filter_map(finish).collect()
 }
