@@ -107,7 +107,7 @@ def _solve_without_pivoting(lower: jax.Array, diagonal: jax.Array, upper: jax.Ar
     return jnp.moveaxis(_thomas(*rows), 0, -3).reshape(*batch, length * stride, width)[..., :n, :]
 
 
-def _thomas(below: jax.Array, above: jax.Array, b: jax.Array) -> jax.Array:
+def _thomas(below: jax.Array, above: jax.Array, b: jax.Array) -> Any:
     """Solves along the first axis. The diagonal is all ones."""
 
     def eliminate(previous: Any, row: Any) -> Any:
