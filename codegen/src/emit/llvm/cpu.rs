@@ -111,7 +111,7 @@ impl<'c> Platform<'c> for Cpu<'c> {
                 // LLVM would make a masked store of a select that keeps some old elements.
                 let selects =
                     value.as_instruction_value().is_some_and(|found| found.get_opcode() == InstructionOpcode::Select);
-                let stays_plain = selects && ty.lanes > 1 && !self.level.has_avx512();
+                let stays_plain = selects && ty.lanes > 1 && !self.level.has_avx512() || is_forwarded_wrongly(ty);
                 return e.store(pointer, value, ty.dtype.bytes())?.set_volatile(stays_plain).map_err(failure);
             }
             let store = e.store(pointer, value, ty.dtype.bytes() * i64::from(address.aligned))?;
@@ -158,6 +158,12 @@ impl<'c> Platform<'c> for Cpu<'c> {
     }
 }
 
+/// LLVM 22 forwards a stored vector that fits a general register to a load of its first lane, and can then lose the load's sign
+/// extension. A volatile store is not forwarded.
+fn is_forwarded_wrongly(ty: Type) -> bool {
+    ty.lanes > 1 && ty.dtype.is_integer() && i64::from(ty.lanes) * ty.dtype.bytes() <= 8
+}
+
 /// A flag for each lane, if the lanes have masks or addresses of their own.
 fn lane_mask<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Option<Value<'c>>> {
     let mask = address.mask.map_or_else(|| e.int(DType::Bool, 1), |mask| e.get(mask));
@@ -199,12 +205,13 @@ fn load<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type, level: crate::Cpu)
     Ok(e.load(pointer, ty, ty.dtype.bytes())?.0)
 }
 
-/// The offsets pass through the stack, since loading one takes less time than extracting it.
+/// The offsets pass through the stack, since loading one takes less time than extracting it. LLVM must not
+/// [forward](is_forwarded_wrongly) them.
 fn load_each_lane<'c>(e: &Emitter<'_, 'c>, address: &Address, ty: Type) -> Built<Value<'c>> {
     let (index, element) = (Type::scalar(e.program.ty(address.offset).dtype), Type::scalar(ty.dtype));
     let offsets = e.get(address.offset);
     let slot = e.stack_slot(offsets.get_type())?;
-    e.store(slot, offsets, index.dtype.bytes())?;
+    e.store(slot, offsets, index.dtype.bytes())?.set_volatile(true).map_err(failure)?;
     let read = |lane: u32| {
         let offset =
             e.load(e.advance(e.ty(index), slot, e.int(DType::I64, lane.into())), index, index.dtype.bytes())?.0;
