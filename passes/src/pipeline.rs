@@ -10,13 +10,13 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, carried_conditions, defer_votes, estimates, expand, fma, grouped_matmuls, hide_constants, if_conversion,
-    inline, layout, masked_matmuls, pack_weights, parallel, quantized_matmuls, recurrence, relu_masks, scatter,
-    sink_finals, sparse_updates, speculate, split_reductions, unshare_fills,
+    attention, carried_conditions, defer_votes, estimates, expand, factor_matmuls, fma, grouped_matmuls,
+    hide_constants, if_conversion, inline, layout, masked_matmuls, pack_weights, parallel, quantized_matmuls,
+    recurrence, relu_masks, scatter, sink_finals, sparse_updates, speculate, split_reductions, unshare_fills,
 };
-use crate::plan::{self, Plan, Routine, assign, copies, persistent_loops, temporal_blocking};
+use crate::plan::{self, Plan, Routine, assign, copies, early_starts, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
-use crate::rewrite::map_functions;
+use crate::rewrite::{dce, map_functions};
 use crate::tasks::{
     self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops,
     transpose_tables,
@@ -61,6 +61,8 @@ pub const PASSES: &[Pass] = &[
         simplify(&quantized_matmuls::hoist_scales(graph, &options.target), options.constants())
     }))
         .only_if(|options| options.target.tile_pipelines && options.tf32),
+    optional("factor-matmuls", Run::Function(|graph, _| dce(&factor_matmuls::factor(graph))))
+        .only_if(|options| options.target.has_mma() && options.tf32),
     optional("hoist-matmuls", Run::Function(|graph, options| options.tidy(recurrence::hoist::hoist(graph), graph))),
     optional("sink-matmuls", Run::Function(|graph, options| options.tidy(recurrence::sink::sink(graph), graph))),
     // Only a CUDA graph runs library calls side by side.
@@ -126,6 +128,8 @@ pub const PASSES: &[Pass] = &[
     // On a CPU a copy costs no launch.
     optional("merge-copies", Run::Routine(|routine, context| copies::merge(routine, &context.options.target)))
         .only_if(|options| options.target.has_threads()),
+    optional("early-starts", Run::Entry(|routine, context| early_starts::mark(routine, &context.options.target)))
+        .only_if(|options| options.target.tile_pipelines && options.target.dependent_launch),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -179,6 +183,8 @@ pub enum Run {
     Region(fn(&mut Region, &Target, &mut Vec<Remark>)),
     ToPlan(fn(Tasks, &mut Context) -> Plan),
     Routine(fn(&mut Routine, &mut Context)),
+    /// The program's own routine.
+    Entry(fn(&mut Routine, &mut Context)),
 }
 
 const fn required(name: &'static str, run: Run) -> Pass {
@@ -213,6 +219,10 @@ impl Pass {
             (Run::ToPlan(run), Ir::Tasks(tasks)) => Ir::Plan(run(tasks, context)),
             (Run::Routine(run), Ir::Plan(mut plan)) => {
                 plan.routines.iter_mut().for_each(|routine| run(routine, context));
+                Ir::Plan(plan)
+            }
+            (Run::Entry(run), Ir::Plan(mut plan)) => {
+                plan.routines.last_mut().into_iter().for_each(|routine| run(routine, context));
                 Ir::Plan(plan)
             }
             _ => panic!("the pass `{}` works on another representation", self.name),

@@ -104,6 +104,13 @@ fn tiles_are_left_out_kept_whole_or_masked() {
 }
 
 #[test]
+fn the_last_step_takes_only_the_columns_that_are_left() {
+    for keys in [65, 80, 97, 128] {
+        agrees_with_kernels(&Case { queries: keys + 64, keys, reach: (-1000, 1000), ..CAUSAL }.gradient(), [3, 3]);
+    }
+}
+
+#[test]
 fn wide_vectors_take_several_panels() {
     agrees_with_kernels(&Case { queries: 17, keys: 19, width: 72, dtype: "f16", ..CAUSAL }.gradient(), [3, 3]);
 }

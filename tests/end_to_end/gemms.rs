@@ -4,10 +4,11 @@ use xlac_codegen::Stage;
 use xlac_compiler::{Listing, Options, emulate};
 use xlac_frontend::Program;
 use xlac_ir::scalar::Scalar;
-use xlac_ir::{Literal, interpret};
+use xlac_ir::{DType, Literal, interpret};
+use xlac_runtime::Device;
 
 use crate::support::{
-    COMPILER, GPU, GPU_TARGET, arguments, assert_close, compile, execute, import, no_externals, source,
+    COMPILER, GPU, GPU_TARGET, arguments, assert_close, compile, execute, import, listing, no_externals, source,
 };
 
 fn whole_numbers(program: &Program) -> Vec<Literal> {
@@ -19,6 +20,10 @@ fn generating(cores: u32) -> Options {
     let mut options = Options::new(GPU_TARGET);
     (options.matrix_libraries, options.cores) = (false, Some(cores));
     options
+}
+
+fn hopper() -> Option<&'static Device> {
+    GPU.as_ref().filter(|gpu| gpu.description().target.architecture.starts_with("sm_90"))
 }
 
 /// Checks the module as it is planned for so many `cores`, with a schedule that has all these `words`.
@@ -33,7 +38,7 @@ fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
     assert_close("the emulator", &emulated.unwrap_or_else(|error| panic!("{error}")), &expected);
     for way in ["llvm", "nvrtc"] {
         options.machine = GPU_TARGET.via(way).unwrap();
-        if let Some(gpu) = GPU.as_ref().filter(|gpu| gpu.description().target.architecture.starts_with("sm_90")) {
+        if let Some(gpu) = hopper() {
             assert_close(way, &execute(&compile(text, &options), gpu, &program, arguments), &expected);
         }
     }
@@ -108,6 +113,97 @@ fn the_library_keeps_the_matmuls_that_it_is_best_at() {
 }
 
 #[test]
+fn many_small_matrices_are_not_left_to_the_library() {
+    let text = |batch: i64| {
+        let ty = format!("tensor<{batch}x32x32xbf16>");
+        format!(
+            "func.func @main(%a: {ty}, %b: {ty}) -> {ty} {{
+                %p = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [2] x [1] : ({ty}, {ty}) -> {ty}
+                return %p : {ty}
+            }}"
+        )
+    };
+    assert!(listing(&text(256), GPU_TARGET, Listing::Ir).contains("library"));
+    assert!(!listing(&text(4096), GPU_TARGET, Listing::Ir).contains("library"));
+    check(&text(24), 2, &["persistent"]);
+}
+
+#[test]
+fn a_sum_of_matmuls_by_one_operand_is_one_matmul() {
+    let [g, z] = ["tensor<3x24x24xbf16>", "tensor<3x24x64xbf16>"];
+    for (operands, types, result, [first, second]) in [
+        ("%g, %z", [g, z], z, ["[2] x [1]", "[1] x [1]"]),
+        ("%z, %g", [z, g], "tensor<3x64x24xbf16>", ["[1] x [1]", "[1] x [2]"]),
+    ] {
+        let dot = |dims: &str| {
+            let [left, right] = types;
+            format!(
+                "stablehlo.dot_general {operands}, batching_dims = [0] x [0], contracting_dims = {dims} : ({left}, {right}) -> {result}"
+            )
+        };
+        let text = format!(
+            "func.func @main(%g: {g}, %z: {z}) -> {result} {{
+                %0 = {}
+                %1 = {}
+                %2 = stablehlo.add %0, %1 : {result}
+                return %2 : {result}
+            }}",
+            dot(first),
+            dot(second)
+        );
+        assert_eq!(listing(&text, GPU_TARGET, Listing::Ir).matches("library").count(), 1);
+        check(&text, 2, &[]);
+    }
+}
+
+/// So many layers, each after a short kernel. With `is_updated` the program first changes their weights.
+fn decoder(layers: usize, [rows, width]: [i64; 2], is_updated: bool) -> String {
+    let [x, w] = [rows, width].map(|rows| format!("tensor<{rows}x{width}xbf16>"));
+    let parameters: String = (0..layers).map(|at| format!(", %w{at}: {w}")).collect();
+    let layer = |at: usize| {
+        let update = if is_updated { "negate" } else { "convert" };
+        format!(
+            "%a{at} = stablehlo.sign %x{at} : {x}
+            %u{at} = stablehlo.{update} %w{at} : {w}
+            %b{at}:2 = stablehlo.optimization_barrier %a{at}, %u{at} : {x}, {w}
+            %c{at} = stablehlo.negate %b{at}#0 : {x}
+            %x{} = stablehlo.dot %c{at}, {} : ({x}, {w}) -> {x}\n",
+            at + 1,
+            if is_updated { format!("%b{at}#1") } else { format!("%w{at}") }
+        )
+    };
+    let body: String = (0..layers).map(layer).collect();
+    format!("func.func @main(%x0: {x}{parameters}) -> {x} {{ {body} return %x{layers} : {x} }}")
+}
+
+#[test]
+fn weights_are_read_early_only_if_nothing_writes_them() {
+    for is_updated in [false, true] {
+        let text = decoder(1, [8, 768], is_updated);
+        let lir = COMPILER.emit("test.mlir", source(&text), &generating(16), Listing::After(Stage::Lower)).unwrap();
+        let (before_waiting, _) = lir.split_once("await_earlier_launches").unwrap();
+        assert_eq!(before_waiting.contains("copy_tile"), !is_updated, "{lir}");
+        assert_eq!(lir.matches("makes_way").count(), usize::from(!is_updated), "{lir}");
+        check(&text, 16, &[]);
+    }
+}
+
+#[test]
+fn the_first_launch_reads_nothing_before_the_program_before_it_has_ended() {
+    assert!(!listing(&matmul([8, 4096, 1024], ["bf16", "bf16"], [1, 0]), GPU_TARGET, Listing::Ir).contains("settled"));
+}
+
+#[test]
+fn a_vector_meets_its_matrices_in_tile_pipelines_only_in_a_long_chain() {
+    let pipelines = |layers, width| {
+        let schedules = listing(&decoder(layers, [1, width], false), GPU_TARGET, Listing::After(Stage::Schedule));
+        schedules.contains("warp-specialised")
+    };
+    assert!(pipelines(4, 4096));
+    assert!(!pipelines(2, 4096) && !pipelines(4, 1024));
+}
+
+#[test]
 fn persistent_blocks_go_round_both_rings() {
     check(&matmul([376, 248, 136], ["bf16", "bf16"], [1, 0]), 1, &["persistent"]);
 }
@@ -137,7 +233,49 @@ fn weights_of_4_bits_are_expanded_in_registers() {
     }";
     check(text, 2, &[]);
     check(&text.replace("<8x", "<1x"), 132, &[]);
-    assert!(!crate::support::listing(text, GPU_TARGET, Listing::Ir).contains("tmp"));
+    assert!(!listing(text, GPU_TARGET, Listing::Ir).contains("tmp"));
+}
+
+#[test]
+fn pairs_of_weights_are_expanded_to_the_same_bits_as_single_ones() {
+    for (dtype, codes, mask, zero) in
+        [("bf16", "ui8", 15, 8), ("f16", "ui8", 255, 0), ("f16", "i8", -1, 3), ("bf16", "i8", -1, 5)]
+    {
+        let [x, w, s, wide, y] =
+            [("32x32", dtype), ("32x8192", codes), ("8192", dtype), ("32x8192", dtype), ("32x8192", dtype)]
+                .map(|(dims, dtype)| format!("tensor<{dims}x{dtype}>"));
+        let text = format!(
+            "func.func @main(%x: {x}, %w: {w}, %s: {s}) -> {y} {{
+                %mask = stablehlo.constant dense<{mask}> : {w}
+                %zero = stablehlo.constant dense<{zero}.0> : {wide}
+                %field = stablehlo.and %w, %mask : {w}
+                %wide = stablehlo.convert %field : ({w}) -> {wide}
+                %centred = stablehlo.subtract %wide, %zero : {wide}
+                %scales = stablehlo.broadcast_in_dim %s, dims = [1] : ({s}) -> {wide}
+                %scaled = stablehlo.multiply %centred, %scales : {wide}
+                %y = stablehlo.dot %x, %scaled : ({x}, {wide}) -> {y}
+                return %y : {y}
+            }}"
+        );
+        // Every byte meets a row of the identity, so the result is the weights themselves.
+        let (program, mut options) = (import(&text), generating(2));
+        let mut arguments = arguments(&program);
+        let filled = |like: &Literal, value: &dyn Fn(i64) -> i64| {
+            let element = |at| Scalar::from_f64(DType::I32, value(at) as f64).convert(like.ty.dtype);
+            Literal::from_scalars(like.ty.clone(), (0..like.ty.elements()).map(element))
+        };
+        (arguments[0], arguments[1]) =
+            (filled(&arguments[0], &|at| (at % 33 == 0).into()), filled(&arguments[1], &|at| at + at / 256));
+        options.disabled_passes.insert("quantized-matmuls");
+        let ptx = COMPILER.emit("test.mlir", source(&text), &options, Listing::After(Stage::Emit)).unwrap();
+        assert!(ptx.contains(&format!("mul.rn.{dtype}x2")), "{ptx}");
+        let values = |results: Vec<Literal>| Vec::from_iter(results[0].iter().map(Scalar::to_f64));
+        let expected = values(interpret::run(&program.graph, &arguments, &mut no_externals).unwrap());
+        assert_eq!(values(emulate::run(&program, &options, &arguments, &mut no_externals).unwrap()), expected);
+        if let Some(gpu) = hopper() {
+            assert_eq!(values(execute(&compile(&text, &options), gpu, &program, &arguments)), expected);
+        }
+    }
 }
 
 /// A ragged dot and the gradients of its operands, for groups of these sizes.

@@ -60,6 +60,18 @@ fn a_one_hot_scatter_joins_the_row_kernel() {
 }
 
 #[test]
+fn a_sum_of_one_hot_rows_is_their_one_element() {
+    let (plan, kernels) = checked_plan(program!("sum_of_one_hot_rows"));
+    assert!(plan.len() == 1 && !kernels.contains("reduce"), "{kernels}");
+}
+
+#[test]
+fn a_concatenation_of_concatenations_copies_each_part_once() {
+    let (plan, _) = checked_plan(program!("nested_concatenations"));
+    assert!(plan.iter().all(|command| !command.contains("tmp")), "{plan:?}");
+}
+
+#[test]
 fn nested_calls_are_not_inlined_without_bound() {
     let ty = "tensor<8xi32>";
     let doubling = |depth: usize| {

@@ -33,7 +33,6 @@ pub struct Barrier {
 pub enum Message {
     Arrive { barrier: Place, bytes: i64 },
     Copy { to: Place, bytes: Vec<Cell>, barrier: Place },
-    Store { to: Place, word: Cell },
 }
 
 impl Barrier {
@@ -63,11 +62,6 @@ impl Message {
                 shared[array].record(first, bytes.len(), Access::Write, now)?;
                 (first..first + bytes.len()).try_for_each(|at| shared[array].region.write(at, 1, Cell::POISON))?;
                 find(barriers, barrier)?.copies.push((to, bytes, now));
-            }
-            Self::Store { to: (array, at), word } => {
-                shared[array].region.locate(at as i64 + 3, 1)?;
-                shared[array].record(at, 4, Access::Write, now)?;
-                shared[array].region.write(at, 4, word)?;
             }
         }
         Ok(())
@@ -100,7 +94,7 @@ impl Thread {
             Pipeline::Expect { barrier, bytes } => {
                 (Message::Arrive { barrier: place(barrier, 8)?, bytes: *bytes }, rank..=rank)
             }
-            Pipeline::Copy { map, at, to, barrier, multicast } => {
+            Pipeline::Copy { map, at, to, barrier, multicast, .. } => {
                 let (map, to) = (&code.program.tensor_maps[*map as usize], place(to, 1)?);
                 if (code.program.shared_layout().0[to.0] + to.1 as i64) % 1024 != 0 {
                     return Err(format!("a tile at byte {} is misaligned", to.1));
@@ -110,9 +104,10 @@ impl Thread {
                 let ranks = if *multicast { 0..=cluster - 1 } else { rank..=rank };
                 (Message::Copy { to, bytes, barrier: place(barrier, 8)? }, ranks)
             }
-            Pipeline::Send { word, to, block } => {
-                let rank = self.control(code, *block, 0)?;
-                (Message::Store { to: place(to, 4)?, word: self.cells[code.slot(*word)] }, rank..=rank)
+            Pipeline::Send { word, to, barrier, block } => {
+                let (rank, word) = (self.control(code, *block, 0)?, self.cells[code.slot(*word)]);
+                let bytes = (0..4).map(|byte| Cell { bits: word.bits >> (8 * byte) & 0xff, ..word }).collect();
+                (Message::Copy { to: place(to, 4)?, bytes, barrier: place(barrier, 8)? }, rank..=rank)
             }
             _ => return Ok(true),
         };

@@ -251,6 +251,17 @@ fn intrinsic(which: Intrinsic, first: Scalar, second: Scalar) -> u64 {
     let flush = |value: f64| if value.abs() < f32::MIN_POSITIVE.into() { value * 0.0 } else { value };
     let value = match which {
         Intrinsic::Pair(half) => return second.convert(half).bits() << 16 | first.convert(half).bits(),
+        Intrinsic::Packed(op, half) => {
+            let part = |shift: u32| {
+                let operands = [first, second].map(|pair| Scalar::from_bits(half, pair.bits() >> shift & 0xffff));
+                eval(op, &operands, half).bits() << shift
+            };
+            return part(16) | part(0);
+        }
+        Intrinsic::Bytes(picks) => {
+            let bytes = (second.bits() << 32 | first.bits()).to_le_bytes();
+            return u32::from_le_bytes(picks.map(|pick| bytes[usize::from(pick)])).into();
+        }
         Intrinsic::Dot(_) => unreachable!("it has three operands"),
         Intrinsic::Narrow(to) => {
             let largest = Scalar::from_bits(to, to.float_format().expect("it is a float").largest()).to_f64();

@@ -131,6 +131,9 @@ impl Verifier<'_> {
             Inst::Intrinsic(Intrinsic::Pair(_), halves) => {
                 result == Type::scalar(DType::U32) && halves.iter().all(|a| ty(a) == Type::scalar(DType::F32))
             }
+            Inst::Intrinsic(Intrinsic::Packed(..) | Intrinsic::Bytes(_), words) => {
+                result == Type::scalar(DType::U32) && words.iter().all(|a| ty(a) == result)
+            }
             Inst::Intrinsic(Intrinsic::Dot(dtype), operands) => {
                 result.dtype.is_float() == dtype.is_float() && operands.iter().all(|a| ty(a) == result)
             }

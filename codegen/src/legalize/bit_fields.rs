@@ -63,18 +63,27 @@ impl BitField {
         self.width <= MAX_WIDTH
     }
 
+    pub fn width(&self) -> u32 {
+        self.width
+    }
+
+    /// What makes the field's least value zero. Adding it flips the sign bit.
+    pub fn bias(&self) -> u32 {
+        if self.signed { 1 << (self.width - 1) } else { 0 }
+    }
+
+    /// A `U32` in which the field starts a byte, and the number of that. `word` is the held value of its word.
+    pub fn as_byte(self, word: Value) -> (Value, u8) {
+        (word.bits().to(U32) >> (self.shift % 8), (self.shift / 8) as u8)
+    }
+
     /// The field less a `zero` point, exactly. `word` is the held value of its word.
     pub fn to_float(self, word: Value, zero: u8) -> Value {
         let dropped = if self.shift + self.width <= MANTISSA_BITS { 0 } else { self.shift.min(MAX_WIDTH) };
         let dropped = if self.shift - dropped + self.width <= MANTISSA_BITS { dropped } else { self.shift };
         let (shift, word) = (self.shift - dropped, word.bits().to(U32) >> dropped);
-        let bias = if self.signed { 1 << (self.width - 1) } else { 0 };
-        let carrier = Scalar::from_f64(F32, f64::from((1 << (MANTISSA_BITS - shift)) + bias));
-        // One instruction can mask and merge, but has room for only one constant. So the other is hidden in a register.
-        let mut b = word.context.builder.borrow_mut();
-        let (block, unused_bit) = (b.block_id(), if b.program.blocks <= 1 << 30 { 30 } else { 31 });
-        drop(b);
-        let mask = (Value { reg: block, ..word }.bits() >> unused_bit) + (((1u32 << self.width) - 1) << shift);
+        let carrier = Scalar::from_f64(F32, f64::from((1 << (MANTISSA_BITS - shift)) + self.bias()));
+        let mask = word.in_register(((1 << self.width) - 1) << shift);
         let carried = ((word & mask) ^ carrier.bits()).bitcast(F32);
         carried - (carrier.to_f64() + f64::from(zero))
     }

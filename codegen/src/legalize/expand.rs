@@ -11,6 +11,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use super::bit_fields::BitField;
 use super::convert::{self, convert, sign_extend, storage, widen};
 use super::native::Native;
+use super::packed::Packer;
 use super::rewrite::{Rewrite, builder_like};
 use super::value::{Context, Value};
 use super::{Definitions, float, integer};
@@ -137,6 +138,10 @@ impl Expand<'_> {
             }
             Inst::Atomic { op, address, value } if ty.dtype.is_float() => {
                 self.float_atomic(op, address, self.value(value))
+            }
+            Inst::Intrinsic(Intrinsic::Pair(half), _) if self.context.native.packed.contains(&half) => {
+                let (halves, new) = (inst.operands(), &|old: Reg| self.value(self.regs[old.index()]));
+                Packer { old: self.old, definitions: &self.definitions, new, half }.pair([halves[0], halves[1]])
             }
             Inst::Intrinsic(Intrinsic::Pair(half), halves) if !self.context.native.pair.contains(&half) => {
                 let [low, high] = [0, 1].map(|at| convert(self.value(halves[at]), F32, half).to(U32));

@@ -20,6 +20,7 @@ mod integer;
 mod latches;
 mod math;
 mod native;
+mod packed;
 mod rewrite;
 mod scalarize;
 mod value;

@@ -3,7 +3,7 @@
 use xlac_ir::DType::{self, BF16, F8E4M3FN, F8E5M2, F16, F32, F64};
 use xlac_ir::Target;
 
-use crate::machine::{ADA, AMPERE, Cpu, Machine};
+use crate::machine::{ADA, AMPERE, Cpu, HOPPER, Machine};
 
 /// Each list has the float types that have the instruction.
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub struct Native {
     pub scale: &'static [DType],
     /// The `Pair` intrinsic.
     pub pair: &'static [DType],
+    /// The `Packed` and `Bytes` intrinsics.
+    pub packed: &'static [DType],
     /// The `Narrow` and `Widen` intrinsics.
     pub float8: &'static [DType],
     /// Converting a short integer to a float takes longer than a few other instructions.
@@ -43,6 +45,7 @@ const PLAIN: Native = Native {
     rough_rsqrt: &[],
     scale: &[],
     pair: &[],
+    packed: &[],
     float8: &[],
     slow_conversions: false,
     float_atomics: false,
@@ -67,7 +70,8 @@ impl Native {
             Machine::Nvidia { sm: ..AMPERE } | Machine::Nvrtc { sm: ..AMPERE } => TURING,
             Machine::Nvidia { sm } | Machine::Nvrtc { sm } => {
                 let float8: &[DType] = if *sm >= ADA { &[F8E4M3FN, F8E5M2] } else { &[] };
-                Self { min_max: &[F32], convert: &[F16, BF16], pair: &[F16, BF16], float8, ..TURING }
+                let packed: &[DType] = if *sm >= HOPPER { &[F16, BF16] } else { &[] };
+                Self { min_max: &[F32], convert: &[F16, BF16], pair: &[F16, BF16], packed, float8, ..TURING }
             }
         };
         Self { float_atomics, f64, ..own }

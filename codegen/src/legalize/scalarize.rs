@@ -1,24 +1,49 @@
 //! Splits vectors into their lanes, for threads that have no vector arithmetic. Wide memory accesses stay.
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use xlac_ir::lir::{Address, Builder, Inst, Memory, Program, Reg, Type, Var};
+use xlac_ir::lir::{Address, Builder, Inst, Memory, Program, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
+use super::Definitions;
 use super::rewrite::{Rewrite, builder_like};
 
 type Lanes = SmallVec<[Reg; 4]>;
 
 pub fn scalarize(old: &Program, vector_bytes: u32, vector_atomics: bool) -> Program {
     let mut builder = builder_like(old);
-    let mut first_vars = Vec::new();
-    for ty in &old.vars {
+    let (mut first_vars, packed) = (Vec::new(), packed_variables(old, vector_bytes));
+    for (&ty, &is_packed) in old.vars.iter().zip(&packed) {
         first_vars.push(builder.program.vars.len());
-        builder.program.vars.extend((0..ty.lanes).map(|_| Type::scalar(ty.dtype)));
+        let (count, ty) = if is_packed { (1, ty) } else { (ty.lanes, Type::scalar(ty.dtype)) };
+        builder.program.vars.extend((0..count).map(|_| ty));
     }
-    let lanes = vec![smallvec![Reg(0)]; old.regs.len()];
-    let mut pass = Scalarize { old, builder, vector_bytes, vector_atomics, lanes, first_vars };
+    let (lanes, wholes) = (vec![smallvec![Reg(0)]; old.regs.len()], FxHashMap::default());
+    let mut pass = Scalarize { old, builder, vector_bytes, vector_atomics, lanes, first_vars, packed, wholes };
     pass.statements(&old.body);
     pass.builder.finish()
+}
+
+/// The variables that only ever take a whole load of narrow elements, as those of a prefetch do. They stay vectors:
+/// unpacking one would wait for its load, and take more registers.
+fn packed_variables(program: &Program, vector_bytes: u32) -> Vec<bool> {
+    let is_narrow =
+        |ty: &Type| ty.dtype.bytes() < 4 && (4..=vector_bytes).contains(&(ty.lanes * ty.dtype.bytes() as u32));
+    let (mut packed, definitions) = (Vec::from_iter(program.vars.iter().map(is_narrow)), Definitions::new(program));
+    let is_whole_load = |value: Reg| match definitions.get(value) {
+        Some(Inst::Load(address)) => {
+            address.aligned >= program.ty(value).lanes && address.operands().all(|reg| program.ty(reg).lanes == 1)
+        }
+        _ => false,
+    };
+    for stmt in &program.body {
+        stmt.walk(&mut |stmt| {
+            if let Stmt::Set(var, value) = stmt {
+                packed[var.index()] &= is_whole_load(*value);
+            }
+        });
+    }
+    packed
 }
 
 struct Scalarize<'a> {
@@ -28,6 +53,10 @@ struct Scalarize<'a> {
     vector_atomics: bool,
     lanes: Vec<Lanes>,
     first_vars: Vec<usize>,
+    /// See [`packed_variables`].
+    packed: Vec<bool>,
+    /// For each load, its last piece as a vector.
+    wholes: FxHashMap<Reg, Reg>,
 }
 
 impl Scalarize<'_> {
@@ -94,7 +123,13 @@ impl Rewrite for Scalarize<'_> {
             for piece in pieces {
                 let loaded = self.builder.load(piece, Type { lanes: width, ..ty });
                 lanes.extend((0..width).map(|lane| self.builder.extract(loaded, lane)));
+                self.wholes.insert(old, loaded);
             }
+        } else if let Inst::Get(var) = inst
+            && self.packed[var.index()]
+        {
+            let whole = self.builder.get(self.variable(*var));
+            lanes.extend((0..ty.lanes).map(|lane| self.builder.extract(whole, lane)));
         } else if let Inst::Atomic { op, address, value } = *inst {
             let is_wide = self.vector_atomics && matches!(address.memory, Memory::Argument(_));
             let (width, pieces) = self.pieces(&if is_wide { address } else { address.aligned(1) }, ty);
@@ -110,6 +145,9 @@ impl Rewrite for Scalarize<'_> {
     }
 
     fn set(&mut self, var: Var, old: Reg) {
+        if self.packed[var.index()] {
+            return self.builder.set(self.variable(var), self.wholes[&old]);
+        }
         for (index, &value) in (self.first_vars[var.index()]..).zip(&self.lanes[old.index()]) {
             self.builder.set(Var::new(index), value);
         }

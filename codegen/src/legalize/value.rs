@@ -104,6 +104,18 @@ impl<'a> Value<'a> {
         self.context.builder.borrow_mut()
     }
 
+    /// A `U32` that the assembler does not know to be constant. One instruction can mask and merge, but has room for only
+    /// one constant.
+    pub fn in_register(self, bits: u32) -> Self {
+        let unused_bit = if self.builder().program.blocks <= 1 << 30 { 30 } else { 31 };
+        (self.build(Builder::block_id).bits() >> unused_bit) + bits
+    }
+
+    /// An intrinsic of two scalars that gives a `U32`.
+    pub fn word(self, which: Intrinsic, other: Self) -> Self {
+        self.build(|b| b.inst(Inst::Intrinsic(which, [self.reg, other.reg][..].into()), Type::scalar(DType::U32)))
+    }
+
     fn build(self, make: impl FnOnce(&mut Builder) -> Reg) -> Self {
         Self { reg: make(&mut self.builder()), ..self }
     }

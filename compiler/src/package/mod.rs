@@ -150,6 +150,7 @@ impl<'a> Packager<'a> {
                 cooperative: program.cooperative,
                 dependent_launch: program.dependent_launch,
                 tensor_maps: program.tensor_maps.clone(),
+                prefers_shared: program.makes_way,
             }),
             (None, image) => format::KernelCode::Cpu(CpuKernel {
                 image: image.unwrap_or_default(),

@@ -54,6 +54,8 @@ pub struct LaunchCode {
     pub dependent_launch: bool,
     #[prost(message, repeated, tag = "12")]
     pub tensor_maps: Vec<format::TensorMap>,
+    #[prost(bool, tag = "13")]
+    pub makes_way: bool,
 }
 
 /// What compiles the machine's PTX or C++ now. Without one the executable carries source, which its driver compiles.
@@ -74,14 +76,17 @@ pub fn tool_version(machine: &Machine) -> Option<String> {
 }
 
 /// The text that an executable keeps, and its machine code if the vendor's tool is installed.
-fn assemble(source: String, machine: &Machine) -> Result<(String, Option<Vec<u8>>), Error> {
-    let Some(toolchain) = toolchain(machine) else { return Ok((source, None)) };
+fn assemble(source: String, program: &Program, machine: &Machine) -> Result<(String, Option<Vec<u8>>), Error> {
+    // nvJitLink drops `setmaxnreg`, and then serialises the matrix instructions for want of registers. The driver does not.
+    let suits = |toolchain: &Toolchain| *toolchain != Toolchain::NvJitLink || !program.moves_registers();
+    let Some(toolchain) = toolchain(machine).filter(suits) else { return Ok((source, None)) };
     let compiled = toolchain.compile(source.as_bytes(), &machine.architecture());
     let Compiled { binary, portable } = compiled.map_err(|error| Error::Refused(error.message))?;
     let (Some(ptx), &Machine::Nvrtc { sm }) = (portable, machine) else { return Ok((source, Some(binary))) };
     // NVRTC's own machine code is wrong if its PTX has certain 16-bit instructions.
     let ptx = String::from_utf8_lossy(&ptx).into_owned();
-    widen_short_integers(&ptx).map_or(Ok((ptx, Some(binary))), |mended| assemble(mended, &Machine::Nvidia { sm }))
+    widen_short_integers(&ptx)
+        .map_or(Ok((ptx, Some(binary))), |mended| assemble(mended, program, &Machine::Nvidia { sm }))
 }
 
 fn tensor_map(map: &TensorMap) -> format::TensorMap {
@@ -127,7 +132,7 @@ impl LaunchCode {
         let (source, binary, entry) = match xlac_codegen::compile(program, machine)? {
             Code::Cpu { image, entry } => (None, Some(image), entry),
             Code::Source(source) => {
-                assemble(source, machine).map(|(source, binary)| (Some(source.into()), binary, 0))?
+                assemble(source, program, machine).map(|(source, binary)| (Some(source.into()), binary, 0))?
             }
         };
         Ok(Self {
@@ -138,6 +143,7 @@ impl LaunchCode {
             shared_bytes: program.shared_layout().1,
             cooperative: program.cooperative,
             dependent_launch: program.dependent_launch,
+            makes_way: program.makes_way,
             tensor_maps: program.tensor_maps.iter().map(tensor_map).collect(),
             serial_ns: program.serial_ns,
             source,

@@ -40,6 +40,16 @@ pub struct Kernel {
     pub locals: Vec<Buffer>,
     /// Run as if in order. Neighbours that touch no buffer the other writes may run side by side.
     pub steps: Vec<Step>,
+    pub overlap: Overlap,
+}
+
+/// How far a launch may run at the same time as its neighbours.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Overlap {
+    /// Arguments that nothing has written since before the program began. They may be read while earlier launches run.
+    pub settled: Vec<BufferId>,
+    /// Whether the next launch should start at once, even before those ahead of this one have ended.
+    pub makes_way: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,11 +91,15 @@ pub enum Repeat {
 }
 
 impl Kernel {
+    pub fn new(buffers: Vec<Buffer>, steps: Vec<Step>) -> Self {
+        Self { buffers, locals: Vec::new(), steps, overlap: Overlap::default() }
+    }
+
     /// The kernel of a graph's attention, which has these operands and results.
     pub fn attention(attention: Arc<Attention>, operands: &[TensorType], results: &[TensorType]) -> Self {
         let buffer = |written| move |ty: &TensorType| Buffer { dtype: ty.dtype, elements: ty.elements(), written };
         let buffers = operands.iter().map(buffer(false)).chain(results.iter().map(buffer(true))).collect();
-        Self { buffers, locals: Vec::new(), steps: vec![Step::Attention(attention)] }
+        Self::new(buffers, vec![Step::Attention(attention)])
     }
 
     /// An argument or a local.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Kernel, Nest, Op, Repeat, Span, Step, Storage, Store, Trip, Write};
+use super::{BufferId, Kernel, Nest, Op, Repeat, Span, Step, Storage, Store, Trip, Write};
 use crate::commas;
 use crate::graph::SortOrder;
 use crate::index::Guard;
@@ -10,9 +10,18 @@ use crate::index::Guard;
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let buffers = self.buffers.iter().enumerate().map(|(id, buffer)| {
-            format!("b{id}: {}{}[{}]", if buffer.written { "out " } else { "" }, buffer.dtype, buffer.elements)
+            let is_settled = self.overlap.settled.contains(&BufferId::new(id));
+            let role = if buffer.written {
+                "out "
+            } else if is_settled {
+                "settled "
+            } else {
+                ""
+            };
+            format!("b{id}: {role}{}[{}]", buffer.dtype, buffer.elements)
         });
-        writeln!(f, "kernel {}({})", self.label(), commas(buffers))?;
+        let makes_way = if self.overlap.makes_way { " makes_way" } else { "" };
+        writeln!(f, "kernel {}({}){makes_way}", self.label(), commas(buffers))?;
         for (id, local) in (self.buffers.len()..).zip(&self.locals) {
             writeln!(f, "  b{id}: local {}[{}]", local.dtype, local.elements)?;
         }

@@ -39,6 +39,7 @@ impl Builder {
             cluster: 1,
             cooperative: false,
             dependent_launch: false,
+            makes_way: false,
             serial_ns: 0,
             shared: Vec::new(),
             tensor_maps: Vec::new(),

@@ -27,6 +27,8 @@ pub struct Tile {
     pub offset: Reg,
     /// The rows of a panel.
     pub rows: i64,
+    /// The first column that is used, a multiple of 16. It is zero unless K runs along the rows.
+    pub column: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +105,7 @@ pub enum Matrix {
 impl Tile {
     /// How many elements lie between `offset` and an element.
     pub fn position(&self, row: i64, column: i64) -> i64 {
+        let column = self.column + column;
         let chunk = (column % PANEL / CHUNK) ^ (row % 8);
         (column / PANEL * self.rows + row) * PANEL + chunk * CHUNK + column % CHUNK
     }

@@ -55,6 +55,8 @@ pub struct Program {
     /// Programmatic dependent launch. Its blocks may start before earlier launches have ended, and must wait for those
     /// before they touch memory. So even an argument that it never writes is not constant for as long as it runs.
     pub dependent_launch: bool,
+    /// It lets the next launch start before it waits itself, and leaves the on-chip memory to that.
+    pub makes_way: bool,
     /// A guess at the time that one core needs for all blocks. A runtime shares out only launches that repay it.
     pub serial_ns: i64,
     /// The size in bytes of each `Memory::Shared` array.
@@ -126,6 +128,10 @@ pub enum Intrinsic {
     Scale,
     /// Two `F32`s rounded to this 16-bit type, as a `U32` with the first in its low half.
     Pair(DType),
+    /// `Add`, `Sub` or `Mul` of two such pairs.
+    Packed(ScalarOp, DType),
+    /// A `U32` of these bytes of two others, which are numbered from the lowest of the first.
+    Bytes([u8; 4]),
     /// An `F32` rounded to this 8-bit float, as a `U32`. What is too large for it gives its largest number.
     Narrow(DType),
     /// The 8-bit float of this type in a `U32`, as an `F32`.
@@ -364,6 +370,11 @@ impl Program {
     pub fn waits_at_start(&self) -> bool {
         let wait = Stmt::Matrix(matrix::Matrix::Pipeline(pipeline::Pipeline::AwaitEarlierLaunches));
         self.dependent_launch && !self.has(|stmt| *stmt == wait)
+    }
+
+    /// Whether its warps hand registers to each other.
+    pub fn moves_registers(&self) -> bool {
+        self.has(|stmt| matches!(stmt, Stmt::Matrix(matrix::Matrix::Pipeline(pipeline::Pipeline::Registers { .. }))))
     }
 
     fn has(&self, is_wanted: impl Fn(&Stmt) -> bool) -> bool {

@@ -36,11 +36,12 @@ pub enum Pipeline {
     Await { barrier: Address, parity: Reg },
     /// Starts to copy the tile at some `I32` coordinates of a tensor map, with zeros for what lies outside it. `to` counts
     /// bytes, and is a multiple of 1024. A `multicast` goes to the same place and barrier in every block of the cluster.
-    Copy { map: u32, at: [Reg; 3], to: Address, barrier: Address, multicast: bool },
+    /// `streaming` is a hint that the tile is read only once, so that the cache should give it up first.
+    Copy { map: u32, at: [Reg; 3], to: Address, barrier: Address, multicast: bool, streaming: bool },
     /// A hint that such a tile is copied soon.
     Prefetch { map: u32, at: [Reg; 3] },
-    /// Stores a `U32` in a block's shared memory, where it is seen after the next `ClusterBarrier`.
-    Send { word: Reg, to: Address, block: Reg },
+    /// Starts to store a `U32` in a block's shared memory. It counts as four of the bytes that a `barrier` there expects.
+    Send { word: Reg, to: Address, barrier: Address, block: Reg },
     /// All threads of the cluster meet, and see each other's writes.
     ClusterBarrier,
     /// Each thread of the warpgroup has so many registers from here on. To get more it waits until others give them up.
@@ -63,7 +64,7 @@ impl Pipeline {
             Self::Await { barrier, parity } => vec![&mut barrier.offset, parity],
             Self::Copy { at, to, barrier, .. } => at.iter_mut().chain([&mut to.offset, &mut barrier.offset]).collect(),
             Self::Prefetch { at, .. } => at.iter_mut().collect(),
-            Self::Send { word, to, block } => vec![word, &mut to.offset, block],
+            Self::Send { word, to, barrier, block } => vec![word, &mut to.offset, &mut barrier.offset, block],
             Self::ClusterBarrier | Self::Registers { .. } | Self::AwaitEarlierLaunches => Vec::new(),
         }
     }

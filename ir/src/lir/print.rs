@@ -37,7 +37,8 @@ impl Display for Program {
         if self.cluster > 1 {
             write!(f, " cluster={}", self.cluster)?;
         }
-        writeln!(f, "{}{}", flag(self.cooperative, " cooperative"), flag(self.dependent_launch, " dependent_launch"))?;
+        write!(f, "{}{}", flag(self.cooperative, " cooperative"), flag(self.dependent_launch, " dependent_launch"))?;
+        writeln!(f, "{}", flag(self.makes_way, " makes_way"))?;
         self.shared.iter().enumerate().try_for_each(|(id, bytes)| writeln!(f, "  shared{id}: {bytes} bytes"))?;
         self.tensor_maps.iter().enumerate().try_for_each(|(id, map)| writeln!(f, "  map{id}: {map}"))?;
         self.write_block(f, &self.body, 1)
@@ -127,6 +128,10 @@ impl Display for Inst {
             Self::Intrinsic(Intrinsic::Pair(dtype), operands) => {
                 write!(f, "intrinsic.pair.{dtype} {}", commas(operands))
             }
+            Self::Intrinsic(Intrinsic::Packed(op, dtype), pairs) => {
+                write!(f, "intrinsic.{op}.{dtype}x2 {}", commas(pairs))
+            }
+            Self::Intrinsic(Intrinsic::Bytes(picks), words) => write!(f, "intrinsic.bytes {} {picks:?}", commas(words)),
             Self::Intrinsic(Intrinsic::Dot(dtype), operands) => write!(f, "intrinsic.dot.{dtype} {}", commas(operands)),
             Self::Intrinsic(intrinsic, operands) => write!(f, "intrinsic.{} {}", mnemonic(intrinsic), commas(operands)),
             Self::BlockId => f.write_str("block_id"),
@@ -212,11 +217,12 @@ impl Display for Pipeline {
             Self::Arrive { barrier, block: Some(block) } => write!(f, "arrive {barrier} in block {block}"),
             Self::Expect { barrier, bytes } => write!(f, "arrive {barrier} expecting {bytes} bytes"),
             Self::Await { barrier, parity } => write!(f, "await {barrier} parity={parity}"),
-            Self::Copy { map, at, to, barrier, multicast } => {
-                write!(f, "copy_tile map{map}[{}] to {to} on {barrier}{}", commas(at), flag(*multicast, " multicast"))
+            Self::Copy { map, at, to, barrier, multicast, streaming } => {
+                let flags = [flag(*multicast, " multicast"), flag(*streaming, " streaming")].concat();
+                write!(f, "copy_tile map{map}[{}] to {to} on {barrier}{flags}", commas(at))
             }
             Self::Prefetch { map, at } => write!(f, "prefetch_tile map{map}[{}]", commas(at)),
-            Self::Send { word, to, block } => write!(f, "store {word} to {to} in block {block}"),
+            Self::Send { word, to, barrier, block } => write!(f, "store {word} to {to} on {barrier} in block {block}"),
             Self::ClusterBarrier => f.write_str("cluster_barrier"),
             Self::Registers { count, .. } => write!(f, "set_registers {count}"),
             Self::AwaitEarlierLaunches => f.write_str("await_earlier_launches"),

@@ -5,6 +5,7 @@ pub mod carried_conditions;
 pub mod defer_votes;
 pub mod estimates;
 pub mod expand;
+pub mod factor_matmuls;
 pub mod fma;
 pub mod grouped_matmuls;
 pub mod hide_constants;

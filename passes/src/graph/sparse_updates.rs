@@ -1,13 +1,15 @@
 //! Keeps a small update of a large array small, where the program wraps it in work on the whole array.
 //!
 //! A `while` under `vmap` selects between an updated array and the old one, and the gradient of `x[i]` adds an array that
-//! is zero but for one row. Both become one scatter, which can work in place.
+//! is zero but for one row. Both become one scatter, which can work in place. The gradient of a cross-entropy sums rows
+//! that are zero but for one element, which needs no scatter at all.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use xlac_ir::TensorType;
 use xlac_ir::graph::{Graph, Node, Op, Scatter, Value};
-use xlac_ir::index::axes_of;
+use xlac_ir::index::{axes_of, linearize};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
 use crate::analysis::affine;
@@ -58,6 +60,9 @@ fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<G
                     .into_iter()
                     .filter(|&(side, ..)| is_exact(side))
                     .find_map(|(_, total, term)| sinker.add(total, term))
+            }
+            (Op::Reduce { dims, combiner }, &[terms, start]) if combiner.as_binary() == Some(ScalarOp::Add) => {
+                sinker.sum_of_one(terms, start, dims, graph.ty(node.results[0]))
             }
             (Op::Scatter(scatter), _)
                 if node.results.len() == 1
@@ -140,6 +145,29 @@ impl Sinker<'_> {
         (is_plain && map.at(&coords) == scatter.map && read[1..].iter().zip(symbols).all(is_same)).then(|| {
             let operands = [&[operands[0], new, self.out.map(ScalarOp::And, &[mask, condition])], symbols].concat();
             self.out.push(Op::Scatter(scatter.clone()), &operands, self.out.ty(operands[0]).clone())
+        })
+    }
+
+    /// A sum along `dims` of `scatter(zeros)`, or of its negative, if just one update goes into each result.
+    fn sum_of_one(&mut self, terms: Value, start: Value, dims: &[usize], ty: &TensorType) -> Option<Value> {
+        let outer = self.out.definition(terms);
+        let is_negated = outer.op == Op::Map(ScalarOp::Neg);
+        let node = if is_negated { self.out.definition(outer.operands[0]) } else { outer };
+        let (Op::Scatter(scatter), &[destination, updates, mask, ..]) = (&node.op, &node.operands[..]) else {
+            return None;
+        };
+        let is_zero = |value: Value| as_splat(self.out, value).is_some_and(|fill| fill.bits() == 0);
+        let adds = scatter.combiner.as_ref().is_none_or(|combiner| combiner.as_binary() == Some(ScalarOp::Add));
+        let kept = scatter.map.coords.iter().enumerate().filter(|(dim, _)| !dims.contains(dim));
+        let (kept, shape): (Vec<_>, _) = (kept.map(|(_, coord)| coord.clone()).collect(), self.out.dims(updates));
+        let is_one_to_one = self.out.ty(updates).elements() == ty.elements()
+            && linearize(&kept, &ty.dims) == linearize(&axes_of(shape), shape);
+        let is_plain = node.results.len() == 1 && scatter.map.guard.is_always() && self.out.dtype(updates) == ty.dtype;
+        (is_plain && is_zero(destination) && is_zero(start) && adds && is_one_to_one).then(|| {
+            let zeros = self.out.splat_like(0.0, updates);
+            let landed = self.out.map(ScalarOp::Select, &[mask, updates, zeros]);
+            let sums = self.out.map(if is_negated { ScalarOp::Sub } else { ScalarOp::Add }, &[zeros, landed]);
+            self.out.reshape(sums, &ty.dims)
         })
     }
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod assign;
 pub(crate) mod copies;
+pub(crate) mod early_starts;
 pub(crate) mod persistent_loops;
 pub(crate) mod temporal_blocking;
 

@@ -132,7 +132,7 @@ impl<'a> Outliner<'a> {
     }
 
     pub fn finish(self, steps: Vec<Step>) -> (Kernel, Vec<SlotId>) {
-        (Kernel { buffers: self.buffers, locals: Vec::new(), steps }, self.arguments)
+        (Kernel::new(self.buffers, steps), self.arguments)
     }
 
     pub fn launch(self, steps: Vec<Step>) -> Action {

@@ -380,6 +380,9 @@ pub struct GpuKernel {
     pub dependent_launch: bool,
     #[prost(message, repeated, tag = "9")]
     pub tensor_maps: Vec<TensorMap>,
+    /// A multiprocessor should keep all that it can for shared memory, so that blocks of the next launch fit beside these.
+    #[prost(bool, tag = "10")]
+    pub prefers_shared: bool,
 }
 
 /// A CUDA tensor map of one of a launch's arguments, which the kernel takes by value. Dimensions go from the fastest.

@@ -5,7 +5,7 @@ use xlac_ir::{DType, commas};
 
 use super::{Helper, Printer, Syntax, gpu};
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
-use crate::emit::ptx::pipeline::AWAIT_EARLIER_LAUNCHES;
+use crate::emit::ptx::pipeline::opening;
 
 pub struct Cuda {
     pub sm: u32,
@@ -17,8 +17,8 @@ impl Syntax for Cuda {
         let Program { threads, resident_blocks, cluster, .. } = *printer.program;
         let clusters = if cluster > 1 { format!(" __cluster_dims__({cluster})") } else { String::new() };
         let attributes = format!("__launch_bounds__({threads}, {resident_blocks}){clusters}");
-        let wait = format!("    asm volatile(\"{AWAIT_EARLIER_LAUNCHES}\" ::: \"memory\");\n");
-        gpu::unit(printer, preamble, HELPERS, &attributes, if printer.program.waits_at_start() { &wait } else { "" })
+        let wait = opening(printer.program).map(|wait| format!("    asm volatile(\"{wait}\" ::: \"memory\");\n"));
+        gpu::unit(printer, preamble, HELPERS, &attributes, &wait.unwrap_or_default())
     }
 
     fn instruction(&self, printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
@@ -80,6 +80,12 @@ const HELPERS: &[Helper] = &[
     r#"inline u32 pair_bf16(float low, float high) {
     u32 r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high)); return r;
 }"#,
+    r#"inline u32 add_f16x2(u32 x, u32 y) { asm("add.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
+    r#"inline u32 sub_f16x2(u32 x, u32 y) { asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
+    r#"inline u32 mul_f16x2(u32 x, u32 y) { asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
+    r#"inline u32 add_bf16x2(u32 x, u32 y) { asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
+    r#"inline u32 sub_bf16x2(u32 x, u32 y) { asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
+    r#"inline u32 mul_bf16x2(u32 x, u32 y) { asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }"#,
     r#"inline u32 narrow_f8E4M3FN(float x) {
     u16 r; asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(r) : "f"(x)); return r;
 }"#,

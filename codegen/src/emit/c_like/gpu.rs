@@ -6,6 +6,7 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::expression::element_name;
 use super::{Helper, Printer, TYPES};
+use crate::emit::ptx::byte_selector;
 
 pub const WIDE_TYPES: &str = "\
 template <class T, int N> struct alignas(N * sizeof(T)) Lanes { T lane[N]; };
@@ -94,6 +95,10 @@ pub fn instruction(printer: &Printer, inst: &Inst, ty: Type) -> Option<String> {
         Inst::Intrinsic(Intrinsic::Rsqrt, _) => call("estimate_rsqrt"),
         Inst::Intrinsic(Intrinsic::Tanh, _) => call("estimate_tanh"),
         Inst::Intrinsic(Intrinsic::Pair(half), _) => call(&format!("pair_{half}")),
+        Inst::Intrinsic(Intrinsic::Packed(op, half), _) => call(&format!("{op}_{half}x2")),
+        Inst::Intrinsic(Intrinsic::Bytes(picks), words) => {
+            format!("__byte_perm({}, {})", printer.list(words), byte_selector(*picks))
+        }
         Inst::Intrinsic(Intrinsic::Narrow(to), _) => call(&format!("narrow_{to}")),
         Inst::Intrinsic(Intrinsic::Widen(from), _) => call(&format!("widen_{from}")),
         Inst::Shuffle(Shuffle::Xor, ..) => call("shuffle_xor"),

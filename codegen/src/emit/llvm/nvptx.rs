@@ -14,9 +14,9 @@ use xlac_ir::scalar::ScalarOp;
 
 use super::emitter::{Built, Emitter, Platform, Value};
 use super::failure;
-use crate::emit::ptx::float8;
 use crate::emit::ptx::matrix::{Assembly, Operand, assembly};
-use crate::emit::ptx::pipeline::AWAIT_EARLIER_LAUNCHES;
+use crate::emit::ptx::pipeline::opening;
+use crate::emit::ptx::{byte_selector, float8};
 
 const KERNEL_CONVENTION: u32 = 71;
 const GLOBAL: u16 = 1;
@@ -43,8 +43,8 @@ pub fn build<'c>(context: &'c Context, module: &Module<'c>, program: &Program, s
         shared.set_alignment(1024);
         e.place_shared(shared.as_pointer_value());
     }
-    if program.waits_at_start() {
-        inline(&e, AWAIT_EARLIER_LAUNCHES, &[], &[], Effect::Memory)?;
+    if let Some(wait) = opening(program) {
+        inline(&e, wait, &[], &[], Effect::Memory)?;
     }
     e.block(&Nvptx { sm }, &program.body)?;
     e.builder.build_return(None)?;
@@ -75,11 +75,13 @@ impl<'c> Platform<'c> for Nvptx {
             Inst::ThreadId => e.call("llvm.nvvm.read.ptx.sreg.tid.x", &[], &[]),
             Inst::Intrinsic(which, operands) => {
                 let unary = |text: &str| Ok(inline(e, text, &[ty.dtype], &[e.get(operands[0])], Effect::None)?[0]);
+                let word =
+                    |text: &str| Ok(inline(e, text, &[U32], &[0, 1].map(|at| e.get(operands[at])), Effect::None)?[0]);
                 let name = match which {
-                    Intrinsic::Pair(half) => {
-                        let (text, halves) =
-                            (format!("cvt.rn.{half}x2.f32 $0, $2, $1;"), [0, 1].map(|at| e.get(operands[at])));
-                        return Ok(inline(e, &text, &[U32], &halves, Effect::None)?[0]);
+                    Intrinsic::Pair(half) => return word(&format!("cvt.rn.{half}x2.f32 $0, $2, $1;")),
+                    Intrinsic::Packed(op, half) => return word(&format!("{op}.rn.{half}x2 $0, $1, $2;")),
+                    Intrinsic::Bytes(picks) => {
+                        return word(&format!("prmt.b32 $0, $1, $2, {};", byte_selector(*picks)));
                     }
                     Intrinsic::Narrow(to) => return unary(&float8::narrow(*to)),
                     Intrinsic::Widen(from) => return unary(&float8::widen(*from)),

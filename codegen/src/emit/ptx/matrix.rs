@@ -194,7 +194,10 @@ impl Assembly {
             self.describe("left", tile);
         }
         for step in 0..mma.k / WARP_ROWS {
-            let along_row = |tile: &Tile| step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS;
+            let along_row = |tile: &Tile| {
+                let step = tile.column / WARP_ROWS + step;
+                step / STEPS * tile.rows * ROW_BYTES + step % STEPS * 2 * WARP_ROWS
+            };
             let down = step * WARP_ROWS * ROW_BYTES;
             let (a, a_is_transposed) = match left {
                 Left::Pairs(pairs) => (format!("{{{}}}", commas(self.pairs(pairs, step))), ""),
@@ -234,6 +237,7 @@ impl Assembly {
         (down, across): (i64, i64),
         modifier: &str,
     ) -> Vec<String> {
+        let across = tile.column / WARP_ROWS + across;
         let rest = (across / STEPS * tile.rows + down * WARP_ROWS) * ROW_BYTES;
         let words: Vec<_> = (0..4).map(|word| format!("{into}{word}")).collect();
         self.line(format!("xor.b32 at, {name}, {}", across % STEPS * 2 * WARP_ROWS));

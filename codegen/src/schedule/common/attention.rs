@@ -215,6 +215,10 @@ impl<'a> Values<'a> {
             Term::Product(number) => self.products[*number],
             Term::Probability => self.exponential.expect("scores come before weights"),
             Term::Map(ScalarOp::Exp, operands) if *dtype == DType::F32 => self.exp(b, operands[0]),
+            Term::Map(ScalarOp::Add, terms) if let Some(operands) = self.as_fma(terms) => {
+                let operands = operands.map(|operand| self.get(b, operand));
+                b.map(ScalarOp::Fma, &operands)
+            }
             Term::Map(op, operands) => {
                 let operands: SmallVec<[Reg; 3]> = operands.iter().map(|&operand| self.get(b, operand)).collect();
                 b.map_to(*op, &operands, *dtype)
@@ -222,6 +226,19 @@ impl<'a> Values<'a> {
         };
         self.known[id.index()] = Some(value);
         value
+    }
+
+    /// The factors and the addend, if just one of two `terms` is a product of floats.
+    fn as_fma(&self, terms: &[TermId]) -> Option<[TermId; 3]> {
+        let factors = |id: TermId| match &self.formula.terms[id.index()] {
+            (Term::Map(ScalarOp::Mul, factors), DType::F32) => Some(factors),
+            _ => None,
+        };
+        match [factors(terms[0]), factors(terms[1])] {
+            [Some(factors), None] => Some([factors[0], factors[1], terms[1]]),
+            [None, Some(factors)] => Some([factors[0], factors[1], terms[0]]),
+            _ => None,
+        }
     }
 
     fn exp(&mut self, b: &mut Builder, argument: TermId) -> Reg {

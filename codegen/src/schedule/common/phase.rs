@@ -1,7 +1,7 @@
 //! What a schedule is lowered to: phases, which can be launches of their own, share a launch, or repeat inside a loop.
 
 use xlac_ir::index::Expr;
-use xlac_ir::kernel::{Buffer, Kernel, Parallel, Step, Storage};
+use xlac_ir::kernel::{Buffer, BufferId, Kernel, Parallel, Step, Storage};
 use xlac_ir::lir::{Argument, Builder, Memory, Module, Program};
 use xlac_ir::{DType, Target};
 
@@ -54,6 +54,7 @@ impl<'a> Context<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
         let places = (0..).zip(&kernel.buffers).map(|(id, buffer)| Place {
             constant: !buffer.written,
+            settled: kernel.overlap.settled.contains(&BufferId(id)),
             strict: target.has_threads(),
             ..Place::new(Memory::Argument(id), buffer.dtype, buffer.elements)
         });
@@ -118,7 +119,8 @@ impl<'a> Context<'a> {
         let Phase { resident_blocks, serial_ns, cooperative, .. } = *phase;
         let dependent_launch =
             self.target.dependent_launch && !cooperative && (b.program.dependent_launch || self.is_short());
-        Program { resident_blocks, serial_ns, cooperative, dependent_launch, ..b.finish() }
+        let program = Program { resident_blocks, serial_ns, cooperative, dependent_launch, ..b.finish() };
+        Program { makes_way: self.kernel.overlap.makes_way && program.waits_at_start(), ..program }
     }
 
     fn is_short(&self) -> bool {

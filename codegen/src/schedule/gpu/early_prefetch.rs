@@ -6,7 +6,7 @@ use xlac_ir::kernel::{BufferId, Form, Nest, NodeId};
 use xlac_ir::lir::Builder;
 use xlac_ir::lir::pipeline::Pipeline;
 
-use super::pipelined::emit;
+use super::queue::emit;
 use crate::schedule::common::evaluate::{Indexing, Place, reductions, thread};
 use crate::schedule::common::phase::{Context, Phase};
 

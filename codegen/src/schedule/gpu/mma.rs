@@ -31,7 +31,7 @@ impl Ring {
     /// The tile of a `step`, from row `first` on. Rows are counted through all panels.
     pub fn tile(&self, b: &mut Builder, step: &Expr, first: Expr) -> Tile {
         let offset = b.index(&(self.start(step) + first * PANEL + self.place.start));
-        Tile { memory: self.place.memory, offset, rows: self.count }
+        Tile { memory: self.place.memory, offset, rows: self.count, column: 0 }
     }
 
     /// Where a `chunk` of a panel's `row` is, within a slot.
@@ -92,6 +92,11 @@ pub fn rounded_to_tf32(b: &mut Builder, value: Reg) -> Reg {
 
 /// Two `F32` lanes of a vector from `first` on, rounded to `dtype`, in one word.
 pub fn rounded_pair(b: &mut Builder, vector: Reg, first: u32, dtype: DType) -> Reg {
-    let halves = [b.extract(vector, first), b.extract(vector, first + 1)][..].into();
-    b.inst(Inst::Intrinsic(Intrinsic::Pair(dtype), halves), Type::scalar(DType::U32))
+    let halves = [b.extract(vector, first), b.extract(vector, first + 1)];
+    rounded_word(b, &halves, dtype)
+}
+
+/// The same of two scalars.
+pub fn rounded_word(b: &mut Builder, halves: &[Reg], dtype: DType) -> Reg {
+    b.inst(Inst::Intrinsic(Intrinsic::Pair(dtype), halves.into()), Type::scalar(DType::U32))
 }

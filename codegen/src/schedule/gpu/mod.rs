@@ -20,6 +20,7 @@ mod online_softmax;
 mod pairs;
 mod persistent;
 mod pipelined;
+mod queue;
 mod reduce;
 mod sliding;
 mod sort;

@@ -1,11 +1,12 @@
 //! How a nest moves through memory along each of its axes.
 
 use xlac_ir::index::{Expr, Variable};
-use xlac_ir::kernel::{AxisSet, Nest, NodeId, Op, Store};
+use xlac_ir::kernel::{AxisSet, Buffer, BufferId, Nest, NodeId, Op, Store};
 
 use crate::schedule::common::cost::WorkEstimate;
 use crate::schedule::common::evaluate::{LANE, at_lane, members};
 use crate::schedule::common::phase::Context;
+use rustc_hash::FxHashMap;
 use xlac_ir::Target;
 
 /// How much more the waste of a large stream counts than that of one which stays in a cache.
@@ -24,6 +25,7 @@ pub enum Source<'a> {
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub source: Source<'a>,
+    pub buffer: BufferId,
     pub offset: &'a Expr,
     /// Of one element.
     pub bytes: i64,
@@ -83,15 +85,16 @@ impl<'a> Traffic<'a> {
         });
         let stores = nest.all_stores().map(|store| (Source::Store(store), store.buffers[0], &store.offset));
         let streams = loads.chain(stores).map(|(source, buffer, offset)| {
-            let (buffer, axes, mut indirect) = (kernel.buffer(buffer), Nest::axes_in(offset, &dependence), 0);
+            let (Buffer { dtype, elements, .. }, axes, mut indirect) =
+                (kernel.buffer(buffer), Nest::axes_in(offset, &dependence), 0);
             offset.for_each_variable(|found| {
                 if let Variable::Symbol { id, .. } = found {
                     indirect |= dependence[id as usize];
                 }
             });
-            let bytes = buffer.dtype.bytes();
-            let (total_bytes, buffer_bytes) = (nest.points(axes) * bytes, buffer.elements * bytes);
-            Stream { source, offset, bytes, total_bytes, buffer_bytes, axes, indirect }
+            let bytes = dtype.bytes();
+            let (total_bytes, buffer_bytes) = (nest.points(axes) * bytes, elements * bytes);
+            Stream { source, buffer, offset, bytes, total_bytes, buffer_bytes, axes, indirect }
         });
         Self { nest, target, streams: streams.collect() }
     }
@@ -107,7 +110,7 @@ impl<'a> Traffic<'a> {
     /// The work of a launch that computes each node once at each point that it depends on, and wastes no traffic.
     pub fn work(&self, blocks: i64, threads: i64) -> WorkEstimate {
         // Whatever a stream reads twice comes from the cache the second time.
-        let first_reads: i64 = self.streams.iter().map(|stream| stream.total_bytes.min(stream.buffer_bytes)).sum();
+        let first_reads = self.memory_bytes();
         WorkEstimate {
             blocks,
             threads,
@@ -133,6 +136,13 @@ impl<'a> Traffic<'a> {
 
     pub fn total_bytes(&self) -> i64 {
         self.streams.iter().map(|stream| stream.total_bytes).sum()
+    }
+
+    /// What must come from memory or go there. Loads of one place count once, as those of two packed weights are.
+    pub fn memory_bytes(&self) -> i64 {
+        let place = |stream: &Stream<'a>| (stream.buffer, stream.offset, stream.load().is_some());
+        let bytes = |stream: &Stream<'a>| (place(stream), stream.total_bytes.min(stream.buffer_bytes));
+        FxHashMap::from_iter(self.streams.iter().map(bytes)).values().sum()
     }
 
     /// The streams that are large enough to decide the time.

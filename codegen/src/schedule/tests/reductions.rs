@@ -103,6 +103,17 @@ fn columns_share_the_read_of_the_rows() {
 }
 
 #[test]
+fn a_warp_holds_a_long_row_if_its_block_has_a_core_to_itself() {
+    let mut s = Sketch::over(&[301, 1500]);
+    let x = s.input(I32, BY_ROWS);
+    let result = normalise(&mut s, x, BY_ROWS).0;
+    let sum = s.reduce(Column, Add, result);
+    s.output(I32, BY_ROWS, result);
+    s.output(I32, &[1], sum);
+    assert_eq!(s.check_nest(Form::Reduce, 1).launches[0].resident_blocks, 1);
+}
+
+#[test]
 fn a_maximum_and_its_sum_of_exponentials_take_one_pass() {
     const LENGTH: usize = 40_000;
     let mut s = Sketch::over(&[LENGTH as i64]);

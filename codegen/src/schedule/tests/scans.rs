@@ -25,11 +25,7 @@ pub fn emulate(nest: &Nest, target: &Target, inputs: &[&[u32]], outputs: &[usize
         elements: bytes.len() as i64 / 4,
         written: id >= inputs.len(),
     };
-    let kernel = Kernel {
-        buffers: memory.iter().enumerate().map(buffer).collect(),
-        locals: Vec::new(),
-        steps: vec![Step::Nest(nest.clone())],
-    };
+    let kernel = Kernel::new(memory.iter().enumerate().map(buffer).collect(), vec![Step::Nest(nest.clone())]);
     crate::emulate::run(&schedule(&kernel, target), target.warp(), &mut memory)
         .unwrap_or_else(|why| panic!("{why}\n{kernel}"));
     let words = |bytes: &Vec<u8>| bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();

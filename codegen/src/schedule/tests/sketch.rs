@@ -115,7 +115,7 @@ impl Sketch {
     }
 
     pub fn kernel(self, steps: Vec<Step>) -> Kernel {
-        Kernel { buffers: self.buffers, locals: Vec::new(), steps }
+        Kernel::new(self.buffers, steps)
     }
 
     /// Runs the schedules for each target against the oracle, and gives that for the first.

@@ -16,6 +16,9 @@ pub const ROW_ALIGNMENT: i64 = 16;
 /// With up to so many rows, a matmul takes as long as its other operand does to arrive.
 pub const FEW_ROWS: i64 = 32;
 
+/// A generated kernel for few rows reads weights of so many bytes while the kernel before it still runs.
+pub const LARGE_WEIGHTS: i64 = 1 << 20;
+
 /// The most terms in each sum of a convolution that has too few outputs for matrix units.
 const SMALL_FILTER: i64 = 128;
 

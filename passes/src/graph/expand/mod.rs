@@ -1,6 +1,7 @@
-//! Chooses the form in which each reducing, scattering, sorting or contracting operation is computed.
+//! Chooses the form in which each reducing, scattering, sorting, joining or contracting operation is computed.
 
 mod arg_reduce;
+mod concatenate;
 mod convolution;
 mod dot;
 mod fold;
@@ -9,6 +10,7 @@ mod reduce;
 mod replace;
 mod scatter;
 mod sort;
+mod streamed;
 mod window;
 
 pub use reduce::make_reorderable;
@@ -20,7 +22,8 @@ use crate::analysis::library::needs_widening;
 use crate::rewrite::{one, rebuild_nested};
 
 pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
-    let places_read = sort::places_read(graph);
+    let (places_read, uses) = (sort::places_read(graph), graph.use_counts());
+    let streamed = streamed::products(graph, target);
     let rule = |out: &mut Graph, node: &xlac_ir::graph::Node, operands: &[_]| {
         let types = graph.types(&node.results);
         match &node.op {
@@ -35,6 +38,8 @@ pub fn expand(graph: &Graph, target: &Target, tf32: bool) -> Graph {
                 let read = node.results.iter().map(|result| places_read[result.index()]).max()?;
                 Some(sort::expand(out, *dim, order, (*keep, read), operands, target))
             }
+            Op::Concatenate(_) => concatenate::flatten(out, (graph, &uses), node, operands).map(one),
+            Op::Dot(_) if streamed.contains(&node.results[0]) => None,
             Op::Dot(dot) => Some(one(in_library_types(out, operands, &types[0], target, |out, factors, ty| {
                 dot::expand(out, dot, factors, ty.dtype, target)
             }))),

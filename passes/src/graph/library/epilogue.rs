@@ -10,7 +10,7 @@ use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{DType, Target};
 
 use super::gelu;
-use super::pipeline::{is_narrow, streams_weights};
+use super::pipeline::{is_narrow, suits_no_library};
 use crate::analysis::library;
 use crate::analysis::operands::{as_plain_view, as_splat};
 use crate::analysis::storage::{position, storage};
@@ -187,7 +187,7 @@ fn takes_epilogue(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bo
     let shape_suits = match &node.op {
         Op::Dot(_) => {
             library::operands(graph, node, target).is_some()
-                && !streams_weights(graph, node, target)
+                && !suits_no_library(graph, node, target)
                 && !is_narrow(graph, node, target, tf32)
         }
         Op::Convolution(windows) => {

@@ -7,14 +7,15 @@ use xlac_ir::kernel::is_narrow_layer;
 use xlac_ir::{DType, Target};
 
 use crate::analysis::library::{
-    FEW_ROWS, Followers, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix, needed_in_memory, takes_dot,
+    FEW_ROWS, Followers, LARGE_WEIGHTS, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix,
+    needed_in_memory, takes_dot,
 };
 use crate::analysis::storage::storage;
 use crate::rewrite::{one, rebuild_nested};
 
 /// From this many uses of each element for each of its bytes on, transposing an operand is cheaper in memory than in
 /// registers.
-const WORTH_TRANSPOSING: i64 = 1024;
+const WORTH_TRANSPOSING: i64 = 2048;
 
 /// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
 const SHALLOW_BYTES: i64 = 16 << 10;
@@ -25,8 +26,9 @@ const ONE_STEP: i64 = 64;
 /// A result of this many elements has a large tile for each multiprocessor.
 const LARGE_RESULT: i64 = 2 << 20;
 
-/// A generated kernel for few rows asks for weights of so many bytes while the kernel before it still runs.
-const LARGE_WEIGHTS: i64 = 1 << 20;
+/// With so many matrices for each core, and no side longer than this, persistent blocks beat the library's block for each.
+const MATRICES_PER_CORE: i64 = 8;
+const SMALL_MATRIX: i64 = 128;
 
 /// A narrow layer gathers rows no longer than this element by element. Longer ones are copied first.
 const GATHERED_ROW: i64 = 32;
@@ -46,11 +48,24 @@ pub fn is_narrow(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> boo
 }
 
 /// Whether a canonical dot would lose as a library's, with whatever epilogue.
-pub fn streams_weights(graph: &Graph, node: &Node, target: &Target) -> bool {
+pub fn suits_no_library(graph: &Graph, node: &Node, target: &Target) -> bool {
+    target.tile_pipelines && (streams_weights(graph, node) || has_many_small_matrices(graph, node, target))
+}
+
+fn has_many_small_matrices(graph: &Graph, node: &Node, target: &Target) -> bool {
+    let is_small = |&operand: &Value| {
+        let ty = graph.ty(operand);
+        ty.dims[1..].iter().all(|&size| size <= SMALL_MATRIX) && ty.dims[2] * ty.dtype.bytes() % ROW_ALIGNMENT == 0
+    };
+    graph.dims(node.results[0])[0] >= MATRICES_PER_CORE * i64::from(target.cores)
+        && node.operands[..2].iter().all(is_small)
+}
+
+fn streams_weights(graph: &Graph, node: &Node) -> bool {
     let (factors, result) = (graph.dtype(node.operands[0]), graph.ty(node.results[0]));
     let larger = node.operands[usize::from(result.dims[1] < result.dims[2])];
     let weights = graph.ty(larger);
-    (target.tile_pipelines && factors.bits() == 16 && result.dims[0] == 1)
+    (factors.bits() == 16 && result.dims[0] == 1)
         && result.dims[1].min(result.dims[2]) <= FEW_ROWS
         && weights.elements() * factors.bytes() >= LARGE_WEIGHTS
         && weights.dims[1..].iter().all(|size| size * factors.bytes() % ROW_ALIGNMENT == 0)
@@ -99,7 +114,7 @@ fn beats_library(graph: &Graph, node: &Node, dot: &Dot, needed: &[bool], target:
     let is_memory_bound = result.dims[0] == 1 && depth <= ONE_STEP;
     let saves_trip =
         || depth * left.dtype.bytes() <= SHALLOW_BYTES && followers(graph, node.results[0], needed) != Followers::None;
-    streams_weights(graph, node, target) || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
+    suits_no_library(graph, node, target) || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
 }
 
 /// Marks the dot as pipelined if its rows are aligned. Tensor cores transpose only 16-bit tiles, and threads only one

@@ -11,6 +11,7 @@ mod signs;
 mod views;
 
 use rustc_hash::FxHashMap;
+pub use views::MAX_PARTS;
 use xlac_ir::graph::{Graph, Op, Value, Values};
 use xlac_ir::index::{Coords, Expr, IndexMap, axes_of};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarInst, ScalarOp};

@@ -15,7 +15,7 @@ use crate::analysis::operands::{ScatterOperands, ViewOperands, as_plain_view, as
 const MAX_COMPOSED: usize = 40;
 
 /// More parts than this are joined as a tree, which bounds the arguments of a kernel.
-const MAX_PARTS: usize = 64;
+pub const MAX_PARTS: usize = 64;
 
 impl Simplifier {
     pub(super) fn simplify_view(&mut self, map: &IndexMap, operands: &[Value], ty: &TensorType) -> Option<Value> {

@@ -124,7 +124,11 @@ impl Materialization {
         let first = Self::sweep(graph, target, opaque, unknown, &mut Vec::new());
         let (stored, outcomes) = Self::sweep(graph, target, opaque, first.1, remarks);
         let loaded = outcomes.iter().map(|&outcome| outcome != Outcome::Recomputed).collect();
-        Self { rounded: precision::rounded(graph, &stored), stored, loaded }
+        let mut rounded = stored.clone();
+        if target.tile_pipelines {
+            precision::zero_point_differences(graph).for_each(|value| rounded[value.index()] = true);
+        }
+        Self { rounded: precision::rounded(graph, &rounded), stored, loaded }
     }
 
     /// Gives the values that get a buffer, and what becomes of each value.

@@ -2,8 +2,10 @@
 //!
 //! The choice is made for the value, not for each use, so that a value has one result wherever it is computed.
 
-use xlac_ir::graph::{Graph, Node, Op};
+use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::scalar::ScalarOp;
+
+use crate::analysis::storage::position;
 
 /// A value is rounded when it is stored, or when any user could tell the difference: `x == max(x)` must hold.
 pub fn rounded(graph: &Graph, stored: &[bool]) -> Vec<bool> {
@@ -16,6 +18,17 @@ pub fn rounded(graph: &Graph, stored: &[bool]) -> Vec<bool> {
         }
     }
     rounded
+}
+
+/// Each converted integer less something. Rounded as the program has it, such a weight can be expanded in 16-bit arithmetic.
+pub fn zero_point_differences(graph: &Graph) -> impl Iterator<Item = Value> {
+    let is_integer = |value: Value| {
+        let node = graph.definition(position(graph, value).0);
+        node.op == Op::Map(ScalarOp::Convert) && graph.dtype(node.operands[0]).is_integer()
+    };
+    let differences =
+        graph.nodes().iter().filter(move |node| node.op == Op::Map(ScalarOp::Sub) && is_integer(node.operands[0]));
+    differences.map(|node| node.results[0])
 }
 
 /// Whether more precise operands only make the result more precise.

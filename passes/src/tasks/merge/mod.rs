@@ -85,8 +85,8 @@ fn choose(
         footprint.writes.iter().any(|new| donated.get(new).is_some_and(|old| footprint.reads.contains(old)))
     };
     let group = |(number, task): (usize, &Task)| {
-        let is_plain_pipeline = |&result: &Value| copied_operands(graph, graph.definition(result), target).len() == 2;
-        let pairs_up = task.footprint.writes.first().is_some_and(is_plain_pipeline);
+        let is_pipeline = |&result: &Value| !copied_operands(graph, graph.definition(result), target).is_empty();
+        let pairs_up = task.footprint.writes.first().is_some_and(is_pipeline);
         can_merge(task, target).then(|| Group { pairs_up, ..Group::of(number, task, in_place(&task.footprint)) })
     };
     let groups = tasks.iter().enumerate().map(group).collect();

@@ -64,6 +64,10 @@ impl Kernel {
             if shared_bytes > allowed as u32 {
                 call!(cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
             }
+            if code.prefers_shared {
+                let carveout = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+                call!(cuFuncSetAttribute(function, carveout, 100))?;
+            }
         }
         Ok(Self {
             function: function as usize,

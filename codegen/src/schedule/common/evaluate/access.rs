@@ -23,6 +23,8 @@ pub struct Place {
     pub elements: i64,
     /// Nothing writes it during the launch, so its loads may be shared and moved.
     pub constant: bool,
+    /// Nor do earlier launches that may still be running.
+    pub settled: bool,
     /// A vector access is fast only if it is aligned and has one mask for all lanes, as on a GPU.
     pub strict: bool,
     /// See [`Address::nontemporal`].
@@ -36,8 +38,8 @@ pub struct Place {
 impl Place {
     /// A writable array at the start of a GPU's `memory`.
     pub fn new(memory: Memory, dtype: DType, elements: i64) -> Self {
-        let (constant, strict, nontemporal) = (false, true, false);
-        Self { memory, start: 0, dtype, elements, constant, strict, nontemporal, per_block: 0, register: None }
+        let (constant, settled, strict, nontemporal) = (false, false, true, false);
+        Self { memory, start: 0, dtype, elements, constant, settled, strict, nontemporal, per_block: 0, register: None }
     }
 
     /// A new array in the shared memory of a block of threads.

@@ -83,8 +83,6 @@ impl Ring {
 
 pub struct Memory<'a> {
     tiling: &'a Tiling<'a>,
-    /// At the block's first row.
-    site: Site<'a>,
     /// For each product.
     pub rows: Vec<Ring>,
     /// For each stream.
@@ -95,7 +93,7 @@ pub struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     /// Tiles are allocated first, which gives them the alignment that they need.
-    pub fn new(b: &mut Builder, tiling: &'a Tiling<'a>, site: Site<'a>) -> Self {
+    pub fn new(b: &mut Builder, tiling: &'a Tiling<'a>, places: &[Place]) -> Self {
         let Tiling { attention, columns, .. } = *tiling;
         let mut tiles = |vectors: &Vectors, count, slots| Ring::of_tiles(b, attention.dtype, vectors, count, slots);
         let rows = attention.products.iter().map(|[rows, _]| tiles(rows, tiling.rows, 1)).collect();
@@ -105,10 +103,10 @@ impl<'a> Memory<'a> {
         };
         let streams = tiling.streams.iter().map(ring).collect();
         let words = tiling.staged.iter().map(|element| {
-            let (dtype, slots) = (site.places[element.buffer.index()].dtype, tiling.word_slots());
+            let (dtype, slots) = (places[element.buffer.index()].dtype, tiling.word_slots());
             Ring { place: Place::shared(b, dtype, slots * columns), slots, count: columns }
         });
-        Self { tiling, rows, streams, words: words.collect(), site }
+        Self { tiling, rows, streams, words: words.collect() }
     }
 
     pub fn stream(&self, vectors: &Vectors, turned: bool) -> Ring {
@@ -116,19 +114,32 @@ impl<'a> Memory<'a> {
         self.streams[number.expect("all the columns' vectors are streams")]
     }
 
-    pub fn fetch_rows(&self, b: &mut Builder) {
-        for ([vectors, _], ring) in self.site.attention.products.iter().zip(&self.rows) {
-            ring.fill(b, &0.into(), vectors, (&self.site, self.site.attention.row_axis()), None);
+    /// Asks the cache for the columns' vectors of the first steps.
+    pub fn prefetch(&self, b: &mut Builder, site: &Site) {
+        let (attention, own) = (site.attention, variable(b.thread_id(), self.tiling.threads()));
+        let (axis, line) = (attention.column_axis(), 64 / attention.dtype.bytes());
+        for Stream { vectors, .. } in &self.tiling.streams {
+            let (count, lines) = (attention.extents[axis].min(4 * self.tiling.columns), (vectors.width - 1) / line + 1);
+            b.stride(&own, count * lines, self.tiling.threads(), |b, number| {
+                let (place, start, _) = site.moved(axis, number.floor_div(lines)).locate(&vectors.start);
+                place.prefetch(b, &(start + number.modulo(lines) * line));
+            });
+        }
+    }
+
+    pub fn fetch_rows(&self, b: &mut Builder, site: &Site) {
+        for ([vectors, _], ring) in site.attention.products.iter().zip(&self.rows) {
+            ring.fill(b, &0.into(), vectors, (site, site.attention.row_axis()), None);
         }
     }
 
     /// Starts a batch of copies: what the outputs of step `late` need, and what the products of step `early` do.
     /// Nothing is read for the steps from `end` on.
-    pub fn fetch(&self, b: &mut Builder, early: &Expr, late: Option<&Expr>, end: Reg) {
-        let axis = self.site.attention.column_axis();
+    pub fn fetch(&self, b: &mut Builder, site: &Site, early: &Expr, late: Option<&Expr>, end: Reg) {
+        let axis = site.attention.column_axis();
         let at = |b: &mut Builder, step: &Expr| {
             let number = b.index(step);
-            let site = self.site.moved(axis, variable(number, self.tiling.column_tiles()) * self.tiling.columns);
+            let site = site.moved(axis, variable(number, self.tiling.column_tiles()) * self.tiling.columns);
             (site, b.below(number, end))
         };
         for (stream, ring) in self.tiling.streams.iter().zip(&self.streams) {
@@ -150,16 +161,16 @@ impl<'a> Memory<'a> {
 
     /// Stores an output from each thread's `pairs`. Where it can, a warp passes them through its own part of the rows'
     /// tile, which is no longer needed, so as to write whole sectors of memory.
-    pub fn store(&self, b: &mut Builder, output: &Output, pairs: &[Reg]) {
-        let (attention, result, ring) = (self.site.attention, &output.result, self.rows[0]);
+    pub fn store(&self, b: &mut Builder, site: &Site, output: &Output, pairs: &[Reg]) {
+        let (attention, result, ring) = (site.attention, &output.result, self.rows[0]);
         let (thread, axis) = (variable(b.thread_id(), self.tiling.threads()), attention.row_axis());
         let (first, member) = (thread.floor_div(WARP) * WARP_ROWS, thread.modulo(WARP));
         let store = |b: &mut Builder, row: &Expr, column: Expr, value: Reg| {
-            let site = self.site.moved(axis, self.site.coords[axis].clone() + row.clone());
+            let site = site.moved(axis, site.coords[axis].clone() + row.clone());
             let shift = column.clone() + lane(b.ty(value).lanes);
             site.store(b, &result.start, shift, &Guard::within(&column, result.width), value);
         };
-        let stages = self.site.places[result.start.buffer.index()].dtype == ring.place.dtype
+        let stages = site.places[result.start.buffer.index()].dtype == ring.place.dtype
             && result.padded() * ring.count <= ring.place.elements;
         for (number, &pair) in (0..).zip(pairs) {
             let (row, chunk) = (first.clone() + member.floor_div(4) + number % 2 * 8, number / 2);

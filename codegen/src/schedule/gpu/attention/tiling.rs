@@ -16,7 +16,9 @@ const SPARE_REGISTERS: i64 = 48;
 const MAX_STAGED: usize = 4;
 
 /// Best first: rows, columns, extra stages and resident blocks.
-const CANDIDATES: [[i64; 4]; 9] = [
+const CANDIDATES: [[i64; 4]; 11] = [
+    [64, 64, 0, 4],
+    [64, 64, 1, 3],
     [128, 64, 1, 2],
     [128, 128, 1, 1],
     [128, 64, 1, 1],
@@ -175,12 +177,13 @@ impl<'a> Tiling<'a> {
         self.batch().iter().product::<i64>() * self.row_tiles()
     }
 
-    /// The coordinates of a block's first row. A few batches run together, with their longest rows first, so that
-    /// the last blocks of the launch are short.
+    /// The coordinates of a block's first row. Under a mask a few batches run together, with their longest rows first, so
+    /// that the last blocks of the launch are short.
     pub fn origin(&self, block: &Expr) -> Vec<Expr> {
         let (batches, tiles) = (self.batch().iter().product::<i64>(), self.row_tiles());
         let width: i64 = self.streams.iter().map(|stream| stream.vectors.width).sum();
         let most = self.cache_bytes / (self.attention.dtype.bytes() * width * self.column_tiles() * self.columns);
+        let most = if self.attention.mask.is_some() { most } else { 1 };
         let together = (1..=most.min(batches)).rfind(|count| batches % count == 0).unwrap_or(1);
         let batch = block.floor_div(together * tiles) * together + block.modulo(together);
         let tile = block.floor_div(together).modulo(tiles);

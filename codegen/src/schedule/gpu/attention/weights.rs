@@ -73,7 +73,7 @@ impl<'a> Step<'a> {
     /// `whole` says that all the step's columns exist.
     pub fn weigh(&self, b: &mut Builder, formula: &'a Formula, whole: bool) {
         let attention = self.tiling.attention;
-        let pairs = (self.tiling.columns / 4) as usize;
+        let pairs = self.products[0].len() / 2;
         let zero = float(b, 0.0);
         let pack = |b: &mut Builder, number: usize, values: &mut Values| {
             let exists = self.exists(b, values).filter(|_| !whole);
@@ -86,7 +86,7 @@ impl<'a> Step<'a> {
         };
         let mut all = Vec::new();
         for first in (0..pairs).step_by(2) {
-            let mut both = self.values(b, formula, first, whole);
+            let mut both = self.values(b, formula, first);
             if formula.score.is_none() {
                 both.iter_mut().enumerate().for_each(|(half, values)| pack(b, first + half, values));
             }
@@ -105,17 +105,16 @@ impl<'a> Step<'a> {
     }
 
     /// The terms at pair `first` and at the next, which has the same columns in the other row.
-    fn values(&self, b: &mut Builder, formula: &'a Formula, first: usize, whole: bool) -> [Values<'a>; 2] {
+    fn values(&self, b: &mut Builder, formula: &'a Formula, first: usize) -> [Values<'a>; 2] {
         let Tiling { attention, columns, ref staged, .. } = *self.tiling;
         let axis = attention.column_axis();
         let within = variable(b.thread_id(), self.tiling.threads()).modulo(QUAD) * 2 + first as i64 * 4;
         let words: Vec<Reg> =
             self.memory.words.iter().map(|ring| ring.words(b, &self.number, within.clone())).collect();
-        let whole_steps = (attention.extents[axis] / columns).max(1);
-        let step = if whole { b.opaque(&self.number, whole_steps) } else { self.number.clone() };
         [0, 1].map(|half| {
             let row = &self.rows[half];
-            let site = Site { lanes: 2, ..row.site.moved(axis, step.clone() * columns + within.clone() + lane(2)) };
+            let site =
+                Site { lanes: 2, ..row.site.moved(axis, self.number.clone() * columns + within.clone() + lane(2)) };
             let products = self.products.iter().map(|matrix| pair(b, matrix, first + half)).collect();
             let mut values = Values::new(site, formula, Accuracy::Estimate, products);
             values.loaded.extend(row.loaded.iter().copied().chain(staged.iter().copied().zip(words.iter().copied())));

@@ -37,7 +37,7 @@ pub fn fused(kernel: &Kernel) -> Option<Kernel> {
     let axes = [delinearize(&first.position(matmul.columns), across), delinearize(&first.position(matmul.rows), down)];
     stores.extend(builder.splice(&terms, &axes.concat(), &mut |buffer| buffer));
     let nest = Nest { nodes: builder.finish(), stores, ..first.clone() };
-    Some(Kernel { buffers: kernel.buffers.clone(), locals, steps: vec![Step::Nest(nest)] })
+    Some(Kernel { locals, steps: vec![Step::Nest(nest)], ..kernel.clone() })
 }
 
 fn is_at_each_point(nest: &Nest, store: &Store) -> bool {

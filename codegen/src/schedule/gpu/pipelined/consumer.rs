@@ -1,5 +1,7 @@
 //! The consumers: warpgroups that multiply each filled stage of the ring.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
@@ -9,14 +11,14 @@ use xlac_ir::lir::{Builder, Reg, Stmt, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::Block;
-use super::queue::Cursor;
 use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
 use crate::schedule::gpu::mma::{
-    QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_pair, rounded_to_tf32, variables, warpgroup,
+    QUAD, WARP, WARPGROUP_ROWS, integer_in_word, rounded_to_tf32, rounded_word, variables, warpgroup,
 };
+use crate::schedule::gpu::queue::Cursor;
 
 /// The vectors that a thread has loaded from a stage, by their load and position.
 type Loaded = FxHashMap<(NodeId, Expr), Reg>;
@@ -84,52 +86,74 @@ impl<'a> Consumer<'a> {
     /// Sums the steps from `first` to before `end`, or just the first.
     fn sum(&self, b: &mut Builder, tile: &Tile, first: Reg, end: Option<Reg>) {
         let Block { tiled, operands, .. } = self.block;
-        let finish = |b: &mut Builder, slot: Expr| {
-            b.stmt(Stmt::Matrix(Matrix::AwaitMma(self.accumulators.clone())));
-            operands.release(b, &slot, tiled.sharers());
-        };
-        // The registers of a computed operand are free only when its multiplication has ended.
-        if let Some(end) = end.filter(|_| tiled.gemm.sides[0].is_in_registers()) {
-            self.clear(b, &self.accumulators);
-            return b.for_range(first, end, 1, |b, step| {
-                let slot = self.start(b, tile, step, true);
-                finish(b, slot);
-            });
-        }
-        let slot = self.start(b, tile, first, false);
-        let slot = b.index(&slot);
-        let (latest, second) = (b.var(slot), b.add(first, 1));
+        let latest = b.var(first);
         let latest_slot = |b: &mut Builder| variable(b.get(latest), tiled.tiling.stages);
-        if let Some(end) = end {
-            b.for_range(second, end, 1, |b, step| {
-                let (earlier, slot) = (latest_slot(b), self.start(b, tile, step, true));
-                b.stmt(Stmt::Matrix(Matrix::AwaitEarlierMma));
-                operands.release(b, &earlier, tiled.sharers());
-                let slot = b.index(&slot);
-                b.set(latest, slot);
-            });
+        // The registers of a computed operand are free only when its multiplication has ended. So each half of a step
+        // is computed while the other is multiplied.
+        let parts = if tiled.gemm.sides[0].is_in_registers() { 2 } else { 1 };
+        let take = |b: &mut Builder, step: Reg, accumulate: bool, follows: Option<Reg>| {
+            let slot = self.cursor.advance(b);
+            operands.await_filled(b, &slot);
+            for part in 0..parts {
+                self.start(b, tile, (step, &slot.number), (part, parts), accumulate || part > 0);
+                if accumulate || part > 0 {
+                    b.stmt(Stmt::Matrix(Matrix::AwaitEarlierMma));
+                }
+                if accumulate && part == 0 {
+                    let earlier = latest_slot(b);
+                    b.masked(follows, |b| operands.release(b, &earlier, tiled.sharers()));
+                }
+            }
+            let slot = b.index(&slot.number);
+            b.set(latest, slot);
+        };
+        match end {
+            // The code that computes an operand is too long to have twice.
+            Some(end) if parts > 1 => {
+                self.clear(b, &self.accumulators);
+                b.for_range(first, end, 1, |b, step| {
+                    let follows = b.below(first, step);
+                    take(b, step, true, Some(follows));
+                });
+            }
+            _ => {
+                let second = b.add(first, 1);
+                take(b, first, false, None);
+                end.into_iter().for_each(|end| b.for_range(second, end, 1, |b, step| take(b, step, true, None)));
+            }
         }
         let slot = latest_slot(b);
-        finish(b, slot);
+        b.stmt(Stmt::Matrix(Matrix::AwaitMma(self.accumulators.clone())));
+        operands.release(b, &slot, tiled.sharers());
     }
 
-    /// Starts the multiplications of the next stage, and gives its slot.
-    fn start(&self, b: &mut Builder, tile: &Tile, step: Reg, accumulate: bool) -> Expr {
-        let Block { tiled, operands, memory, .. } = self.block;
-        let (Tiled { gemm, tiling, .. }, slot) = (tiled, self.cursor.advance(b));
-        operands.await_filled(b, &slot);
-        let (stage, k) = (slot.number.clone() * tiled.stage_bytes, variable(step, tiled.steps()) * tiling.tile_k);
+    /// Starts the multiplications of one of some equal `parts` of a `step`, whose tiles are in a `slot`.
+    fn start(
+        &self,
+        b: &mut Builder,
+        tile: &Tile,
+        (step, slot): (Reg, &Expr),
+        (part, parts): (i64, i64),
+        accumulate: bool,
+    ) {
+        let Block { tiled, memory, .. } = self.block;
+        let Tiled { gemm, tiling, .. } = tiled;
+        let (stage, k) = (slot.clone() * tiled.stage_bytes, variable(step, tiled.steps()) * tiling.tile_k);
+        let places = tiling.tile_k * gemm.dtype.bytes() / 2 / parts;
         let piece = |side: usize, sum: usize| {
             let operand = sum % gemm.sides[side].operands.len();
             tiled.pieces.iter().find(|piece| (piece.side, piece.operand) == (side, operand)).expect("it has a window")
         };
         let shared = |b: &mut Builder, piece: &Piece, row: Expr| {
+            let (row, column) = if piece.window.k_major { (row, part * places) } else { (row + part * places, 0) };
             let offset = b.index(&((stage.clone() + piece.offset).floor_div(2) + row * PANEL));
-            matrix::Tile { memory: *memory, offset, rows: piece.layout.rows }
+            matrix::Tile { memory: *memory, offset, rows: piece.layout.rows, column }
         };
         let left = |operand: usize| match piece(0, operand) {
             _ if gemm.sides[0].operands[operand].in_registers => {
-                Left::Pairs(self.fragment(b, tile, operand, &stage, &(tile.first_k.clone() + k.clone())))
+                let (first_k, words) =
+                    (tile.first_k.clone() + k.clone(), part * places / QUAD..(part + 1) * places / QUAD);
+                Left::Pairs(self.fragment(b, tile, operand, (&stage, &first_k), words))
             }
             own if own.window.k_major => Left::Shared(shared(b, own, self.warpgroup.clone() * WARPGROUP_ROWS)),
             own => Left::Transposed(shared(b, own, self.warpgroup.clone() * tiling.tile_k)),
@@ -149,15 +173,21 @@ impl<'a> Consumer<'a> {
             left: lefts[sum % lefts.len()].clone(),
             right: shared(b, piece(1, sum), 0.into()),
             transposed: piece(1, sum).window.k_major,
-            k: tiling.tile_k * gemm.dtype.bytes() / 2,
+            k: places,
         };
         let products = self.accumulators.chunks(each).enumerate().map(product).collect();
         b.stmt(Stmt::Matrix(Matrix::Multiply(products)));
-        slot.number
     }
 
-    /// Computes the thread's words of a left `operand`, for the step that starts at `first_k`.
-    fn fragment(&self, b: &mut Builder, tile: &Tile, operand: usize, stage: &Expr, first_k: &Expr) -> Vec<Reg> {
+    /// Computes some of the thread's `words` of a left `operand`, for the step that starts at `first_k`.
+    fn fragment(
+        &self,
+        b: &mut Builder,
+        tile: &Tile,
+        operand: usize,
+        (stage, first_k): (&Expr, &Expr),
+        words: Range<i64>,
+    ) -> Vec<Reg> {
         let Block { tiled, walk, .. } = self.block;
         let (gemm, mut loaded) = (&tiled.gemm, Loaded::default());
         let per_word = 4 / gemm.dtype.bytes();
@@ -185,7 +215,7 @@ impl<'a> Consumer<'a> {
             let elements: Vec<Reg> = (0..per_word).map(element).collect();
             as_word(b, &elements, gemm.dtype)
         };
-        (0..2 * tiled.tiling.tile_k / QUAD / per_word).map(word).collect()
+        words.map(word).collect()
     }
 
     /// The element that a point of the tile reads. Its neighbours come with it, if they are the thread's own.
@@ -227,10 +257,7 @@ impl<'a> Consumer<'a> {
 fn as_word(b: &mut Builder, elements: &[Reg], dtype: DType) -> Reg {
     match dtype.bytes() {
         4 => b.bitcast(elements[0], DType::U32),
-        2 => {
-            let pair = b.pack(elements);
-            rounded_pair(b, pair, 0, dtype)
-        }
+        2 => rounded_word(b, elements, dtype),
         _ => elements.iter().zip(0..).fold(b.int(DType::U32, 0), |word, (&byte, place)| {
             let byte = b.convert(byte, DType::U32);
             let byte = b.shift_left(byte, 8 * place);

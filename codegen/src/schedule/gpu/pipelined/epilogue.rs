@@ -1,90 +1,58 @@
-//! The epilogue. Results pass through shared memory a chunk at a time, so that threads work on neighbours in memory.
+//! The epilogue: the element-wise work on a tile's staged results, and its stores.
 
-use xlac_ir::DType;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::kernel::{Op, Write};
-use xlac_ir::lir::matrix::CHUNK;
-use xlac_ir::lir::pipeline::Pipeline;
-use xlac_ir::lir::{Builder, Reg, Var};
+use xlac_ir::kernel::{NodeId, Op, Write};
+use xlac_ir::lir::{Builder, Var};
 
 use super::Block;
-use super::consumer::row_and_member;
-use super::layout::Layout;
-use super::queue::emit;
+use super::staging::Staging;
 use super::walk::Tile;
-use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
-use crate::schedule::common::evaluate::{Indexing, Point, lane, operands};
-use crate::schedule::gpu::mma::rounded_pair;
+use crate::schedule::common::arithmetic::ceil_div;
+use crate::schedule::common::evaluate::{Indexing, Point, lane, loads_under, operands};
 
-/// The vectors that a thread has in flight together may take so many bytes of registers, and so many operations of code.
+/// A *batch* is the vectors that a thread has in flight together. It may take so many bytes of registers, and so many operations of code.
 const BATCH_BYTES: i64 = 192;
 const BATCH_OPERATIONS: i64 = 1024;
 
-/// Slots that each hold a chunk of every sum. With a split K, a slot has one block's part of those sums.
-pub struct Staging<'a> {
+/// A thread's work on one tile.
+pub struct Epilogue<'a> {
     block: &'a Block<'a>,
-    layout: Layout,
+    tile: &'a Tile,
+    /// Among those of the epilogue.
+    thread: Expr,
+    /// The vectors of a batch, and the batches of a chunk.
+    batch: i64,
+    rounds: i64,
+    /// The loads that have been done already.
+    loaded: Vec<(NodeId, Var)>,
 }
 
-impl<'a> Staging<'a> {
-    pub fn new(block: &'a Block) -> Self {
-        Self { block, layout: block.tiled.staged_layout() }
-    }
+impl<'a> Epilogue<'a> {
+    /// A thread with just one vector starts its loads here, before the multiplication, which hides their latency.
+    pub fn start(b: &mut Builder, block: &'a Block, tile: &'a Tile, thread: Expr) -> Self {
+        let (tiled, gemm) = (block.tiled, &block.tiled.gemm);
+        let ([rows, columns], lanes) = (tiled.chunk(), tiled.lanes());
+        let turns = ceil_div(rows * columns / lanes, thread.bounds().1 + 1);
+        let staged = gemm.sums.len() as i64 * tiled.tiling.split_k * tiled.staged_type().bytes();
+        let bytes = staged + gemm.inputs.iter().map(|input| input.bytes).sum::<i64>();
+        let most = (BATCH_BYTES / bytes).min(BATCH_OPERATIONS / (gemm.epilogue_operations() + 8)) / lanes;
+        let rounds = ceil_div(turns, most.clamp(1, 8));
 
-    /// `at` is a row and a column of the chunk.
-    fn position(&self, b: &mut Builder, slot: &Expr, sum: usize, at: &[Expr; 2]) -> Expr {
-        let (tiled, fast) = (self.block.tiled, self.block.tiled.gemm.stores_along);
-        let start = slot.clone() * tiled.chunk_bytes() + (tiled.staging_offset() + sum as i64 * self.layout.bytes());
-        self.layout.position(b, &start, &at[1 - fast], &at[fast])
-    }
-
-    /// Stages a consumer's part of one `chunk` of the `sums`.
-    pub fn write(&self, b: &mut Builder, slot: &Expr, chunk: i64, sums: &[Var]) {
-        let tiled = self.block.tiled;
-        // A thread has two rows and two columns of each group of eight columns. Neighbours in memory go together.
-        let runs: &[&[usize]] = match tiled.gemm.stores_along {
-            1 => &[&[0, 1], &[2, 3]],
-            _ if tiled.has_adjacent_rows() => &[&[0, 2], &[1, 3]],
-            _ => &[&[0], &[1], &[2], &[3]],
-        };
-        let groups = tiled.chunk()[1] / CHUNK;
-        for (sum, accumulators) in sums.chunks(tiled.tiling.tile[1] as usize / 2).enumerate() {
-            for (group, four) in (0..groups).zip(accumulators.chunks(4).skip((chunk * groups) as usize)) {
-                for run in runs {
-                    let (row, member) = row_and_member(b, tiled, run[0] as i64 / 2);
-                    let column = member * 2 + (group * CHUNK + run[0] as i64 % 2);
-                    let position = self.position(b, slot, sum, &[row.modulo(tiled.chunk()[0]), column]);
-                    let values: Vec<Reg> = run.iter().map(|&number| b.get(four[number])).collect();
-                    self.store(b, &row.floor_div(tiled.chunk()[0]), &position, &values);
-                }
-            }
+        let mut epilogue = Self { block, tile, thread, batch: ceil_div(turns, rounds), rounds, loaded: Vec::new() };
+        if turns == 1 && !tiled.is_persistent() {
+            let (mut point, _) = epilogue.points(b, &0.into(), &0.into()).remove(0);
+            let mut loads = loads_under(gemm.nest, &operands(&gemm.nest.stores));
+            loads.retain(|&load| gemm.nest.node(load).op.exprs().iter().all(|expr| !expr.has_symbols()));
+            let values = block.walk.evaluator.values(b, &mut point, &loads);
+            epilogue.loaded = loads.into_iter().zip(values).map(|(load, value)| (load, b.var(value))).collect();
         }
-    }
-
-    /// With a split K, the values go to the block that is the `owner` of their row.
-    fn store(&self, b: &mut Builder, owner: &Expr, position: &Expr, values: &[Reg]) {
-        let (place, lanes) = (self.layout.place(b, self.block.memory), values.len() as u32);
-        if self.block.tiled.tiling.split_k > 1 {
-            for (&value, skipped) in values.iter().zip(0..) {
-                let (word, to) = (b.bitcast(value, DType::U32), place.address(b, &(position.clone() + skipped), 1));
-                let block = b.index(owner);
-                emit(b, Pipeline::Send { word, to, block });
-            }
-            return;
-        }
-        let vector = b.pack(values);
-        if place.dtype.bits() == 16 && lanes == 2 {
-            let word = rounded_pair(b, vector, 0, place.dtype);
-            return place.viewed_as(DType::U32).store(b, &position.floor_div(2), None, word, 1);
-        }
-        let vector = b.convert(vector, place.dtype);
-        place.store(b, &(position.clone() + lane(lanes)), None, vector, lanes);
+        epilogue
     }
 
     /// The nest's coordinates of a row and column of the tile.
-    fn coords(&self, tile: &Tile, at: [Expr; 2]) -> Vec<Expr> {
-        let mut coords = tile.coords.clone();
-        for ((side, first), own) in self.block.tiled.gemm.sides.iter().zip(&tile.first).zip(at) {
+    fn coords(&self, at: [Expr; 2]) -> Vec<Expr> {
+        let mut coords = self.tile.coords.clone();
+        for ((side, first), own) in self.block.tiled.gemm.sides.iter().zip(&self.tile.first).zip(at) {
             side.free.place(&(first.clone() + own), &mut coords);
         }
         coords
@@ -97,81 +65,63 @@ impl<'a> Staging<'a> {
         [0, 1].map(|side| if side == fast { number.modulo(across) * lanes } else { number.floor_div(across) })
     }
 
-    /// Asks the cache for what the epilogue of a tile will load, while the tile is being multiplied.
-    pub fn prefetch_inputs(&self, b: &mut Builder, tile: &Tile, thread: &Expr) {
+    /// The points of one `round` of a `chunk`, each with its row and column in that.
+    fn points(&self, b: &mut Builder, chunk: &Expr, round: &Expr) -> Vec<(Point, [Expr; 2])> {
         let Block { tiled, walk, .. } = self.block;
-        let (sizes, fast) = (tiled.tiling.tile, tiled.gemm.stores_along);
+        let (gemm, sizes, lanes) = (&tiled.gemm, tiled.chunk(), tiled.lanes());
+        let (slow, first) = (1 - gemm.stores_along, [walk.part_of_k() * sizes[0], chunk.clone() * sizes[1]]);
+        let point = |turn: i64| {
+            let number = (round.clone() * self.batch + turn) * (self.thread.bounds().1 + 1) + self.thread.clone();
+            let mut at = self.vector(&number, sizes, lanes);
+            at[slow] = at[slow].modulo(sizes[slow]);
+            let mut own = [0, 1].map(|side| first[side].clone() + at[side].clone());
+            own[gemm.stores_along] = own[gemm.stores_along].clone() + lane(lanes as u32);
+            // A single row has no axis that could be out of range.
+            let single = (0..2).filter(|&side| gemm.sides[side].free.points() == 1);
+            let exists = Guard::within(&number, sizes[0] * sizes[1] / lanes);
+            let exists = single.fold(exists, |guard, side| guard.and(&Guard::within(&own[side], 1)));
+            let row = self.tile.first[slow].clone() + own[slow].clone();
+            let mut point = Point::new(self.coords(own), lanes as u32);
+            point.mask = b.holds(&exists);
+            if !gemm.column_sums.is_empty() {
+                let rows = &gemm.sides[slow].free;
+                (point.inside, point.limit) = (rows.axes(), exists.and(&Guard::within(&row, rows.points())));
+            }
+            (point, at)
+        };
+        (0..self.batch).map(point).collect()
+    }
+
+    /// Asks the cache for all that will be loaded, while the tile is being multiplied.
+    pub fn prefetch(&self, b: &mut Builder) {
+        let Block { tiled, walk, .. } = self.block;
+        let (sizes, fast, thread) = (tiled.tiling.tile, tiled.gemm.stores_along, &self.thread);
         for input in tiled.gemm.inputs.iter().filter(|input| !input.offset.has_symbols()) {
             let Some(Op::Load { buffer, .. }) = input.load().map(|load| &tiled.gemm.nest.node(load).op) else {
                 continue;
             };
             let line = i64::from(tiled.target.line_bytes) / input.bytes;
             b.stride(thread, sizes[1 - fast] * ceil_div(sizes[fast], line), thread.bounds().1 + 1, |b, number| {
-                let coords = self.coords(tile, self.vector(&number, sizes, line));
+                let coords = self.coords(self.vector(&number, sizes, line));
                 let inside = walk.evaluator.inside(b, &Point::new(coords.clone(), 1), input.axes);
                 b.masked(inside, |b| walk.evaluator.places[buffer.index()].prefetch(b, &input.offset.at(&coords)));
             });
         }
     }
 
-    /// Does the stores of the chunk that is so many down and across the tile, and is staged from `slot` on. Then shows
-    /// each point to `also`.
-    pub fn finish(
-        &self,
-        b: &mut Builder,
-        (tile, chunk): (&Tile, [Expr; 2]),
-        slot: &Expr,
-        thread: &Expr,
-        also: &dyn Fn(&mut Builder, &mut Point),
-    ) {
-        let Block { tiled, walk, memory, .. } = self.block;
-        let (gemm, sizes, place) = (&tiled.gemm, tiled.chunk(), self.layout.place(b, *memory));
-        let (lanes, slow) = (tiled.lanes(), 1 - gemm.stores_along);
-        let (vectors, threads) = (sizes[0] * sizes[1] / lanes, thread.bounds().1 + 1);
-        let turns = ceil_div(vectors, threads);
-        let staged = gemm.sums.len() as i64 * tiled.tiling.split_k * place.dtype.bytes();
-        let bytes = staged + gemm.inputs.iter().map(|input| input.bytes).sum::<i64>();
-        let most = (BATCH_BYTES / bytes).min(BATCH_OPERATIONS / (gemm.epilogue_operations() + 8)) / lanes;
-        let rounds = ceil_div(turns, most.clamp(1, 8));
-        let batch = ceil_div(turns, rounds);
-
-        let lanes = lanes as u32;
-        let point = |b: &mut Builder, turn: Expr| {
-            let number = turn * threads + thread.clone();
-            let mut at = self.vector(&number, sizes, lanes.into());
-            at[slow] = at[slow].modulo(sizes[slow]);
-            let mut own = [0, 1].map(|side| chunk[side].clone() * sizes[side] + at[side].clone());
-            own[gemm.stores_along] = own[gemm.stores_along].clone() + lane(lanes);
-            // A single row has no axis that could be out of range.
-            let single = (0..2).filter(|&side| gemm.sides[side].free.points() == 1);
-            let exists =
-                single.fold(Guard::within(&number, vectors), |guard, side| guard.and(&Guard::within(&own[side], 1)));
-            let row = tile.first[slow].clone() + own[slow].clone();
-            let mut point = Point::new(self.coords(tile, own), lanes);
-            point.mask = b.holds(&exists);
-            if !gemm.column_sums.is_empty() {
-                let rows = &gemm.sides[slow].free;
-                (point.inside, point.limit) = (rows.axes(), exists.and(&Guard::within(&row, rows.points())));
+    /// Does the stores of a `chunk` that is staged from `slot` on, and shows each point to `also`.
+    pub fn finish(&self, b: &mut Builder, chunk: &Expr, slot: &Expr, also: &dyn Fn(&mut Builder, &mut Point)) {
+        let Block { tiled, walk, .. } = self.block;
+        let (stores, staging) = (&tiled.gemm.nest.stores, Staging::new(self.block));
+        b.repeat(self.rounds, |b, round| {
+            let mut points = self.points(b, chunk, &round);
+            for (point, at) in &mut points {
+                self.loaded.iter().for_each(|&(load, var)| point.set(load, b.get(var)));
+                staging.read(b, slot, at, point);
             }
-            for (number, sum) in gemm.sums.iter().enumerate() {
-                let part = |part: i64| {
-                    let position = self.position(b, &(slot.clone() + part), number, &at);
-                    place.load(b, &(position + lane(lanes)), &Guard::default(), lanes)
-                };
-                let parts: Vec<Reg> = (0..tiled.tiling.split_k).map(part).collect();
-                let total = parts[1..].iter().fold(parts[0], |total, &part| b.add(total, part));
-                match place.dtype.bits() {
-                    16 => point.set(gemm.results[number], total),
-                    _ => point.set_results(sum.node, &[total]),
-                }
-            }
-            point
-        };
-        b.repeat(rounds, |b, round| {
-            let mut points: Vec<Point> = (0..batch).map(|turn| point(b, round.clone() * batch + turn)).collect();
-            points.iter_mut().for_each(|point| walk.evaluator.load_ahead(b, point, &operands(&gemm.nest.stores)));
-            for point in &mut points {
-                let stores = gemm.nest.stores.iter().filter(|store| store.write == Write::Replace);
+            points.iter_mut().for_each(|(point, _)| walk.evaluator.load_ahead(b, point, &operands(stores)));
+            for (point, _) in &mut points {
+                let stores = stores.iter().filter(|store| store.write == Write::Replace);
                 walk.evaluator.run(b, std::slice::from_mut(point), stores);
                 also(b, point);
             }

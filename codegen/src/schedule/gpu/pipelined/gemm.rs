@@ -11,6 +11,8 @@ use crate::schedule::common::evaluate::{Reduction, has_narrow_results, loads_und
 use crate::schedule::common::space::Space;
 use crate::schedule::gpu::traffic::{Stream, Traffic};
 
+const FEW_ROWS: i64 = 32;
+
 #[derive(Clone)]
 pub struct Operand {
     /// Before it is widened for the sum.
@@ -117,8 +119,14 @@ impl<'a> Gemm<'a> {
             sides,
             run: matrix_unit_run(dtype, dtype == DType::F32 || is_narrow),
             inputs,
-            memory_bytes: traffic.streams.iter().map(|stream| stream.total_bytes.min(stream.buffer_bytes)).sum(),
+            memory_bytes: traffic.memory_bytes(),
         })
+    }
+
+    /// A side of only a few rows. The time then goes into streaming the other side's weights.
+    pub fn thin_side(&self) -> Option<usize> {
+        let is_thin = |side: usize| self.sides[side].free.points() <= FEW_ROWS;
+        (0..2).find(|&side| is_thin(side) && !is_thin(1 - side) && self.batch.points() == 1)
     }
 
     /// The same work, as the product of the transposes in the other order.

@@ -14,20 +14,19 @@ mod epilogue;
 mod gemm;
 mod layout;
 mod producer;
-mod queue;
 mod search;
+mod staging;
 mod tiling;
 mod walk;
 mod window;
 
 use column_sums::ColumnSums;
 use consumer::Consumer;
-use epilogue::Staging;
+use epilogue::Epilogue;
 use gemm::Gemm;
 use producer::Producer;
-use queue::Queue;
-pub use queue::emit;
 pub use search::{candidates, side_by_side};
+use staging::Staging;
 use tiling::Tiled;
 pub use tiling::Tiling;
 use walk::Walk;
@@ -36,6 +35,7 @@ use xlac_ir::lir::pipeline::Pipeline;
 use xlac_ir::lir::{Builder, Memory, Reg, Shuffle, Stmt};
 
 use super::mma::WARP;
+use super::queue::{Queue, emit};
 use super::traffic::Traffic;
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Evaluator, Indexing, thread, variable};
@@ -54,7 +54,8 @@ pub fn phase<'a>(traffic: &Traffic<'a>, tiling: Tiling) -> Phase<'a> {
         let evaluator = Evaluator::new(tiled.gemm.nest, places);
         let memory = b.shared(tiled.tile_bytes());
         let operands = Queue::new(b, tiling.stages, [1, tiled.consumer_warps() * tiled.sharers()]);
-        let block = Block { tiled: &tiled, walk: Walk::new(&tiled, &evaluator, block), memory, operands };
+        let parts = (tiling.split_k > 1).then(|| Queue::new(b, 1, [1, 1]));
+        let block = Block { tiled: &tiled, walk: Walk::new(&tiled, &evaluator, block), memory, operands, parts };
         if tiled.is_persistent() { block.run_persistent(b) } else { block.run_once(b) }
     });
     Phase { resident_blocks, ..phase }
@@ -67,6 +68,8 @@ struct Block<'a> {
     /// The stages of the ring, and the staged results.
     memory: Memory,
     operands: Queue,
+    /// Its one slot is filled when all blocks that split K have sent their sums for this block's rows.
+    parts: Option<Queue>,
 }
 
 impl Block<'_> {
@@ -100,12 +103,12 @@ impl Block<'_> {
             let (own, cursor) = (variable(b.sub(own, tiled.consumer_threads()), threads), results.cursor(b));
             let column_sums = ColumnSums::new(b, self, own.clone());
             self.walk.each_tile(b, |b, tile| {
-                staging.prefetch_inputs(b, tile, &own);
+                let epilogue = Epilogue::start(b, self, tile, own.clone());
+                epilogue.prefetch(b);
                 b.repeat(tiled.chunks(), |b, chunk| {
                     let slot = cursor.advance(b);
                     results.await_filled(b, &slot);
-                    column_sums
-                        .add_chunk(b, |b, add| staging.finish(b, (tile, [0.into(), chunk]), &slot.number, &own, add));
+                    column_sums.add_chunk(b, |b, add| epilogue.finish(b, &chunk, &slot.number, add));
                     b.stmt(Stmt::WarpBarrier);
                     results.release(b, &slot.number, 1);
                 });
@@ -128,23 +131,37 @@ impl Block<'_> {
     fn run_once(&self, b: &mut Builder) {
         let tiled = self.tiled;
         let (producer, staging) = (Producer::new(b, self), Staging::new(self));
-        self.as_producer(b, |b| producer.prefetch(b));
-        self.meet(b, tiled.sharers() > 1);
+        self.meet(b, tiled.cluster() > 1);
+        self.as_producer(b, |b| {
+            if let Some(parts) = &self.parts {
+                let ([rows, columns], barrier) = (tiled.tiling.tile, parts.filled(b, &0.into()));
+                let bytes = tiled.gemm.sums.len() as i64 * rows * columns * tiled.staged_type().bytes();
+                emit(b, Pipeline::Expect { barrier, bytes });
+            }
+            producer.start(b);
+        });
         emit(b, Pipeline::AwaitEarlierLaunches);
         let is_consumer = is_before(b, tiled.consumer_warps());
         self.walk.each_tile(b, |b, tile| {
-            let mut sums = Vec::new();
-            let consume = |b: &mut Builder| sums = Consumer::new(b, self).multiply(b, tile);
+            let (own, mut consumed) = (variable(b.thread_id(), tiled.consumer_threads()), None);
+            let consume = |b: &mut Builder| {
+                consumed = Some((Epilogue::start(b, self, tile, own), Consumer::new(b, self).multiply(b, tile)))
+            };
             b.branch(is_consumer, consume, |b| self.as_producer(b, |b| producer.run(b)));
-            // The results are staged where the operands were.
-            self.meet(b, tiled.cluster() > 1);
+            let (epilogue, sums) = consumed.expect("the branch is not known to be skipped");
+            if tiled.reuses_ring() {
+                self.meet(b, tiled.cluster() > 1);
+            }
             let part = self.walk.part_of_k();
             b.when(is_consumer, |b| staging.write(b, &part, 0, &sums));
-            self.meet(b, tiled.tiling.split_k > 1);
-            b.when(is_consumer, |b| {
-                let own = variable(b.thread_id(), tiled.consumer_threads());
-                staging.finish(b, (tile, [part.clone(), 0.into()]), &0.into(), &own, &|_, _| {});
-            });
+            match &self.parts {
+                Some(parts) => {
+                    let slot = parts.cursor(b).advance(b);
+                    parts.await_filled(b, &slot);
+                }
+                None => self.meet(b, tiled.sharers() > 1 && !tiled.reuses_ring()),
+            }
+            b.when(is_consumer, |b| epilogue.finish(b, &0.into(), &0.into(), &|_, _| {}));
         });
     }
 

@@ -7,11 +7,14 @@ use xlac_ir::lir::{Address, Builder, Memory, Reg};
 
 use super::Block;
 use super::layout::PERIOD;
-use super::queue::emit;
-use super::tiling::Piece;
+use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
-use crate::schedule::common::arithmetic::Arithmetic;
+use crate::schedule::common::arithmetic::{Arithmetic, Operand};
 use crate::schedule::common::evaluate::{Indexing, variable};
+use crate::schedule::gpu::queue::emit;
+
+/// What all blocks together ask the cache for while earlier launches still run.
+const PREFETCHED_BYTES: i64 = 16 << 20;
 
 pub struct Producer<'a> {
     block: &'a Block<'a>,
@@ -57,57 +60,105 @@ impl<'a> Producer<'a> {
         }
     }
 
-    pub fn run(&self, b: &mut Builder) {
-        let Block { tiled, walk, memory, operands } = self.block;
-        let cursor = operands.cursor(b);
-        let size = |piece: &Piece| piece.layout.rows * piece.layout.columns * piece.layout.dtype.bytes();
-        let bytes = tiled.pieces.iter().map(size).sum();
-        walk.each_tile(b, |b, tile| {
-            self.each_step(b, tile, tile.steps, |b, copies| {
-                let slot = cursor.advance(b);
-                operands.await_free(b, &slot);
-                let barrier = operands.filled(b, &slot.number);
-                emit(b, Pipeline::Expect { barrier, bytes });
-                for Copy { map, at, offset, multicast } in copies {
-                    let to = Address::new(*memory, b.index(&(slot.number.clone() * tiled.stage_bytes + offset)));
-                    emit(b, Pipeline::Copy { map, at, to, barrier, multicast });
-                }
-            });
-        });
+    /// The side with more points, which is usually weights.
+    fn larger(&self) -> usize {
+        let sides = &self.block.tiled.gemm.sides;
+        usize::from(sides[1].free.points() > sides[0].free.points())
     }
 
-    /// Brings the first tiles of the larger side, which are usually weights, into the cache. That is safe while earlier
-    /// launches still run, even if they write them.
-    pub fn prefetch(&self, b: &mut Builder) {
+    /// Whether the places of the tiles are known while earlier launches still run.
+    fn is_static(&self) -> bool {
+        let Tiled { gemm, pieces, .. } = self.block.tiled;
+        gemm.k_length.is_none() && pieces.iter().all(|piece| !piece.window.number.has_symbols())
+    }
+
+    /// The steps whose tiles of the larger side are copied before earlier launches have ended.
+    fn early_steps(&self) -> i64 {
         let Block { tiled, walk, .. } = self.block;
-        let larger = usize::from(tiled.gemm.sides[1].free.points() > tiled.gemm.sides[0].free.points());
-        if tiled.gemm.k_length.is_some() || tiled.pieces.iter().any(|piece| piece.window.number.has_symbols()) {
+        let mut larger = tiled.pieces.iter().filter(|piece| piece.side == self.larger());
+        let is_settled = larger.all(|piece| walk.evaluator.places[piece.window.buffer.index()].settled);
+        if is_settled && self.is_static() && !tiled.is_persistent() {
+            tiled.tiling.stages.min(tiled.steps())
+        } else {
+            0
+        }
+    }
+
+    /// What is done while earlier launches still run. The first tiles of the larger side are copied if nothing writes
+    /// them. If something may, they are only brought into the cache.
+    pub fn start(&self, b: &mut Builder) {
+        let (Block { tiled, walk, .. }, larger, early) = (self.block, self.larger(), self.early_steps());
+        if !self.is_static() {
             return;
         }
-        let steps = (i64::from(tiled.target.cache_bytes) / tiled.blocks() / tiled.stage_bytes).min(tiled.steps());
+        let cached =
+            if early > 0 { 0 } else { (PREFETCHED_BYTES / tiled.blocks() / tiled.stage_bytes).min(tiled.steps()) };
         walk.each_tile(b, |b, tile| {
+            self.each_step(b, tile, (0, early), |b, step, copies| {
+                self.expect(b, &step);
+                self.copy(b, &step, copies.into_iter().filter(|copy| copy.side == larger));
+            });
             // One tile of the other side brings its tensor map.
-            for (side, steps) in [(1 - larger, 1), (larger, steps)] {
-                let steps = b.i32(steps);
-                self.each_step(b, tile, steps, |b, copies| {
-                    let wanted = copies
-                        .into_iter()
-                        .filter(|copy| tiled.pieces[(copy.map - self.first_map) as usize].side == side);
-                    wanted.for_each(|Copy { map, at, .. }| emit(b, Pipeline::Prefetch { map, at }));
+            for (side, steps) in [(1 - larger, 1), (larger, cached)] {
+                self.each_step(b, tile, (0, steps), |b, _, copies| {
+                    let wanted = copies.into_iter().filter(|copy| copy.side == side);
+                    wanted.for_each(|TileCopy { map, at, .. }| emit(b, Pipeline::Prefetch { map, at }));
                 });
             }
         });
     }
 
-    /// Visits the block's copies for each of the first `steps`.
-    fn each_step(&self, b: &mut Builder, tile: &Tile, steps: Reg, visit: impl FnOnce(&mut Builder, Vec<Copy>)) {
+    pub fn run(&self, b: &mut Builder) {
+        let (Block { walk, operands, .. }, early) = (self.block, self.early_steps());
+        let cursor = operands.cursor_after(b, early);
+        walk.each_tile(b, |b, tile| {
+            self.each_step(b, tile, (0, early), |b, step, copies| {
+                self.copy(b, &step, copies.into_iter().filter(|copy| copy.side != self.larger()));
+            });
+            self.each_step(b, tile, (early, tile.steps), |b, _, copies| {
+                let slot = cursor.advance(b);
+                operands.await_free(b, &slot);
+                self.expect(b, &slot.number);
+                self.copy(b, &slot.number, copies);
+            });
+        });
+    }
+
+    /// Has a `slot` wait for all its tiles.
+    fn expect(&self, b: &mut Builder, slot: &Expr) {
+        let size = |piece: &Piece| piece.layout.rows * piece.layout.columns * piece.layout.dtype.bytes();
+        let (barrier, bytes) = (self.block.operands.filled(b, slot), self.block.tiled.pieces.iter().map(size).sum());
+        emit(b, Pipeline::Expect { barrier, bytes });
+    }
+
+    fn copy(&self, b: &mut Builder, slot: &Expr, copies: impl IntoIterator<Item = TileCopy>) {
+        let Block { tiled, memory, operands, .. } = self.block;
+        for TileCopy { side, map, at, offset, multicast } in copies {
+            let streaming = tiled.gemm.thin_side() == Some(1 - side) && tiled.spans()[1 - side] == 1;
+            let to = Address::new(*memory, b.index(&(slot.clone() * tiled.stage_bytes + offset)));
+            let barrier = operands.filled(b, slot);
+            emit(b, Pipeline::Copy { map, at, to, barrier, multicast, streaming });
+        }
+    }
+
+    /// Visits each step from the `first` to before the `end`, with the block's copies for it.
+    fn each_step(
+        &self,
+        b: &mut Builder,
+        tile: &Tile,
+        (first, end): (i64, impl Operand),
+        visit: impl FnOnce(&mut Builder, Expr, Vec<TileCopy>),
+    ) {
+        let (start, end) = (b.i32(first), end.reg(b, DType::I32));
+        if b.as_constant(end).is_some_and(|end| end.to_int() <= first.into()) {
+            return;
+        }
         let Block { tiled, walk, .. } = self.block;
         let numbers: Vec<Reg> =
             tiled.pieces.iter().map(|piece| walk.locate(b, &tile.coords, &piece.window.number)).collect();
-        let zero = b.i32(0);
-        b.for_range(zero, steps, 1, |b, step| {
-            let (k, mut copies) =
-                (tile.first_k.clone() + variable(step, tiled.steps()) * tiled.tiling.tile_k, Vec::new());
+        b.for_range(start, end, 1, |b, step| {
+            let step = variable(step, tiled.steps());
+            let (k, mut copies) = (tile.first_k.clone() + step.clone() * tiled.tiling.tile_k, Vec::new());
             for ((map, piece), &number) in (self.first_map..).zip(&tiled.pieces).zip(&numbers) {
                 let (layout, Share { multicast, panels, rows }) = (piece.layout, self.share(piece));
                 let [column, row] = piece.window.element([&tile.first[piece.side], &k]);
@@ -118,15 +169,17 @@ impl<'a> Producer<'a> {
                     let [column, row] = at.map(|coordinate| b.index(&coordinate));
                     let offset =
                         panel * layout.panel_bytes() + skipped.clone() * (layout.panel() * layout.dtype.bytes());
-                    copies.push(Copy { map, at: [column, row, number], offset: offset + piece.offset, multicast });
+                    let (at, offset) = ([column, row, number], offset + piece.offset);
+                    copies.push(TileCopy { side: piece.side, map, at, offset, multicast });
                 }
             }
-            visit(b, copies);
+            visit(b, step, copies);
         });
     }
 }
 
-struct Copy {
+struct TileCopy {
+    side: usize,
     map: u32,
     at: [Reg; 3],
     /// In bytes, from the start of the stage.

@@ -37,6 +37,15 @@ const SUSTAINED: f64 = 0.6;
 const CHUNK_NS: f64 = 100.0;
 /// What a cluster costs, each time that its size doubles.
 const CLUSTER_NS: f64 = 900.0;
+/// The same, if its blocks only send each other their sums.
+const SENDING_NS: f64 = 50.0;
+/// What it costs to start more blocks when others have ended.
+const WAVE_NS: f64 = 1000.0;
+/// The blocks for each core that stream weights best, and the nanoseconds that more lose: if the tensor cores read the
+/// weights as they lie, and if threads expand them.
+const STREAMING: [(f64, f64); 2] = [(1.5, 1500.0), (2.0, 1200.0)];
+/// What is lost with hardly any.
+const STARVED_NS: f64 = 2500.0;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
@@ -102,18 +111,21 @@ impl Tiled<'_> {
     fn with_memory(mut self) -> Option<Self> {
         let (cores, resident) = (i64::from(self.target.cores), self.resident_blocks());
         let has_many = self.blocks() > cores * resident;
-        // Threads that compute an operand for few columns need the company of a second block.
-        let is_busy = resident > 1 && self.gemm.sides[0].is_in_registers() && self.gemm.sides[1].free.points() < PANEL;
-        let is_persistent = has_many && !is_busy
+        let is_persistent = has_many && !(resident > 1 && self.is_busy_computing())
             || self.gemm.sides.iter().any(|side| side.length.is_some())
             || !self.gemm.column_sums.is_empty();
         let is_even = |shared: usize| {
             let other = &self.gemm.sides[1 - shared];
-            other.length.is_none() && other.free.points() > self.tiling.tile[1 - shared]
+            other.length.is_none()
+                && other.free.points() > self.tiling.tile[1 - shared]
+                && self.gemm.thin_side().is_none()
         };
         // Sums of 8-bit floats are less accurate than any number of totals.
         let runs = self.run_steps().filter(|_| self.gemm.dtype.bits() > 8).map_or(1, |run| self.steps() / run);
+        // Two warpgroups of one block wait at the same times, so they are no company for each other.
+        let is_lockstep = self.is_busy_computing() && self.gemm.thin_side().is_some() && self.consumers() > 1;
         let suits = self.has_enough_registers()
+            && !is_lockstep
             && is_persistent == (self.tiling.helpers > 0)
             && self.cluster() <= cores
             && self.tiling.multicast.is_none_or(is_even)
@@ -131,7 +143,8 @@ impl Tiled<'_> {
             let chunks = ((budget - stages * self.stage_bytes) / self.chunk_bytes()).min(2 * self.chunks());
             (self.tiling.stages, self.tiling.staged_chunks) = (stages, chunks);
         } else {
-            self.tiling.stages = stages_beside(0).min(self.steps().max(2));
+            self.tiling.stages =
+                stages_beside(if self.reuses_ring() { 0 } else { self.tiling.split_k }).min(self.steps().max(2));
         }
         (suits && self.tiling.stages >= 2 && self.tile_bytes() <= budget && self.can_sum_columns()).then_some(self)
     }
@@ -171,7 +184,9 @@ impl Tiled<'_> {
 
         // A narrow instruction waits for its left tile to come from shared memory.
         let multiplying = (2 * m * (sums * n).max(32 + sums * n / 2) * tile_k) as f64 / flops_per_ns;
-        let computing = (m * tile_k) as f64 * operand_ops / instructions_per_ns;
+        let computers = self.consumers() * self.resident_blocks().min(ceil_div(self.blocks(), cores));
+        let company = if self.is_busy_computing() { (computers as f64).sqrt() } else { 1.0 };
+        let computing = (m * tile_k) as f64 * operand_ops / instructions_per_ns / company;
         let share = |side: usize| if multicast == Some(side) { 2 } else { 1 };
         let bytes: i64 = self.pieces.iter().map(|piece| piece.layout.bytes() / share(piece.side)).sum();
         // Two warpgroups take turns: one waits or computes while the other multiplies.
@@ -190,9 +205,22 @@ impl Tiled<'_> {
             self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
         let busiest =
             ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
-        let meeting = CLUSTER_NS * f64::from(self.cluster().ilog2());
+        let meeting = if self.reuses_ring() || self.sharers() > 1 { CLUSTER_NS } else { SENDING_NS };
+        let later_waves = ceil_div(self.blocks(), cores * self.resident_blocks()) - 1;
+        let starting = later_waves as f64 * WAVE_NS + meeting * f64::from(self.cluster().ilog2());
         overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
-            + meeting
+            + starting
+            + self.streaming_ns()
             + f64::from(target.launch_ns)
+    }
+
+    /// More blocks fetch more of a thin matmul's weights ahead of time, but should leave room for those of the next launch.
+    fn streaming_ns(&self) -> f64 {
+        let Some(thin) = self.gemm.thin_side().filter(|_| !self.is_persistent()) else { return 0.0 };
+        let (per_core, crowded_ns) = STREAMING[usize::from(self.is_busy_computing())];
+        let most = per_core * f64::from(self.target.cores);
+        let askers = self.blocks() / ceil_div(self.gemm.sides[thin].free.points(), self.tiling.tile[thin]);
+        let is_crowded = self.blocks() as f64 > most && self.tiling.split_k > 1;
+        STARVED_NS * (1.0 - askers as f64 / most).max(0.0) + if is_crowded { crowded_ns } else { 0.0 }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use xlac_ir::lir::matrix::WARPGROUP_WARPS;
+use xlac_ir::lir::matrix::{PANEL, WARPGROUP_WARPS};
 use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
 use xlac_ir::{DType, Target};
 
@@ -14,8 +14,10 @@ use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS, WARPGROUP_THREADS};
 
 /// The registers that a consumer needs besides those of matrices.
 const SPARE_REGISTERS: i64 = 32;
-/// With no more registers than this for a consumer, a core holds two blocks.
-const FEW_REGISTERS: i64 = 96;
+/// What it needs beyond those to compute an operand.
+const WORKING_REGISTERS: i64 = 16;
+const MAX_RESIDENT_BLOCKS: i64 = 4;
+const SMALL_STAGING_BYTES: i64 = 8 << 10;
 /// What the epilogue needs.
 const HELPER_REGISTERS: i64 = 72;
 
@@ -173,8 +175,18 @@ impl<'a> Tiled<'a> {
 
     /// A small block leaves room for another: of its own launch, or of the next, which can then start its copies.
     pub fn resident_blocks(&self) -> i64 {
-        let is_small = self.consumer_registers() <= FEW_REGISTERS && self.tiling.tile[1] <= WARPGROUP_ROWS;
-        if is_small && !self.is_persistent() { 2 } else { 1 }
+        if self.tiling.tile[1] > WARPGROUP_ROWS || self.is_persistent() {
+            return 1;
+        }
+        let each = self.threads() * (self.consumer_registers() + WORKING_REGISTERS);
+        let wanted = if self.is_busy_computing() { ceil_div(self.blocks(), self.target.cores.into()) } else { 2 };
+        wanted.clamp(2, MAX_RESIDENT_BLOCKS).min(i64::from(self.target.core_registers) / each).max(1)
+    }
+
+    /// Threads that compute an operand for few columns need the company of other blocks to hide their latency.
+    pub fn is_busy_computing(&self) -> bool {
+        let Gemm { sides: [left, right], k, .. } = &self.gemm;
+        left.is_in_registers() && right.free.points() < PANEL && k.points() > self.tiling.tile_k
     }
 
     pub fn consumer_registers(&self) -> i64 {
@@ -190,11 +202,10 @@ impl<'a> Tiled<'a> {
         (i64::from(self.target.core_registers) / threads).min(self.target.registers.into()) / 8 * 8
     }
 
-    /// For consumers and for helpers, if the helpers give some of theirs up. With two warpgroups of helpers that has been
-    /// seen to slow the tensor cores severalfold.
+    /// For consumers and for helpers, if the helpers give some of theirs up. Two warpgroups of them have none to spare.
     pub fn registers_by_role(&self) -> Option<[i64; 2]> {
         let (even, computes) = (self.even_registers(), self.gemm.sides[0].is_in_registers());
-        let wanted = ceil_div(self.consumer_registers(), 8) * 8 + if computes { 16 } else { 8 };
+        let wanted = ceil_div(self.consumer_registers(), 8) * 8 + if computes { WORKING_REGISTERS } else { 8 };
         (self.tiling.helpers == 1 && wanted > even).then(|| [wanted, even - (wanted - even) * self.consumers()])
     }
 
@@ -248,7 +259,12 @@ impl<'a> Tiled<'a> {
 
     /// Where the staged results start.
     pub fn staging_offset(&self) -> i64 {
-        if self.is_persistent() { self.tiling.stages * self.stage_bytes } else { 0 }
+        if self.reuses_ring() { 0 } else { self.tiling.stages * self.stage_bytes }
+    }
+
+    /// Whether the results are staged where the operands were. Small ones are not, which spares a barrier.
+    pub fn reuses_ring(&self) -> bool {
+        !self.is_persistent() && self.tiling.split_k * self.chunk_bytes() > SMALL_STAGING_BYTES
     }
 
     /// Of the ring and the staged results.

@@ -14,6 +14,8 @@ use crate::schedule::gpu::traffic::{Stream, Traffic};
 
 /// Values of a row that a thread can hold in registers: in most blocks, and in the largest.
 const HELD_VALUES: [i64; 2] = [64, 32];
+/// The same, if its block has a core to itself.
+const HELD_ALONE: i64 = 192;
 
 /// Operations of one round of a loop beyond which unrolling only costs compile time.
 const UNROLLED_OPERATIONS: i64 = 1000;
@@ -51,6 +53,8 @@ struct Chooser<'t, 'a> {
     carried: i64,
     /// How many values are reduced across the rows.
     columns: i64,
+    /// Whether a block takes all registers of a core.
+    is_alone: bool,
 }
 
 impl<'t, 'a> Chooser<'t, 'a> {
@@ -160,7 +164,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
         let loads: Vec<_> = moving.major().filter(|stream| stream.load().is_some()).copied().collect();
         // `HELD_VALUES` leaves registers for about as many computed values as loaded ones, so those count half.
         let carried = (loads.len().max(1) as i64).max(ceil_div(passes.most_carried(nest), 2));
-        Self { traffic, budget, plan, passes, loads, carried, columns }
+        Self { traffic, budget, plan, passes, loads, carried, columns, is_alone: false }
     }
 
     fn rereads(&self) -> bool {
@@ -189,7 +193,8 @@ impl<'t, 'a> Chooser<'t, 'a> {
     fn held(&self, threads: i64) -> i64 {
         let values = self.carried + self.columns;
         let small = threads == self.budget.most_threads || self.budget.persistent && self.budget.cores > 1;
-        HELD_VALUES[usize::from(small)] / (values * i64::from(self.plan.lanes))
+        let held = if self.is_alone { HELD_ALONE } else { HELD_VALUES[usize::from(small)] };
+        held / (values * i64::from(self.plan.lanes))
     }
 
     /// The work of the nest, as bytes that take as long to move.
@@ -224,6 +229,15 @@ impl<'t, 'a> Chooser<'t, 'a> {
         };
         while rows * size * 2 <= budget.busy_threads() && size < units.min(cap) {
             size *= 2;
+        }
+        // Sums of columns take many registers in any case. With all of a core's, a warp can hold a row and needs no barrier.
+        if self.columns > 0
+            && size > budget.warp
+            && rows * budget.warp >= budget.busy_threads() / 2
+            && !budget.persistent
+        {
+            self.is_alone = ceil_div(units, budget.warp) * lanes * (self.carried + self.columns) <= HELD_ALONE;
+            size = if self.is_alone { budget.warp } else { size };
         }
         let wish = if self.columns > 0 { USUAL_THREADS } else { USUAL_THREADS / 2 };
         let threads = budget.threads_or(size.max(wish.min(power_above(rows * size))));
@@ -351,7 +365,7 @@ impl<'t, 'a> Chooser<'t, 'a> {
             return if plan.splits > 1 { Ending::Splits(finishers) } else { Ending::Nothing };
         }
         let threads = i64::from(plan.groups.threads());
-        let resident = if budget.persistent { 1 } else { (2 * USUAL_THREADS / threads).max(1) };
+        let resident = if budget.persistent || self.is_alone { 1 } else { (2 * USUAL_THREADS / threads).max(1) };
         plan.resident_blocks = resident as u32;
         // Each block leaves a row of partial results, so it should take a few rows.
         let most = (budget.cores * resident).min(ceil_div(plan.rows.points(), 4));

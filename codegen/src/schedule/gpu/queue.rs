@@ -47,8 +47,12 @@ impl Queue {
     }
 
     pub fn cursor(&self, b: &mut Builder) -> Cursor {
-        let zero = b.i32(0);
-        Cursor { slots: self.slots, number: b.var(zero), parity: b.var(zero) }
+        self.cursor_after(b, 0)
+    }
+
+    pub fn cursor_after(&self, b: &mut Builder, steps: i64) -> Cursor {
+        let [number, parity] = [steps % self.slots, steps / self.slots % 2].map(|start| b.i32(start));
+        Cursor { slots: self.slots, number: b.var(number), parity: b.var(parity) }
     }
 
     pub fn filled(&self, b: &mut Builder, slot: &Expr) -> Address {
