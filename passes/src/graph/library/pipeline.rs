@@ -15,7 +15,7 @@ use crate::rewrite::{one, rebuild_nested};
 
 /// From this many uses of each element for each of its bytes on, transposing an operand is cheaper in memory than in
 /// registers.
-const WORTH_TRANSPOSING: i64 = 2048;
+const WORTH_TRANSPOSING: i64 = 1024;
 
 /// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
 const SHALLOW_BYTES: i64 = 16 << 10;
