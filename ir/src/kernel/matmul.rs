@@ -6,6 +6,9 @@ use crate::lir::matrix::PANEL;
 use crate::scalar::ScalarOp;
 use crate::{DType, Target};
 
+/// With up to so many rows, a matmul takes as long as its other operand does to arrive.
+pub const FEW_ROWS: i64 = 32;
+
 /// A *narrow layer* has rows enough to give each core so many, and weights of no more elements, rows or columns than this.
 const ROWS_PER_CORE: i64 = 64;
 const MAX_WEIGHTS: i64 = 128 * 128;

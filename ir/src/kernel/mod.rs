@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use build::NestBuilder;
-pub use matmul::{Link, Matmul, is_narrow_layer};
+pub use matmul::{FEW_ROWS, Link, Matmul, is_narrow_layer};
 pub use nest::{AxisSet, Form, Nest, Node, NodeId, Op, RegisterLoop, Span, Store, Trip, Write};
 pub use parallel::{Parallel, Storage};
 

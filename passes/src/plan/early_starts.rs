@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use xlac_ir::Target;
-use xlac_ir::kernel::{AxisSet, BufferId, Form, Kernel, Op, Step};
+use xlac_ir::kernel::{AxisSet, BufferId, FEW_ROWS, Form, Kernel, Op, Step};
 
 use super::{Action, Command, Home, Routine, Slot, SlotId};
-use crate::analysis::library::{FEW_ROWS, LARGE_WEIGHTS};
+use crate::analysis::library::LARGE_WEIGHTS;
 
 /// `routine` is the program's own. Another's parameters may just have been written.
 pub fn mark(Routine { slots, commands }: &mut Routine, target: &Target) {

@@ -9,11 +9,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_ir::Target;
 use xlac_ir::graph::Value;
-use xlac_ir::kernel::{Matmul, Nest};
+use xlac_ir::kernel::{FEW_ROWS, Matmul, Nest};
 
 use super::dag::Dag;
 use super::{Footprint, Region, Task, Work, Writes, distinct, value_in};
-use crate::analysis::library::FEW_ROWS;
 use crate::analysis::storage::owner;
 
 const MAX_LAYERS: usize = 12;

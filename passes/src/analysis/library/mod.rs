@@ -13,9 +13,6 @@ use super::storage::{Strided, storage};
 /// Tensor cores are fed at full rate only from rows that start at a multiple of this many bytes.
 pub const ROW_ALIGNMENT: i64 = 16;
 
-/// With up to so many rows, a matmul takes as long as its other operand does to arrive.
-pub const FEW_ROWS: i64 = 32;
-
 /// A generated kernel for few rows reads weights of so many bytes while the kernel before it still runs.
 pub const LARGE_WEIGHTS: i64 = 1 << 20;
 

@@ -5,9 +5,10 @@
 
 use rustc_hash::FxHashSet;
 use xlac_ir::graph::{Graph, Node, Op, Value};
+use xlac_ir::kernel::FEW_ROWS;
 use xlac_ir::{DType, Target};
 
-use crate::analysis::library::{FEW_ROWS, LARGE_WEIGHTS, ROW_ALIGNMENT};
+use crate::analysis::library::{LARGE_WEIGHTS, ROW_ALIGNMENT};
 use crate::analysis::operands::as_plain_view;
 
 const MIN_PRODUCTS: usize = 4;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
-use xlac_ir::kernel::is_narrow_layer;
+use xlac_ir::kernel::{FEW_ROWS, is_narrow_layer};
 use xlac_ir::{DType, Target};
 
 use crate::analysis::library::{
-    FEW_ROWS, Followers, LARGE_WEIGHTS, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix,
-    needed_in_memory, takes_dot,
+    Followers, LARGE_WEIGHTS, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix, needed_in_memory,
+    takes_dot,
 };
 use crate::analysis::storage::storage;
 use crate::rewrite::{one, rebuild_nested};

@@ -2,7 +2,7 @@
 
 use xlac_ir::accuracy::matrix_unit_run;
 use xlac_ir::index::Expr;
-use xlac_ir::kernel::{AxisSet, Form, Nest, NodeId, Op, Store, Write};
+use xlac_ir::kernel::{AxisSet, FEW_ROWS, Form, Nest, NodeId, Op, Store, Write};
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, Target};
 
@@ -10,8 +10,6 @@ use super::window::Window;
 use crate::schedule::common::evaluate::{Reduction, has_narrow_results, loads_under, operands, reductions};
 use crate::schedule::common::space::Space;
 use crate::schedule::gpu::traffic::{Stream, Traffic};
-
-const FEW_ROWS: i64 = 32;
 
 #[derive(Clone)]
 pub struct Operand {

@@ -11,6 +11,7 @@
 mod column_sums;
 mod consumer;
 mod epilogue;
+mod estimate;
 mod gemm;
 mod layout;
 mod producer;

@@ -1,15 +1,15 @@
-//! Lists the tilings that fit, and estimates their times.
+//! Lists the tilings that fit, the fastest first.
 
 use xlac_ir::Target;
 use xlac_ir::accuracy::SERIAL_TERMS;
 use xlac_ir::lir::matrix::PANEL;
 use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
 
+use super::estimate::ENOUGH_STAGES;
 use super::gemm::Gemm;
-use super::layout::CHUNK_BYTES;
 use super::tiling::{Tiled, Tiling};
-use crate::schedule::common::arithmetic::{ceil_div, power_above};
-use crate::schedule::common::cost::{Candidate, Search, fastest, overlapped};
+use crate::schedule::common::arithmetic::power_above;
+use crate::schedule::common::cost::{Candidate, Search, fastest};
 use crate::schedule::gpu::budget::Budget;
 use crate::schedule::gpu::mma::WARP;
 use crate::schedule::gpu::traffic::Traffic;
@@ -22,30 +22,10 @@ const CLUSTERS: [(Option<usize>, i64); 6] = [(None, 1), (Some(1), 1), (Some(0), 
 const WIDE_SEARCH: usize = 10;
 
 const MAX_STAGES: i64 = 8;
-/// With fewer, the copies' latency shows.
-const ENOUGH_STAGES: i64 = 3;
 /// A tile of at least this many steps gains more from another stage than from staging all its results at once.
 const LONG_TILE: i64 = 32;
 /// Shared memory for a block's barriers, and what the card keeps for each further block.
 const RESERVED_BYTES: i64 = 1024;
-
-/// How much faster than main memory the L2 cache delivers.
-const CACHE_SPEEDUP: f64 = 2.2;
-/// The share of a core's peak rate of loads that it keeps up, and that of its rate of instructions with few warps.
-const SUSTAINED: f64 = 0.6;
-/// What handing a chunk of results to the epilogue costs.
-const CHUNK_NS: f64 = 100.0;
-/// What a cluster costs, each time that its size doubles.
-const CLUSTER_NS: f64 = 900.0;
-/// The same, if its blocks only send each other their sums.
-const SENDING_NS: f64 = 50.0;
-/// What it costs to start more blocks when others have ended.
-const WAVE_NS: f64 = 1000.0;
-/// The blocks for each core that stream weights best, and the nanoseconds that more lose: if the tensor cores read the
-/// weights as they lie, and if threads expand them.
-const STREAMING: [(f64, f64); 2] = [(1.5, 1500.0), (2.0, 1200.0)];
-/// What is lost with hardly any.
-const STARVED_NS: f64 = 2500.0;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
@@ -116,14 +96,14 @@ impl Tiled<'_> {
             || !self.gemm.column_sums.is_empty();
         let is_even = |shared: usize| {
             let other = &self.gemm.sides[1 - shared];
-            other.length.is_none()
-                && other.free.points() > self.tiling.tile[1 - shared]
-                && self.gemm.thin_side().is_none()
+            other.length.is_none() && other.free.points() > self.tiling.tile[1 - shared]
         };
         // Sums of 8-bit floats are less accurate than any number of totals.
         let runs = self.run_steps().filter(|_| self.gemm.dtype.bits() > 8).map_or(1, |run| self.steps() / run);
-        // Two warpgroups of one block wait at the same times, so they are no company for each other.
-        let is_lockstep = self.is_busy_computing() && self.gemm.thin_side().is_some() && self.consumers() > 1;
+        // Streamed weights want blocks that wait at different times. Multicast ties two together, and so does a block
+        // with two warpgroups that expand them.
+        let is_lockstep =
+            self.gemm.thin_side().is_some() && (self.sharers() > 1 || self.is_busy_computing() && self.consumers() > 1);
         let suits = self.has_enough_registers()
             && !is_lockstep
             && is_persistent == (self.tiling.helpers > 0)
@@ -158,69 +138,5 @@ impl Tiled<'_> {
                 && self.blocks() <= self.target.cores.into()
                 && self.items() <= clusters * SERIAL_TERMS
         })
-    }
-
-    /// If the length of K varies, the batches are taken to share its points.
-    fn expected_steps(&self) -> i64 {
-        if self.gemm.k_length.is_some() { self.steps() / self.gemm.batch.points() + 1 } else { self.steps() }
-    }
-
-    /// Simple operations for each element of the left operands, and for each result.
-    fn operations(&self) -> (f64, f64) {
-        let Gemm { sides: [left, right], k, sums, .. } = &self.gemm;
-        let computed =
-            if left.is_in_registers() { self.gemm.operations(&[&left.free, k], &right.free) / 4 + 2 } else { 0 };
-        (computed as f64, (self.gemm.epilogue_operations() + 2 * sums.len() as i64) as f64)
-    }
-
-    fn ns(&self, operand_ops: f64, epilogue_ops: f64) -> f64 {
-        let (target, Tiling { tile: [m, n], tile_k, multicast, .. }) = (self.target, self.tiling);
-        let (cores, sums, tiles) =
-            (i64::from(target.cores), self.gemm.sums.len() as i64, self.items() * self.cluster());
-        let instructions_per_ns = SUSTAINED * f64::from(target.core_instructions_per_ns);
-        let flops_per_ns = f64::from(target.matrix_flops_per_ns) / cores as f64 * 2.0 / self.gemm.dtype.bytes() as f64;
-        let all_bytes_per_ns = CACHE_SPEEDUP * f64::from(target.bytes_per_ns) / tiles.min(cores) as f64;
-        let bytes_per_ns = all_bytes_per_ns.min(SUSTAINED * f64::from(target.core_bytes_per_ns));
-
-        // A narrow instruction waits for its left tile to come from shared memory.
-        let multiplying = (2 * m * (sums * n).max(32 + sums * n / 2) * tile_k) as f64 / flops_per_ns;
-        let computers = self.consumers() * self.resident_blocks().min(ceil_div(self.blocks(), cores));
-        let company = if self.is_busy_computing() { (computers as f64).sqrt() } else { 1.0 };
-        let computing = (m * tile_k) as f64 * operand_ops / instructions_per_ns / company;
-        let share = |side: usize| if multicast == Some(side) { 2 } else { 1 };
-        let bytes: i64 = self.pieces.iter().map(|piece| piece.layout.bytes() / share(piece.side)).sum();
-        // Two warpgroups take turns: one waits or computes while the other multiplies.
-        let takes_turns = self.consumers() * self.resident_blocks() > 1;
-        let working = if takes_turns { overlapped(multiplying, computing) } else { 1.1 * multiplying + computing };
-        let stalls = if self.tiling.stages < ENOUGH_STAGES.min(self.steps()) { 1.5 } else { 1.0 };
-        let summing = self.expected_steps() as f64 * overlapped(working, bytes as f64 / bytes_per_ns) * stalls;
-
-        let is_direct = self.gemm.stores_along == 1 || self.has_adjacent_rows();
-        let staging = (m * n * sums * if is_direct { 1 } else { 2 }) as f64 / instructions_per_ns;
-        let slowdown = if self.tiling.helpers == 1 { 2.0 } else { 1.0 };
-        // The epilogue's threads take a chunk in turns of a vector each.
-        let turn = (self.epilogue_warps() * WARP * CHUNK_BYTES / self.staged_type().bytes()).max(1);
-        let results = ceil_div(self.chunk()[0] * self.chunk()[1], turn) * turn;
-        let finishing =
-            self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
-        let busiest =
-            ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
-        let meeting = if self.reuses_ring() || self.sharers() > 1 { CLUSTER_NS } else { SENDING_NS };
-        let later_waves = ceil_div(self.blocks(), cores * self.resident_blocks()) - 1;
-        let starting = later_waves as f64 * WAVE_NS + meeting * f64::from(self.cluster().ilog2());
-        overlapped(busiest, self.gemm.memory_bytes as f64 / f64::from(target.bytes_per_ns))
-            + starting
-            + self.streaming_ns()
-            + f64::from(target.launch_ns)
-    }
-
-    /// More blocks fetch more of a thin matmul's weights ahead of time, but should leave room for those of the next launch.
-    fn streaming_ns(&self) -> f64 {
-        let Some(thin) = self.gemm.thin_side().filter(|_| !self.is_persistent()) else { return 0.0 };
-        let (per_core, crowded_ns) = STREAMING[usize::from(self.is_busy_computing())];
-        let most = per_core * f64::from(self.target.cores);
-        let askers = self.blocks() / ceil_div(self.gemm.sides[thin].free.points(), self.tiling.tile[thin]);
-        let is_crowded = self.blocks() as f64 > most && self.tiling.split_k > 1;
-        STARVED_NS * (1.0 - askers as f64 / most).max(0.0) + if is_crowded { crowded_ns } else { 0.0 }
     }
 }
