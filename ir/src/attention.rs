@@ -7,9 +7,10 @@
 
 use std::fmt;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::index::Expr;
+use crate::index::{Expr, is_oversized};
 use crate::kernel::BufferId;
 use crate::lir::matrix::PANEL;
 use crate::scalar::{Scalar, ScalarOp};
@@ -17,10 +18,14 @@ use crate::{DType, MatrixUnit, Target, commas, id_type};
 
 id_type!(TermId, "t");
 
+pub const ALIGNMENT: i64 = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     /// The batch axes, then the row axis and the column axis.
     pub extents: Vec<i64>,
+    /// Further axes, which have one coordinate in each run. With them vectors are read from a dynamic slice.
+    pub indices: Vec<Index>,
     /// Of the vectors that are read. Weights are rounded to it, and sums are taken in f32. Tensor cores take f32 as TF32.
     pub dtype: DType,
     /// A vector for each row and one for each column.
@@ -32,6 +37,13 @@ pub struct Attention {
     pub mask: Option<Mask>,
 }
 
+/// An `I32` scalar, from 0 to before the `extent`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Index {
+    pub buffer: BufferId,
+    pub extent: i64,
+}
+
 /// An element for each point of the axes that `offset` uses.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Element {
@@ -39,7 +51,7 @@ pub struct Element {
     pub offset: Expr,
 }
 
-/// Consecutive elements from `start`, for each row or each column. Both numbers are multiples of 8.
+/// Consecutive elements from `start`, for each row or each column. Both numbers are multiples of [`ALIGNMENT`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Vectors {
     pub start: Element,
@@ -108,6 +120,16 @@ pub enum Dropped {
 }
 
 impl Vectors {
+    /// Where they start once each element has gone `to` another position, if they stay whole and aligned.
+    pub fn moved(&self, to: impl Fn(&Expr) -> Expr) -> Option<Expr> {
+        /// No attention has this axis.
+        const ALONG: u32 = u32::MAX;
+        let element = Expr::axis(ALONG, self.width);
+        let start = to(&(self.start.offset.clone() + element.clone())) - element;
+        let is_whole = !start.uses_axis(ALONG) && !is_oversized([&start]);
+        (is_whole && start.divisor() % ALIGNMENT == 0).then_some(start)
+    }
+
     /// The width in whole panels.
     pub fn padded(&self) -> i64 {
         (self.width + PANEL - 1) / PANEL * PANEL
@@ -146,11 +168,37 @@ impl Attention {
         self.extents.len() - 1
     }
 
+    /// The vectors that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = &Vectors> {
+        self.products.iter().flatten().chain(self.outputs.iter().map(|output| &output.values))
+    }
+
+    pub fn inputs_mut(&mut self) -> impl Iterator<Item = &mut Vectors> {
+        self.products.iter_mut().flatten().chain(self.outputs.iter_mut().map(|output| &mut output.values))
+    }
+
+    /// What it writes: the starts of its outputs, and then its statistics.
+    pub fn results_mut(&mut self) -> impl Iterator<Item = &mut Element> {
+        let statistics = self.softmax.iter_mut().flat_map(|softmax| [&mut softmax.maximum, &mut softmax.sum]);
+        self.outputs.iter_mut().map(|output| &mut output.result.start).chain(statistics)
+    }
+
     /// Multiplications and additions in the matmuls, if no tile is left out.
     pub fn operations(&self) -> i64 {
         let widths =
             self.products.iter().map(|[rows, _]| rows.width).chain(self.outputs.iter().map(|to| to.values.width));
         self.extents.iter().fold(2 * widths.sum::<i64>(), |total, &extent| total.saturating_mul(extent))
+    }
+
+    /// At most how many elements of a buffer it reads or writes, if it takes that as vectors.
+    pub fn elements_of(&self, buffer: BufferId) -> Option<i64> {
+        let all = self.inputs().chain(self.outputs.iter().map(|output| &output.result));
+        let distinct: FxHashSet<&Vectors> = all.filter(|vectors| vectors.start.buffer == buffer).collect();
+        let elements = |Vectors { start, width }: &Vectors| {
+            let used = (0..).zip(&self.extents).filter(|(axis, _)| start.offset.uses_axis(*axis));
+            used.fold(*width, |total, (_, extent)| total * extent)
+        };
+        distinct.into_iter().map(elements).reduce(|total, more| total + more)
     }
 
     /// Whether a row may turn out to give weight to the elements that the mask drops.
@@ -200,6 +248,9 @@ impl fmt::Display for Attention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let axes: Vec<_> = self.extents.iter().enumerate().map(|(id, extent)| format!("i{id} < {extent}")).collect();
         writeln!(f, "for ({}) along ({})", commas(&axes[..self.column_axis()]), axes[self.column_axis()])?;
+        for (id, Index { buffer, extent }) in (self.extents.len()..).zip(&self.indices) {
+            writeln!(f, "  i{id} < {extent} = {buffer}[0]")?;
+        }
         for (id, (term, dtype)) in self.formula.terms.iter().enumerate() {
             write!(f, "  t{id}: {dtype} = ")?;
             match term {

@@ -115,6 +115,11 @@ impl Target {
         matches!(self.execution, Execution::Gpu { .. })
     }
 
+    /// How many bytes memory moves in the time of a launch.
+    pub fn bytes_per_launch(&self) -> i64 {
+        i64::from(self.launch_ns) * i64::from(self.bytes_per_ns)
+    }
+
     /// The threads of a warp, or 1 where a block has no threads.
     pub fn warp(&self) -> u32 {
         if let Execution::Gpu { warp } = self.execution { warp } else { 1 }

@@ -12,14 +12,15 @@ use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
     attention, carried_conditions, defer_votes, estimates, expand, factor_matmuls, fma, grouped_matmuls,
     hide_constants, if_conversion, inline, layout, masked_matmuls, pack_weights, parallel, quantized_matmuls,
-    recurrence, relu_masks, scatter, sink_finals, sparse_updates, speculate, split_reductions, unshare_fills,
+    recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals, sparse_updates, speculate,
+    split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, early_starts, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
 use crate::rewrite::{dce, map_functions};
 use crate::tasks::{
-    self, Region, Tasks, barriers, dead_fills, fuse, merge, merge_matmuls, normalize, order, regions, register_loops,
-    transpose_tables,
+    self, Region, Tasks, barriers, dead_fills, forward_copies, fuse, merge, merge_matmuls, normalize, order, regions,
+    register_loops, transpose_tables,
 };
 
 /// To add a pass, write it in the folder of the representation that it works on, and add a row here.
@@ -35,8 +36,17 @@ pub const PASSES: &[Pass] = &[
     required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
     required("offload", Run::Function(|graph, options| options.tidy(offload(graph, &options.target), graph))),
     optional("prefetch", Run::Function(|graph, options| options.tidy(prefetch(graph), graph))),
+    optional("sink-broadcasts", Run::Function(|graph, options| {
+        options.tidy(sink_broadcasts::sink(graph, &options.target), graph)
+    })),
+    optional("scan-in-place", Run::Function(|graph, options| {
+        options.tidy(scan_in_place::update_in_place(graph), graph)
+    })),
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
+    })),
+    optional("attention-slices", Run::Function(|graph, options| {
+        options.tidy(attention::slices::read_in_place(graph), graph)
     })),
     // On a CPU a branch and its copies cost less than the side that is not taken.
     optional("if-conversion", Run::Function(|graph, options| {
@@ -107,6 +117,7 @@ pub const PASSES: &[Pass] = &[
     required("regions", Run::ToTasks(|graph, context| regions::build(graph, context.donated))),
     optional("register-loops", Run::Region(register_loops::form)),
     required("fuse", Run::Region(fuse::fuse)),
+    optional("forward-copies", Run::Region(|region, _, _| forward_copies::forward(region))),
     optional("merge-nests", Run::Region(merge::merge)),
     required("normalize-axes", Run::Region(|region, target, _| normalize::normalize_axes(region, target))),
     optional("dead-fills", Run::Region(|region, _, _| dead_fills::remove(region))),

@@ -133,6 +133,34 @@ fn few_rows_split_their_columns_of_which_some_are_wholly_masked() {
 }
 
 #[test]
+fn gradients_are_written_in_their_concatenation() {
+    for (dim, joined) in [(0, "120x8"), (1, "40x24")] {
+        let ty = format!("tensor<{joined}xbf16>");
+        let part = "tensor<40x8xbf16>";
+        let join =
+            format!("%all = stablehlo.concatenate %dq, %dk, %dv, dim = {dim} : ({part}, {part}, {part}) -> {ty}");
+        let text = CAUSAL.module("%all", &ty).replace("return", &format!("{join}\nreturn"));
+        let mut options = Options::new(GPU_TARGET);
+        options.miniature = true;
+        let ir = COMPILER.emit("test.mlir", source(&text), &options, Listing::Ir).unwrap();
+        let (_, plan) = ir.split_once("main\n").unwrap();
+        let writers =
+            plan.lines().filter(|line| line.contains("out0")).map(|line| line.trim().split_once('(').unwrap().0);
+        let kernels = writers.map(|name| ir.contains(&format!("{name} = kernel attention_gradient")));
+        assert_eq!(Vec::from_iter(kernels), [true; 2], "{ir}");
+
+        let program = import(&text);
+        let arguments = arguments(&program);
+        let expected = interpret::run(&program.graph, &arguments, &mut no_externals).unwrap();
+        assert_close(
+            "the emulator",
+            &emulate::run(&program, &options, &arguments, &mut no_externals).unwrap(),
+            &expected,
+        );
+    }
+}
+
+#[test]
 fn amd_fuses_both_passes() {
     let (wide, long) =
         (Case { width: 24, dtype: "f32", ..CAUSAL }, Case { queries: 70, keys: 300, reach: (-200, -60), ..CAUSAL });

@@ -2,6 +2,7 @@
 //! Its snapshot has the program before and after.
 //!
 //! A line `// options:` may list `cpu` (the default is `sm_90`), `block` (one of a parallel region), `deterministic` and `unfolded`.
+//! A line `// after:` may list optional passes that must run first.
 
 use std::path::Path;
 
@@ -11,9 +12,13 @@ use xlac_passes::pipeline::{Context, Ir, PASSES, Pass};
 
 use crate::support::{GPU_TARGET, import};
 
+fn lists(text: &str, heading: &str, word: &str) -> bool {
+    let words = text.lines().find_map(|line| line.strip_prefix(heading)).unwrap_or_default();
+    words.split_whitespace().any(|found| found == word)
+}
+
 fn options(text: &str) -> Options {
-    let words = text.lines().find_map(|line| line.strip_prefix("// options:")).unwrap_or_default();
-    let has = |word| words.split_whitespace().any(|found| found == word);
+    let has = |word| lists(text, "// options:", word);
     let machine = if has("cpu") { "x86-64-v3".parse::<Machine>().unwrap() } else { GPU_TARGET };
     Options {
         target: if has("block") { machine.target().for_one_of(1) } else { machine.target() },
@@ -28,7 +33,8 @@ fn before_and_after(pass: &Pass, earlier: &[Pass], text: &str) -> [String; 2] {
     let options = options(text);
     assert!((pass.applies)(&options), "`{}` does not apply with these options", pass.name);
     let mut context = Context::new(&options, &[]);
-    let required = earlier.iter().filter(|earlier| !earlier.is_optional && (earlier.applies)(&options));
+    let is_wanted = |pass: &Pass| !pass.is_optional || lists(text, "// after:", pass.name);
+    let required = earlier.iter().filter(|earlier| is_wanted(earlier) && (earlier.applies)(&options));
     let before = required.fold(Ir::Graph(import(text).graph), |ir, earlier| earlier.apply(ir, &mut context));
     [before.to_string(), pass.apply(before, &mut context).to_string()]
 }

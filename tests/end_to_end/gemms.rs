@@ -410,3 +410,38 @@ fn thin_matmuls_of_one_operand_share_a_launch() {
     );
     check(&text, 132, &["side by side"]);
 }
+
+/// `results[layer] = x @ weights[layer]`, as in a scan over layers. With `passed`, the weights pass that operation first.
+fn layer_of_a_stack([m, n, k]: [i64; 3], passed: &str) -> String {
+    let [x, weights, results] =
+        [format!("{m}x{k}"), format!("3x{k}x{n}"), format!("3x{m}x{n}")].map(|dims| format!("tensor<{dims}xbf16>"));
+    let [slice, w, y, new] = [format!("1x{k}x{n}"), format!("{k}x{n}"), format!("{m}x{n}"), format!("1x{m}x{n}")]
+        .map(|dims| format!("tensor<{dims}xbf16>"));
+    let starts = "tensor<i32>, tensor<i32>, tensor<i32>";
+    format!(
+        "func.func @main(%results: {results} {{tf.aliasing_output = 0 : i32}}, %x: {x}, %weights: {weights}, %layer: tensor<i32>) -> {results} {{
+            %zero = stablehlo.constant dense<0> : tensor<i32>
+            %slice = stablehlo.dynamic_slice %weights, %layer, %zero, %zero, sizes = [1, {k}, {n}] : ({weights}, {starts}) -> {slice}
+            %matrix = stablehlo.reshape %slice : ({slice}) -> {w}
+            %w = stablehlo.{passed} %matrix : {w}
+            %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : ({x}, {w}) -> {y}
+            %new = stablehlo.reshape %y : ({y}) -> {new}
+            %all = stablehlo.dynamic_update_slice %results, %new, %layer, %zero, %zero : ({results}, {new}, {starts}) -> {results}
+            return %all : {results}
+        }}"
+    )
+}
+
+#[test]
+fn a_layer_of_a_stack_is_read_and_written_where_it_lies() {
+    let scratch = |sizes, passed, machine: &str| {
+        compile(&layer_of_a_stack(sizes, passed), &Options::new(machine.parse().unwrap())).main().memory.temp
+    };
+    for passed in ["convert", "optimization_barrier"] {
+        assert_eq!(scratch([2048, 4096, 2048], passed, "sm_90"), 0);
+    }
+    for (rows, machine) in [(16, "sm_90"), (128, "sm_90"), (16, "sm_80")] {
+        assert!(scratch([rows, 4096, 2048], "convert", machine) < 4096 * 2048, "{rows} rows on {machine}");
+    }
+    check(&layer_of_a_stack([72, 40, 136], "convert"), 2, &[]);
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use xlac_ir::graph::{ConvOperand, Op as GraphOp, Transfer};
-use xlac_ir::kernel::{self, Kernel, Nest, Op, Step, Trip};
+use xlac_ir::kernel::{self, BufferId, Kernel, Nest, Op, Step, Trip};
 use xlac_passes::plan::{Action, Command, Plan, Repeat, Routine};
 use xlac_runtime::format::Cost;
 
@@ -86,7 +86,15 @@ fn of_steps(kernel: &Kernel, steps: &[Step]) -> Cost {
         Step::Nest(nest) => of_nest(kernel, nest),
         Step::Attention(inner) => Cost {
             flops: inner.operations() as f64,
-            bytes: kernel.buffers.iter().map(|buffer| (buffer.elements * buffer.dtype.bytes()) as f64).sum(),
+            bytes: (0..)
+                .map(BufferId)
+                .zip(&kernel.buffers)
+                .map(|(id, buffer)| {
+                    let elements =
+                        inner.elements_of(id).map_or(buffer.elements, |touched| touched.min(buffer.elements));
+                    (elements * buffer.dtype.bytes()) as f64
+                })
+                .sum(),
             transcendentals: inner.extents.iter().map(|&extent| extent as f64).product(),
         },
         Step::Parallel(region) => times(region.instances, of_kernel(&region.body)),

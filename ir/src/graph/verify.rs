@@ -134,8 +134,7 @@ fn check_node(graph: &Graph, node: &Node) -> Checked {
             }
         }
         (Op::Attention(inner), ..) => {
-            let read = inner.products.iter().flatten().chain(inner.outputs.iter().map(|output| &output.values));
-            let mut vectors = read.map(|vectors| (x.get(vectors.start.buffer.index()), vectors));
+            let mut vectors = inner.inputs().map(|vectors| (x.get(vectors.start.buffer.index()), vectors));
             let fits = |ty: &TensorType, end| ty.dtype == inner.dtype && end <= ty.elements();
             let fit = vectors.all(|(ty, at)| ty.is_some_and(|ty| fits(ty, at.start.offset.bounds().1 + at.width)));
             require(fit, "its vectors do not lie in its operands")

@@ -1,7 +1,7 @@
 //! Attention, one row at a time, with no tiles and no use of its mask.
 
 use super::{Buffer, Elements, for_each_point};
-use crate::attention::{Attention, Element, Term, TermId, Vectors};
+use crate::attention::{Attention, Element, Index, Term, TermId, Vectors};
 use crate::index::Variable;
 use crate::scalar::{Scalar, ScalarOp, eval};
 use crate::{DType, Literal, TensorType};
@@ -49,8 +49,10 @@ impl Point<'_> {
 pub(super) fn attention(attention: &Attention, operands: &[Literal], types: &[TensorType]) -> Vec<Literal> {
     let mut results: Vec<Buffer> = types.iter().map(Buffer::zeros).collect();
     let (rows, columns) = attention.extents.split_at(attention.column_axis());
+    let index = |index: &Index| operands[index.buffer.index()].get(0).to_int() as i64;
+    let indices: Vec<i64> = attention.indices.iter().map(index).collect();
     for_each_point(rows, |_, row| {
-        let at = |column| Point { attention, operands, coords: [row, &[column]].concat() };
+        let at = |column| Point { attention, operands, coords: [row, &[column], &indices].concat() };
         let mut write = |element: &Element, shift: i64, value: f64| {
             let result = &mut results[element.buffer.index() - operands.len()];
             result.set(at(0).position(element) + shift, Scalar::from_f64(result.ty.dtype, value));

@@ -57,6 +57,26 @@ impl<'a> ScatterOperands<'a> {
     }
 }
 
+fn are_uniform(graph: &Graph, symbols: &[Value]) -> bool {
+    symbols.iter().all(|&symbol| (0..graph.ty(symbol).rank()).all(|dim| !varies_along(graph, symbol, dim)))
+}
+
+/// The source, map and symbols of a view that only some scalars move, as when a scan takes one layer of stacked weights.
+pub fn as_dynamic_slice(graph: &Graph, value: Value) -> Option<(Value, &IndexMap, &[Value])> {
+    let node = graph.definition(value);
+    let Op::View(map) = &node.op else { return None };
+    let ViewOperands { source, symbols, otherwise } = ViewOperands::of(map, &node.operands);
+    (otherwise.is_none() && !symbols.is_empty() && are_uniform(graph, symbols)).then_some((source, map, symbols))
+}
+
+/// Whether it is a scatter that replaces one whole slice, as when a scan stacks an output.
+pub fn is_slice_update(graph: &Graph, node: &Node) -> bool {
+    let (Op::Scatter(scatter), [_]) = (&node.op, &node.results[..]) else { return false };
+    let ScatterOperands { mask, symbols, .. } = ScatterOperands::of(1, &node.operands);
+    let is_whole = scatter.map.guard.is_always() && as_splat(graph, mask).is_some_and(|mask| mask.is_true());
+    scatter.unique && scatter.combiner.is_none() && is_whole && are_uniform(graph, symbols)
+}
+
 /// Whether a few simple operations make `value` from coordinates and constants, so that computing it costs less than loading it.
 pub fn is_generated(graph: &Graph, value: Value) -> bool {
     fn within(graph: &Graph, value: Value, budget: &mut u32) -> bool {

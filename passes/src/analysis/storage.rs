@@ -4,7 +4,7 @@ use xlac_ir::graph::{Graph, Op, Value};
 use xlac_ir::index::{Coords, Expr, axes_of, is_oversized, linearize};
 use xlac_ir::{Dims, row_major_strides};
 
-use crate::analysis::operands::as_plain_view;
+use crate::analysis::operands::{as_dynamic_slice, as_plain_view};
 
 /// A value as evenly spaced elements of `source`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,8 +21,33 @@ impl Strided {
 
     pub fn of(graph: &Graph, value: Value) -> Option<Self> {
         let (source, position) = position(graph, value);
-        let strides = (0..graph.ty(value).rank()).map(|dim| position.stride(dim as u32)).collect::<Option<_>>()?;
+        Self::at(source, &position, graph.ty(value).rank())
+    }
+
+    /// Symbols in the `position` are taken to be zero.
+    pub fn at(source: Value, position: &Expr, rank: usize) -> Option<Self> {
+        let strides = (0..rank).map(|dim| position.stride(dim as u32)).collect::<Option<_>>()?;
         Some(Self { source, offset: position.constant_term(), strides })
+    }
+}
+
+/// A value as a dynamic slice of a `source` that has a buffer in any case.
+pub struct Sliced<'g> {
+    pub source: Value,
+    /// The row-major position there of each element.
+    pub position: Expr,
+    pub symbols: &'g [Value],
+}
+
+impl<'g> Sliced<'g> {
+    pub fn of(graph: &'g Graph, value: Value) -> Option<Self> {
+        let (slice, coords) = through_views(graph, value, axes_of(graph.dims(value)));
+        let (source, map, symbols) = as_dynamic_slice(graph, slice)?;
+        let is_stored = !matches!(
+            graph.definition(source).op,
+            Op::Splat(_) | Op::Iota(_) | Op::Map(_) | Op::View(_) | Op::Concatenate(_)
+        );
+        is_stored.then(|| Self { source, position: linearize(&map.at(&coords).coords, graph.dims(source)), symbols })
     }
 }
 

@@ -8,7 +8,7 @@ use xlac_ir::kernel::{Buffer, BufferId, Kernel, Nest};
 use xlac_ir::{Target, TensorType};
 
 use super::outline::{Outliner, may_overwrite};
-use super::reference::{ReferenceGraph, excerpt};
+use super::reference::{ReferenceGraph, excerpt, stores};
 use super::{Action, Command, Home, Operand, Plan, Repeat, Routine, Slot, SlotId};
 use super::{host_slots, overlap, parallel};
 use crate::analysis::library;
@@ -230,16 +230,16 @@ impl Emitter<'_, '_> {
         // An attempt may give up whenever it likes, so it has no one right result.
         let is_attempt = |&value: &Value| matches!(self.graph.definition(value).op, Op::Attempt(_));
         let has_reference = self.planner.references && !footprint.writes.iter().any(is_attempt);
-        let reference = has_reference.then(|| Box::new(self.reference(&footprint, nests)));
+        let reference = has_reference.then(|| Box::new(self.reference(&footprint, &work)));
         let action = self.action(work, &footprint);
         self.commands.push(Command { reference, ..Command::new(action, origins, &mut self.planner.slots) });
     }
 
-    fn reference(&mut self, footprint: &Footprint, nests: &[Nest]) -> ReferenceGraph {
+    fn reference(&mut self, footprint: &Footprint, work: &Work) -> ReferenceGraph {
         let mut inputs: Vec<_> = footprint.inputs().filter(|value| !footprint.writes.contains(value)).collect();
         let outputs: Vec<_> =
             footprint.writes.iter().copied().filter(|value| self.last_use[value] > self.now).collect();
-        let graph = excerpt(self.graph, &mut inputs, &outputs, nests);
+        let graph = excerpt(self.graph, &mut inputs, &outputs, &stores(work, footprint));
         let [inputs, outputs] =
             [inputs, outputs].map(|values| values.into_iter().map(|value| self.find(value)).collect());
         ReferenceGraph { graph, inputs, outputs }
@@ -280,6 +280,11 @@ impl Emitter<'_, '_> {
         let graph = self.graph;
         match work {
             Work::Nests(nests) => self.launch(nests, footprint),
+            Work::Attention(inner) => {
+                let Footprint { reads, writes, .. } = footprint;
+                let kernel = Arc::new(Kernel::attention(inner, &graph.types(reads), &graph.types(writes)));
+                Action::Launch { kernel, arguments: [self.find_all(reads), self.find_all(writes)].concat() }
+            }
             Work::Node(node) => self.call(graph.node(node)),
             Work::Loop { node, trips, body } => {
                 let Node { operands, results, .. } = graph.node(node);
@@ -313,11 +318,6 @@ impl Emitter<'_, '_> {
 
     fn call(&mut self, node: &Node) -> Action {
         let graph = self.graph;
-        if let Op::Attention(inner) = &node.op {
-            let kernel = Kernel::attention(inner.clone(), &graph.types(&node.operands), &graph.types(&node.results));
-            let arguments = [self.find_all(&node.operands), self.find_all(&node.results)].concat();
-            return Action::Launch { kernel: Arc::new(kernel), arguments };
-        }
         let dense = |values: &[Value]| values.iter().map(|&value| Strided::dense(graph, value)).collect();
         let mut places: Vec<_> =
             library::operands(graph, node, self.planner.target).unwrap_or_else(|| dense(&node.operands));

@@ -12,7 +12,7 @@ use super::{Action, Command, Routine, Slot};
 const MAX_COPIES: usize = 96;
 
 pub fn merge(routine: &mut Routine, target: &Target) {
-    merge_in(&mut routine.commands, &routine.slots, i64::from(target.launch_ns) * i64::from(target.bytes_per_ns));
+    merge_in(&mut routine.commands, &routine.slots, target.bytes_per_launch());
 }
 
 fn merge_in(commands: &mut Vec<Command>, slots: &[Slot], most_bytes: i64) {

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
+use xlac_ir::attention::Output;
 use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::index::Expr;
 use xlac_ir::kernel::Nest;
 use xlac_ir::scalar::{Scalar, ScalarOp};
 use xlac_ir::{TensorType, row_major_strides};
 
 use super::{Action, Command, Slot, SlotId};
 use crate::rewrite::{copy_node, replay, with_parameters};
-use crate::tasks::value_in;
+use crate::tasks::{Footprint, Work, value_in};
 
 #[derive(Clone, Debug)]
 pub struct ReferenceGraph {
@@ -21,10 +23,20 @@ pub struct ReferenceGraph {
     pub outputs: Vec<SlotId>,
 }
 
-/// The part of `graph` that leads from `inputs` to `outputs`, which `nests` write.
+/// The value and the offset of each store that a task's own kernel makes. A vector counts as its start.
+pub fn stores<'w>(work: &'w Work, footprint: &Footprint) -> Vec<(Value, &'w Expr)> {
+    if let Work::Attention(attention) = work {
+        let start =
+            |Output { result, .. }: &'w Output| (footprint.result_in(result.start.buffer), &result.start.offset);
+        return attention.outputs.iter().map(start).collect();
+    }
+    work.nests().iter().flat_map(Nest::all_stores).map(|store| (value_in(store.buffers[0]), &store.offset)).collect()
+}
+
+/// The part of `graph` that leads from `inputs` to `outputs`, which the `stores` write.
 ///
 /// A concatenation of which they write only some parts joins the inputs, since its other parts must stay as they are.
-pub fn excerpt(graph: &Graph, inputs: &mut Vec<Value>, outputs: &[Value], nests: &[Nest]) -> Graph {
+pub fn excerpt(graph: &Graph, inputs: &mut Vec<Value>, outputs: &[Value], stores: &[(Value, &Expr)]) -> Graph {
     let (mut out, parameters) = with_parameters(graph.types(inputs));
     let mut copies: FxHashMap<_, _> = inputs.iter().copied().zip(parameters).collect();
     let (mut nodes, mut pending) = (BTreeSet::new(), outputs.to_vec());
@@ -60,7 +72,7 @@ pub fn excerpt(graph: &Graph, inputs: &mut Vec<Value>, outputs: &[Value], nests:
     }
     for &output in outputs {
         let mut result = copies[&output];
-        if let Some(unwritten) = unwritten_parts(graph, output, nests) {
+        if let Some(unwritten) = unwritten_parts(graph, output, stores) {
             inputs.push(output);
             let before = out.parameter(graph.ty(output).clone());
             let flags: Vec<_> =
@@ -131,14 +143,14 @@ struct Unwritten<'g> {
     parts: Vec<(&'g [i64], bool)>,
 }
 
-/// If `value` is a concatenation of which `nests` leave some parts out.
-fn unwritten_parts<'g>(graph: &'g Graph, value: Value, nests: &[Nest]) -> Option<Unwritten<'g>> {
+/// If `value` is a concatenation of which the `stores` leave some parts out.
+fn unwritten_parts<'g>(graph: &'g Graph, value: Value, stores: &[(Value, &Expr)]) -> Option<Unwritten<'g>> {
     let node = graph.definition(value);
     let Op::Concatenate(dim) = node.op else { return None };
     let (stride, extent) = (row_major_strides(graph.dims(value))[dim], graph.dims(value)[dim]);
-    let stores = nests.iter().flat_map(Nest::all_stores).filter(|store| value_in(store.buffers[0]) == value);
+    let offsets = stores.iter().filter(|store| store.0 == value).map(|store| store.1);
     let spans: Vec<_> =
-        stores.map(|store| <[i64; 2]>::from(store.offset.bounds()).map(|end| end / stride % extent)).collect();
+        offsets.map(|offset| <[i64; 2]>::from(offset.bounds()).map(|end| end / stride % extent)).collect();
     let mut end = 0;
     let part = |&part: &Value| {
         let (dims, start) = (graph.dims(part), end);

@@ -124,6 +124,14 @@ pub fn rebuild_body(
     new
 }
 
+/// The place of `item` among the `items`, to which it is added if it is new.
+pub fn number_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
 pub fn one(value: Value) -> Values {
     [value][..].into()
 }

@@ -79,15 +79,19 @@ pub fn merge(region: &mut Region, target: &Target) {
 
 fn only_nest(task: &Task) -> Option<&Nest> {
     let [nest] = task.work.nests() else { return None };
-    task.footprint.updates.is_empty().then_some(nest)
+    Some(nest)
 }
 
 /// What the `group` would be with one more `task`.
 fn kind_with(group: &Group, tasks: &[Task], task: &Task, target: &Target) -> Option<Kind> {
     let members = || group.members.iter().map(|&member| &tasks[member]);
     let matmuls: Vec<Matmul> = members().map(|member| Matmul::of(only_nest(member)?)).collect::<Option<_>>()?;
-    let follows =
-        members().any(|member| member.footprint.writes.iter().any(|value| task.footprint.reads.contains(value)));
+    let is_written = |value: &Value| members().any(|member| member.footprint.writes.contains(value));
+    // A kernel's updates all start from what was there before it.
+    if task.footprint.updates.iter().any(|(_, old)| is_written(old)) {
+        return None;
+    }
+    let follows = task.footprint.reads.iter().any(is_written);
     let (first, nest) = (matmuls[0], only_nest(task)?);
     let Some(next) = Matmul::of(nest) else {
         return (follows && first.links_to_column_sums(nest).is_some()).then_some(Kind::ColumnSums);
@@ -116,7 +120,8 @@ fn in_order(mut first: Task, second: Task, escapes: &FxHashSet<Value>) -> Task {
     let reads = distinct(loaded.iter().copied().filter(|value| !stored.contains(value)));
     let writes = distinct(stored.into_iter().filter(|value| escapes.contains(value) || !loaded.contains(value)));
     first.origins.extend(second.origins);
-    Task { footprint: Footprint { reads, writes, ..Footprint::default() }, writes: Writes::Opaque, ..first }
+    let updates = [first.footprint.updates, second.footprint.updates].concat();
+    Task { footprint: Footprint { reads, writes, updates, has_effects: false }, writes: Writes::Opaque, ..first }
 }
 
 fn stored_values(nest: &Nest) -> impl Iterator<Item = Value> {

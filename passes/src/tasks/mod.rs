@@ -4,6 +4,7 @@
 
 pub(crate) mod barriers;
 pub(crate) mod dead_fills;
+pub(crate) mod forward_copies;
 pub(crate) mod fuse;
 pub(crate) mod merge;
 pub(crate) mod merge_matmuls;
@@ -19,9 +20,11 @@ mod print;
 mod verify;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub(crate) use lower::operand_coords;
 pub use verify::verify;
+use xlac_ir::attention::Attention;
 use xlac_ir::graph::{Graph, NodeId, Origin, Value};
 use xlac_ir::kernel::{BufferId, Nest};
 
@@ -60,7 +63,9 @@ pub enum Work {
     /// One kernel, in which buffer `i` is the graph's value `i`. Only `order` and `merge-matmuls` make several nests. A
     /// value that just passes from one to another is not in the footprint.
     Nests(Vec<Nest>),
-    /// A node that works on whole buffers: a call of a library or of the runtime, attention, or a barrier.
+    /// One kernel, whose buffers are the footprint's reads and then its writes.
+    Attention(Arc<Attention>),
+    /// A node that works on whole buffers: a call of a library or of the runtime, or a barrier.
     Node(NodeId),
     Loop {
         node: NodeId,
@@ -113,6 +118,11 @@ pub struct Footprint {
 impl Footprint {
     pub fn inputs(&self) -> impl Iterator<Item = Value> {
         self.reads.iter().copied().chain(self.updates.iter().map(|update| update.1))
+    }
+
+    /// The value that an attention writes as this `buffer`.
+    pub fn result_in(&self, buffer: BufferId) -> Value {
+        self.writes[buffer.index() - self.reads.len()]
     }
 
     pub fn extend(&mut self, other: &Footprint) {

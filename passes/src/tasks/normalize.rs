@@ -55,6 +55,17 @@ pub fn is_dense(nest: &Nest, offset: &Expr) -> bool {
     dense_axes(offset) == Some(nest.outer_axes() | nest.inner_axes())
 }
 
+/// The values of `count` axes at which `numbering`, a dense numbering of them, gives `number`.
+pub fn axes_at(numbering: &Expr, number: &Expr, count: usize) -> Coords {
+    let mut axes = vec![Expr::default(); count];
+    for (atom, stride) in numbering.terms() {
+        if let Atom::Variable(Variable::Axis { id, extent }) = *atom {
+            axes[id as usize] = number.floor_div(*stride).modulo(extent);
+        }
+    }
+    axes
+}
+
 fn exprs(nest: &Nest) -> impl Iterator<Item = &Expr> {
     nest.nodes.iter().flat_map(|node| node.op.exprs()).chain(nest.stores.iter().flat_map(Store::exprs))
 }

@@ -116,12 +116,11 @@ fn is_small(graph: &Graph, task: &Task, target: &Target) -> bool {
     let points = nests[0].points(!0);
     let touched = |value: &Value| graph.ty(*value).elements().min(points) * graph.dtype(*value).bytes();
     let traffic: i64 = task.footprint.reads.iter().chain(&task.footprint.writes).map(touched).sum();
-    let in_one_launch = i64::from(target.launch_ns);
     target.has_threads()
         && matches!(nests[0].form, Form::Map | Form::Reduce)
         && task.footprint.reads.len() + task.footprint.writes.len() <= MAX_BUFFERS_OF_EACH
-        && traffic <= 2 * in_one_launch * i64::from(target.bytes_per_ns)
-        && nests[0].operations() <= 2 * in_one_launch * i64::from(target.ops_per_ns)
+        && traffic <= 2 * target.bytes_per_launch()
+        && nests[0].operations() <= 2 * i64::from(target.launch_ns) * i64::from(target.ops_per_ns)
 }
 
 fn list_schedule(tasks: Vec<Task>, dag: &Dag, rank: &[usize], small: &[bool]) -> Vec<Task> {

@@ -29,6 +29,7 @@ impl Region {
     fn write_task(&self, f: &mut dyn Write, Task { work, footprint, .. }: &Task) -> fmt::Result {
         let kind = match work {
             Work::Nests(_) => "kernel".into(),
+            Work::Attention(inner) => inner.label().into(),
             Work::Node(node) => self.graph.node(*node).op.name().into(),
             Work::Loop { trips: Trips::Count(count), .. } => format!("repeat {count} times"),
             Work::Loop { .. } => "while".into(),

@@ -124,6 +124,29 @@ pub fn generate_tiled_matmul(seed: u64, multiplications: i64) -> Program {
     program
 }
 
+/// A program that reads and writes slices of stacked arrays. On a tiny device those count as large.
+pub fn generate_with_stacks(seed: u64) -> Program {
+    type Steps = fn(&mut Builder) -> Vec<Value>;
+    let (budgets, steps): (&[(usize, i64)], Steps) = match seed % 4 {
+        0 => (&[(1, 200_000)], |builder| vec![builder.tiled_matmul_step()]),
+        1 => (&[(1, 1100), (1, 10_000)], |builder| vec![builder.multi_head_step()]),
+        2 => (&BUDGETS[1..3], |builder| vec![builder.scanned_cache_step()]),
+        _ => (&BUDGETS[1..3], Builder::steps),
+    };
+    let mut program = build(seed, budgets, |builder| {
+        builder.sliced = true;
+        let made = steps(builder);
+        made.into_iter().map(|value| if builder.random.percent(60) { builder.stacked(&value) } else { value }).collect()
+    });
+    let mut random = Random(seed);
+    for (chance, name) in [(70, "test.miniature"), (50, "test.tf32"), (50, "test.generated"), (30, "test.verified")] {
+        if random.percent(chance) && !program.variations.contains(&name) {
+            program.variations.push(name);
+        }
+    }
+    program
+}
+
 /// A program of one step that fills a tiny device.
 pub fn generate_filling_step(seed: u64) -> Program {
     let mut program = build(seed, &[(1, 6000)], |builder| vec![builder.filling_step(seed as usize)]);
@@ -144,6 +167,7 @@ fn build(seed: u64, budgets: &[(usize, i64)], steps: impl FnOnce(&mut Builder) -
         depth: 0,
         sealed: false,
         sharded: false,
+        sliced: false,
     };
     let made = steps(&mut builder);
     // Whatever no later step uses, and some values that one does.
@@ -199,6 +223,8 @@ pub struct Builder {
     pub sealed: bool,
     /// Whether values get sharding constraints.
     pub sharded: bool,
+    /// Whether parameters are often dynamic slices, and attention's gradients are often joined.
+    pub sliced: bool,
 }
 
 impl Builder {
@@ -327,6 +353,11 @@ impl Builder {
     }
 
     pub fn parameter(&mut self, like: Value, range: [i64; 2]) -> Value {
+        let is_slice = self.sliced && !self.sealed && like.rank() > 0 && self.random.percent(60);
+        if is_slice { self.slice_of_stack(like, range) } else { self.whole_parameter(like, range) }
+    }
+
+    pub fn whole_parameter(&mut self, like: Value, range: [i64; 2]) -> Value {
         if self.sealed {
             return self.splat(&like, range[1].min(3) as f64);
         }

@@ -26,6 +26,7 @@ const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_OF_RECURRENCES: Range<u64> = 0..4;
 const SHORT_RUN_OF_TILED_MATMULS: Range<u64> = 0..24;
+const SHORT_RUN_WITH_STACKS: Range<u64> = 0..60;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 const SHORT_RUN_OF_DYNAMIC_SIZES: Range<u64> = 0..60;
 /// These build C or C++ for each kernel.
@@ -68,6 +69,11 @@ fn steps_that_fill_the_device_agree() {
 fn tiled_matmuls_agree() {
     let generate = |seed| builder::generate_tiled_matmul(seed, if seed < FIRST_LARGE { 400_000 } else { 40_000_000 });
     check_seeds(seeds(SHORT_RUN_OF_TILED_MATMULS), generate, Some(gpu_if_chosen().unwrap_or(Stage::EmulatedGpu)));
+}
+
+#[test]
+fn programs_with_stacks_agree() {
+    check_seeds(seeds(SHORT_RUN_WITH_STACKS), builder::generate_with_stacks, gpu_if_chosen());
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::f64::consts::LOG2_E;
 
 use smallvec::SmallVec;
 use xlac_ir::DType;
-use xlac_ir::attention::{Attention, Dropped, Element, Formula, Term, TermId};
+use xlac_ir::attention::{Attention, Dropped, Element, Formula, Index, Term, TermId};
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lir::{Builder, Inst, Intrinsic, Reg};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use super::arithmetic::Arithmetic;
-use super::evaluate::{Indexing, Place};
+use super::evaluate::{Indexing, Place, variable};
 
 pub fn float(b: &mut Builder, value: f64) -> Reg {
     b.constant(Scalar::from_f64(DType::F32, value), 1)
@@ -25,7 +25,15 @@ pub struct Site<'a> {
     pub lanes: u32,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// Loads the attention's indices, which follow the other `coords`.
+    pub fn new(b: &mut Builder, attention: &'a Attention, places: &'a [Place], mut coords: Vec<Expr>) -> Self {
+        for Index { buffer, extent } in &attention.indices {
+            coords.push(variable(places[buffer.index()].load(b, &0.into(), &Guard::default(), 1), *extent));
+        }
+        Self { attention, places, coords, lanes: 1 }
+    }
+
     pub fn moved(&self, axis: usize, to: Expr) -> Self {
         let mut site = self.clone();
         site.coords[axis] = to;

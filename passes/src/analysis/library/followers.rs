@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use xlac_ir::graph::{Graph, Op, Value};
 
-use crate::analysis::operands::{as_plain_view, has_overlapping_windows};
+use crate::analysis::operands::{as_plain_view, has_overlapping_windows, is_slice_update};
 use crate::analysis::storage::storage;
 
 /// How many nodes after a matmul are looked at.
@@ -24,7 +24,7 @@ enum Kin {
 pub enum Followers {
     /// Nothing, or only what some other reduction would do on its way.
     None,
-    /// Element-wise work that gives a value which is needed in memory.
+    /// Element-wise work that gives a value which is needed in memory, or a store to a slice of a larger one.
     Stored,
     /// Reductions of each column.
     ColumnSums,
@@ -47,6 +47,12 @@ pub fn followers(graph: &Graph, result: Value, needed: &[bool]) -> Followers {
                     return Followers::None;
                 }
                 found = Followers::ColumnSums;
+                Kin::Later
+            }
+            (Op::Scatter(_), [Kin::Same | Kin::Follower])
+                if is_slice_update(graph, node) && kin.contains_key(&node.operands[1]) =>
+            {
+                found = found.max(Followers::Stored);
                 Kin::Later
             }
             _ => Kin::Later,

@@ -6,9 +6,10 @@ mod prologue;
 pub use followers::{Followers, followers, is_fusible, needed_in_memory};
 pub use prologue::{computed_operand, is_packed};
 use xlac_ir::graph::{Convolution, Graph, Node, Op, Ragged, Value};
+use xlac_ir::index::Expr;
 use xlac_ir::{DType, Target, TensorType};
 
-use super::storage::{Strided, storage};
+use super::storage::{Sliced, Strided, storage};
 
 /// Tensor cores are fed at full rate only from rows that start at a multiple of this many bytes.
 pub const ROW_ALIGNMENT: i64 = 16;
@@ -83,7 +84,10 @@ pub fn copied_operands(graph: &Graph, node: &Node, target: &Target) -> Vec<Value
     let (operands, computed) = (&node.operands, computed_operand(graph, node, target));
     let source = |side: usize| stored_matrix(graph, operands[side]).source;
     match &node.op {
-        Op::Dot(dot) if dot.pipelined => (0..2).filter(|&side| computed != Some(side)).map(source).collect(),
+        Op::Dot(dot) if dot.pipelined => {
+            let copied = (0..2).filter(|&side| computed != Some(side));
+            copied.map(|side| stack_of(graph, operands[side]).unwrap_or_else(|| source(side))).collect()
+        }
         // Each of its loads would be one for every part.
         Op::Dot(dot) if dot.stationary => {
             (0..2).map(source).filter(|&source| matches!(graph.definition(source).op, Op::Concatenate(_))).collect()
@@ -110,12 +114,25 @@ pub fn matrix(graph: &Graph, operand: Value) -> Option<Strided> {
 }
 
 /// The same, where neighbours in memory are to lie along the `fast` dimension.
-fn matrix_along(graph: &Graph, operand: Value, [fast, slow]: [usize; 2]) -> Option<Strided> {
-    let (found, ty) = (Strided::of(graph, operand).filter(|found| found.strides.len() == 3)?, graph.ty(operand));
+fn matrix_along(graph: &Graph, operand: Value, order: [usize; 2]) -> Option<Strided> {
+    Strided::of(graph, operand)
+        .filter(|found| found.strides.len() == 3 && is_matrix(graph, found, graph.ty(operand), order))
+}
+
+/// What a canonical operand is a dynamic slice of, if a copy engine can read it there. A library cannot, since its
+/// addresses are fixed when a CUDA graph is captured.
+pub fn stack_of(graph: &Graph, operand: Value) -> Option<Value> {
+    let (Sliced { source, position, .. }, ty) = (Sliced::of(graph, operand)?, graph.ty(operand));
+    let start = position.at(&[Expr::default(), Expr::default(), Expr::default()]);
+    let is_aligned = start.divisor() * ty.dtype.bytes() % ROW_ALIGNMENT == 0;
+    (is_aligned && is_matrix(graph, &Strided::at(source, &position, 3)?, ty, [2, 1])).then_some(source)
+}
+
+fn is_matrix(graph: &Graph, found: &Strided, ty: &TensorType, [fast, slow]: [usize; 2]) -> bool {
     let [batch_stride, row_stride, column_stride] = [0, slow, fast].map(|dim| found.strides[dim]);
     let aligned = |elements: i64| elements * ty.dtype.bytes() % ROW_ALIGNMENT == 0;
     let keeps_alignment = !aligned(ty.dims[fast]) || aligned(row_stride) && aligned(batch_stride);
     let is_stored = !matches!(graph.definition(found.source).op, Op::Splat(_) | Op::Iota(_));
     let usable = column_stride == 1 && row_stride >= ty.dims[fast] && batch_stride >= 0 && aligned(found.offset);
-    (usable && keeps_alignment && is_stored).then_some(found)
+    usable && keeps_alignment && is_stored
 }

@@ -88,8 +88,9 @@ fn source_of(graph: &Graph, operand: Value, target: &Target) -> Option<Value> {
                 }
                 pending.push(node.operands[0]);
             }
-            // One layer of stacked weights.
+            // One layer of stacked weights. Only a copy engine takes that without the threads' help.
             Op::View(map) if map.guard.is_always() && map.coords.last().is_some_and(|last| !last.has_symbols()) => {
+                operations += u32::from(operations == 0 && !target.tile_pipelines);
                 pending.push(node.operands[0]);
             }
             Op::Parameter(_) | Op::Constant(_) => sources.push(value),

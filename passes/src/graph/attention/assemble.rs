@@ -14,6 +14,7 @@ use super::lift::Frame;
 use super::softmax::Exponential;
 use super::terms::{Id, Side, Term};
 use super::{Finder, split};
+use crate::rewrite::number_of;
 
 /// A constant score above this is no mask: its weight would seldom be zero.
 const MASKED_SCORE: f64 = -1000.0;
@@ -31,13 +32,6 @@ pub struct Wanted {
 struct Parts {
     operands: Vec<Value>,
     products: Vec<[Vectors; 2]>,
-}
-
-fn number_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
 }
 
 impl Parts {
@@ -120,7 +114,16 @@ impl Finder<'_> {
             Softmax { maximum: statistic(), sum: statistic(), zero_if_empty }
         });
         let (extents, dtype) = (frame.extents.clone(), self.graph.dtype(rows.value));
-        let attention = Attention { extents, dtype, products: parts.products, formula, outputs, softmax, mask };
+        let attention = Attention {
+            extents,
+            indices: Vec::new(),
+            dtype,
+            products: parts.products,
+            formula,
+            outputs,
+            softmax,
+            mask,
+        };
         let has_dtype = |vectors: &Vectors| self.graph.dtype(parts.operands[vectors.start.buffer.index()]) == dtype;
         if !attention.products.iter().flatten().all(has_dtype) || !attention.fits(self.target) {
             return None;

@@ -14,6 +14,7 @@
 mod assemble;
 mod lift;
 mod recompute;
+pub mod slices;
 mod softmax;
 mod splice;
 mod split;

@@ -8,7 +8,7 @@ use xlac_ir::{DType, Target};
 
 use crate::analysis::library::{
     Followers, LARGE_WEIGHTS, ROW_ALIGNMENT, can_pipeline, computed_operand, followers, matrix, needed_in_memory,
-    takes_dot,
+    stack_of, takes_dot,
 };
 use crate::analysis::storage::storage;
 use crate::rewrite::{one, rebuild_nested};
@@ -17,7 +17,8 @@ use crate::rewrite::{one, rebuild_nested};
 /// registers.
 const WORTH_TRANSPOSING: i64 = 1024;
 
-/// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead.
+/// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead. The same holds
+/// for an operand, and the dimension that it lacks.
 const SHALLOW_BYTES: i64 = 16 << 10;
 
 /// With a K no longer than this, the time goes into storing results, which a generated kernel overlaps with its loads.
@@ -49,7 +50,10 @@ pub fn is_narrow(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> boo
 
 /// Whether a canonical dot would lose as a library's, with whatever epilogue.
 pub fn suits_no_library(graph: &Graph, node: &Node, target: &Target) -> bool {
-    target.tile_pipelines && (streams_weights(graph, node) || has_many_small_matrices(graph, node, target))
+    target.tile_pipelines
+        && (streams_weights(graph, node)
+            || has_many_small_matrices(graph, node, target)
+            || reads_a_stack(graph, node, target))
 }
 
 fn has_many_small_matrices(graph: &Graph, node: &Node, target: &Target) -> bool {
@@ -59,6 +63,16 @@ fn has_many_small_matrices(graph: &Graph, node: &Node, target: &Target) -> bool 
     };
     graph.dims(node.results[0])[0] >= MATRICES_PER_CORE * i64::from(target.cores)
         && node.operands[..2].iter().all(is_small)
+}
+
+/// Whether a library would need a slice copied first, and would use it too little to make up for that.
+fn reads_a_stack(graph: &Graph, node: &Node, target: &Target) -> bool {
+    (0..2).any(|side| {
+        let (ty, uses) = (graph.ty(node.operands[side]), graph.dims(node.results[0])[2 - side]);
+        (ty.dtype.bits() == 16 && 2 * ty.bytes() > target.bytes_per_launch())
+            && uses * ty.dtype.bytes() <= SHALLOW_BYTES
+            && stack_of(graph, node.operands[side]).is_some()
+    })
 }
 
 fn streams_weights(graph: &Graph, node: &Node) -> bool {

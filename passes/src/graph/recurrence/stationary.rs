@@ -67,7 +67,7 @@ fn is_invariant(body: &Graph, value: Value) -> bool {
 
 /// Whether the work between the matmuls suits a persistent loop.
 fn has_short_steps(body: &Graph, target: &Target) -> bool {
-    let most = SHORT_STEP_LAUNCHES * i64::from(target.launch_ns) * i64::from(target.bytes_per_ns);
+    let most = SHORT_STEP_LAUNCHES * target.bytes_per_launch();
     let maps = body.nodes().iter().filter(|node| matches!(node.op, Op::Map(_) | Op::Reduce { .. }));
     maps.flat_map(|node| &node.operands).all(|&operand| 4 * body.ty(operand).bytes() <= most)
 }

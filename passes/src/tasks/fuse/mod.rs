@@ -56,7 +56,8 @@ fn opaque_tasks(graph: &Graph, control_flow: Vec<Task>, target: &Target) -> FxHa
             Some(operands) => operands.iter().map(|operand| storage(graph, operand.source)).collect(),
             None => node.operands.iter().map(|&operand| storage(graph, operand)).collect(),
         };
-        (id, Task::of_node(graph, id, inputs, node.op.in_place(), Work::Node(id)))
+        let work = if let Op::Attention(inner) = &node.op { Work::Attention(inner.clone()) } else { Work::Node(id) };
+        (id, Task::of_node(graph, id, inputs, node.op.in_place(), work))
     };
     graph.nodes().iter().enumerate().filter(|(_, node)| role(graph, node, target) == Role::Opaque).map(task).collect()
 }
@@ -70,7 +71,7 @@ fn is_written_in_parts(graph: &Graph, node: &Node, dim: usize, target: &Target) 
     let has_short_rows = ty.dims[dim..].iter().product::<i64>() * ty.dtype.bytes() < LONG_RUN_BYTES;
     let shares_sectors = target.has_threads() && has_short_rows && repeats == 1;
     node.operands.len() > MAX_GUARDED_PARTS
-        || !is_unrolled && !shares_sectors && ty.bytes() > i64::from(target.launch_ns * target.bytes_per_ns) / repeats
+        || !is_unrolled && !shares_sectors && ty.bytes() > target.bytes_per_launch() / repeats
 }
 
 /// Whether parts of one shape alternate in memory so often that each, if written alone, would fill cache lines only in part.

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use placement::{Access, Fit, Group, Placed};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Value};
 use xlac_ir::index::Expr;
@@ -17,6 +17,7 @@ use xlac_ir::kernel::Form;
 use super::dag::Dag;
 use super::{Footprint, Region, Task, Writes};
 use crate::analysis::library::copied_operands;
+use crate::analysis::operands::is_slice_update;
 use crate::remarks::{NotMerged, Remark};
 
 const MAX_NODES: usize = 1500;
@@ -84,10 +85,15 @@ fn choose(
     let in_place = |footprint: &Footprint| {
         footprint.writes.iter().any(|new| donated.get(new).is_some_and(|old| footprint.reads.contains(old)))
     };
+    let read: FxHashSet<Value> = tasks.iter().flat_map(|task| &task.footprint.reads).copied().collect();
     let group = |(number, task): (usize, &Task)| {
         let is_pipeline = |&result: &Value| !copied_operands(graph, graph.definition(result), target).is_empty();
         let pairs_up = task.footprint.writes.first().is_some_and(is_pipeline);
-        can_merge(task, target).then(|| Group { pairs_up, ..Group::of(number, task, in_place(&task.footprint)) })
+        let group = can_merge(task, target).then(|| Group::of(number, task, in_place(&task.footprint)))?;
+        // An update that is merged into earlier work cannot wait for other readers, and would then start with a copy.
+        let is_private = task.footprint.updates.iter().all(|(_, old)| !read.contains(old));
+        let scatters = group.scatters && !(is_private && replaces_a_large_slice(graph, task, target));
+        Some(Group { pairs_up, scatters, ..group })
     };
     let groups = tasks.iter().enumerate().map(group).collect();
     let dag = Dag::new(tasks.iter().map(|task| &task.footprint));
@@ -110,6 +116,15 @@ fn can_merge(task: &Task, target: &Target) -> bool {
         Writes::Colliding => target.is_block && target.has_threads(),
         Writes::Opaque => false,
     }
+}
+
+/// Whether a scatter is a plain store at an offset, which any nest can make. One that is shorter than a launch would
+/// share a launch anyway.
+fn replaces_a_large_slice(graph: &Graph, task: &Task, target: &Target) -> bool {
+    let node = graph.definition(task.footprint.writes[0]);
+    is_slice_update(graph, node)
+        && !target.is_block
+        && 2 * graph.ty(node.operands[1]).bytes() > target.bytes_per_launch()
 }
 
 fn links(graph: &Graph, tasks: &[Task], target: &Target) -> Vec<Link> {

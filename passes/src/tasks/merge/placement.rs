@@ -1,11 +1,11 @@
 //! Whether two groups of tasks can be one nest, and if so, how the axes of one read in terms of the other's.
 
 use xlac_ir::graph::Value;
-use xlac_ir::index::{Atom, Coords, Expr, Variable, axes_of, delinearize, is_oversized, linearize};
+use xlac_ir::index::{Coords, Expr, axes_of, delinearize, is_oversized, linearize};
 use xlac_ir::kernel::Form;
 
 use crate::remarks::NotMerged;
-use crate::tasks::normalize::dense_axes;
+use crate::tasks::normalize::{axes_at, dense_axes};
 use crate::tasks::{Task, Writes, value_in};
 
 /// Tasks that share one set of axes.
@@ -17,7 +17,7 @@ pub struct Group {
     pub members: Vec<Member>,
     pub accesses: Vec<Access>,
     pub nodes: usize,
-    /// It has a scatter that replaces elements, and one whose updates collide.
+    /// It has a scatter that replaces elements, which only a map can take, and one whose updates collide.
     pub scatters: bool,
     pub collides: bool,
     /// It writes over a donated argument, which takes a store at every point.
@@ -165,7 +165,7 @@ impl Group {
         let as_map = |fit, axes| {
             let (ours, theirs) = (self.numberings(axes, link), other.numberings(other.outer, link));
             let pairs = theirs.iter().flat_map(|theirs| ours.iter().map(move |ours| (theirs, ours)));
-            pairs.map(|(theirs, ours)| (fit, solve(theirs, ours, other.outer))).collect()
+            pairs.map(|(theirs, ours)| (fit, axes_at(theirs, ours, other.outer))).collect()
         };
         match (self.form, other.form) {
             (Form::Map, Form::Map) if other.rows() == rows => as_map(Fit::Whole, self.outer),
@@ -278,15 +278,4 @@ impl Group {
         let members = other.members.iter().map(member).collect();
         if shares_link { Ok(Placed { fit, members, accesses }) } else { Err(NotMerged::NoSharedAccess) }
     }
-}
-
-/// The values of `count` axes at which `numbering`, a dense numbering of them, gives `number`.
-fn solve(numbering: &Expr, number: &Expr, count: usize) -> Coords {
-    let mut axes = vec![Expr::default(); count];
-    for (atom, stride) in numbering.terms() {
-        if let Atom::Variable(Variable::Axis { id, extent }) = *atom {
-            axes[id as usize] = number.floor_div(*stride).modulo(extent);
-        }
-    }
-    axes
 }

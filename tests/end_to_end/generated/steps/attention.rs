@@ -13,7 +13,12 @@ impl Builder {
         // Several heads may share one's keys and values.
         let shared = self.random.percent(15);
         let kept: Vec<_> = (0..4).filter(|&place| !shared || layout[place] != 1).collect();
-        let value = self.small(&Vec::from_iter(kept.iter().map(|&place| sizes[layout[place]])), dtype, 2.0);
+        let shape = Vec::from_iter(kept.iter().map(|&place| sizes[layout[place]]));
+        let value = if self.sliced {
+            self.parameter(sketch(&shape, dtype, 2.0), [-2, 2])
+        } else {
+            self.small(&shape, dtype, 2.0)
+        };
         self.broadcast(&value, &layout.map(|role| sizes[role]), &kept)
     }
 
@@ -88,14 +93,24 @@ impl Builder {
         let centred = self.rounded(if miss == 2 { "add" } else { "subtract" }, &[&of_weights, &mean]);
         let of_scores = self.rounded("multiply", &[&centred, softmax]);
         let of_scores = self.rounded_to(&of_scores, v.dtype);
+        let (is_joined, mut gradients) = (self.sliced && q.shape == v.shape && self.random.percent(80), Vec::new());
         for (left, along, right) in [(&of_scores, 3, k), (&of_scores, 2, q), (weights, 2, &seed)] {
             if self.random.percent(80) {
                 let gradient = self.dot([left, right], &[(0, batch), (1, head)], &[(along, position)], weights);
                 // A gradient may cancel to nothing, which would leave no scale for the tolerance.
-                let offset = self.scaled("add", &gradient, 1.0);
-                self.program.results.push(offset);
+                let offset = if is_joined { gradient } else { self.scaled("add", &gradient, 1.0) };
+                gradients.push(offset);
             }
         }
+        if is_joined && !gradients.is_empty() {
+            // As the gradient of one projection for all three. A part of ones gives the scale.
+            let ones = self.splat(&gradients[0], 1.0);
+            gradients.insert(self.random.below(gradients.len() + 1), Value { exact: false, ..ones });
+            let (order, dim) = (self.random.choose(&[[0, 1, 2, 3], [0, 2, 1, 3]]), self.random.below(4));
+            let parts: Vec<Value> = gradients.iter().map(|gradient| self.transpose(gradient, &order)).collect();
+            gradients = vec![self.concatenate(&parts, dim)];
+        }
+        self.program.results.extend(gradients);
     }
 
     /// A mask, a bias or a cap. A mask may hide a whole row.

@@ -25,7 +25,7 @@ impl Windows {
 }
 
 impl Builder {
-    fn index_dtype(&mut self) -> Scalar {
+    pub fn index_dtype(&mut self) -> Scalar {
         self.random.weighted(&[(12, I32), (3, I64), (2, U32), (1, U8), (1, I8), (1, U64)])
     }
 

@@ -12,6 +12,7 @@ mod patterns;
 mod recurrence;
 mod reduction;
 mod rounding;
+mod stacks;
 mod stencil;
 mod tiles;
 

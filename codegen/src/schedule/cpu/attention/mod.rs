@@ -51,7 +51,8 @@ pub fn phase(attention: &Attention, sizes: Sizes) -> Phase<'_> {
     let body = move |b: &mut Builder, places: &[Place], block: Expr| {
         let mut coords = delinearize(&block.floor_div(parts), batch);
         coords.extend([block.modulo(parts) * sizes.height(), 0.into()]);
-        Block::new(b, Site { attention, places, coords, lanes: 1 }, sizes).run(b);
+        let site = Site::new(b, attention, places, coords);
+        Block::new(b, site, sizes).run(b);
     };
     Phase { serial_ns: sizes.serial_ns(attention), ..Phase::new(sizes.blocks(attention), 1, body) }
 }

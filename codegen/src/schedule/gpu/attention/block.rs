@@ -23,11 +23,12 @@ use crate::schedule::gpu::queue::emit;
 pub fn phase<'a>(tiling: Tiling<'a>, target: &Target) -> Phase<'a> {
     let (blocks, threads, resident_blocks) = (tiling.blocks(), tiling.threads() as u32, tiling.resident_blocks as u32);
     // In decoding all blocks run at once, and their time is mostly the wait for their first copies.
-    let prefetches =
-        target.tile_pipelines && target.dependent_launch && blocks <= i64::from(target.cores * resident_blocks);
+    // An index is not known until earlier launches have ended.
+    let prefetches = (target.tile_pipelines && target.dependent_launch && tiling.attention.indices.is_empty())
+        && blocks <= i64::from(target.cores * resident_blocks);
     let body = move |b: &mut Builder, places: &[Place], block: Expr| {
         let (tiling, memory) = (&tiling, &Memory::new(b, &tiling, places));
-        let site = Site { attention: tiling.attention, places, coords: tiling.origin(&block), lanes: 1 };
+        let site = Site::new(b, tiling.attention, places, tiling.origin(&block));
         if prefetches {
             memory.prefetch(b, &site);
             b.program.dependent_launch = true;

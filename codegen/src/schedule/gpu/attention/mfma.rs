@@ -23,7 +23,7 @@ const OWN: i64 = 4;
 
 pub fn phase(tiling: Tiling) -> Phase {
     Phase::new(tiling.blocks(), (tiling.rows / UNIT) as u32 * WARP, move |b, places, block| {
-        let origin = Site { attention: tiling.attention, places, coords: tiling.origin(&block), lanes: 1 };
+        let origin = Site::new(b, tiling.attention, places, tiling.origin(&block));
         Block::new(b, &tiling, origin).run(b);
     })
 }

@@ -1,0 +1,90 @@
+//! Has an attention read a dynamic slice where it lies, such as one layer of a stacked KV cache.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use xlac_ir::attention::{Attention, Index, Term};
+use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
+use xlac_ir::kernel::BufferId;
+use xlac_ir::{DType, TensorType};
+
+use crate::analysis::storage::{Sliced, storage};
+use crate::rewrite::{number_of, rebuild_nested};
+
+/// A scalar that moves a slice, as a uniform tensor, and the least and greatest values that it is clamped to.
+type Symbol = (Value, i64, i64);
+
+/// Nothing if there is no attention with such an operand.
+pub fn read_in_place(graph: &Graph) -> Option<Graph> {
+    reads_a_slice(graph).then(|| region(graph))
+}
+
+fn reads_a_slice(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| match &node.op {
+        Op::Attention(_) => node.operands.iter().any(|&operand| Sliced::of(graph, operand).is_some()),
+        op => op.subgraphs().into_iter().any(reads_a_slice),
+    })
+}
+
+fn region(graph: &Graph) -> Graph {
+    // A source that is updated in place would have to be copied whole, unless the attention could go first.
+    let scatters = graph.nodes().iter().filter(|node| matches!(node.op, Op::Scatter(_)));
+    let updated: FxHashSet<Value> =
+        scatters.flat_map(|node| &node.operands[..node.results.len()]).map(|&old| storage(graph, old)).collect();
+    rebuild_nested(graph, region, |out, node, operands| {
+        let Op::Attention(attention) = &node.op else { return None };
+        let (mut attention, mut operands, mut symbols) = (Attention::clone(attention), operands.to_vec(), Vec::new());
+        for (number, operand) in operands.iter_mut().enumerate() {
+            if Sliced::of(graph, node.operands[number]).is_some_and(|sliced| !updated.contains(&sliced.source)) {
+                *operand =
+                    absorb(out, &mut attention, (BufferId::new(number), *operand), &mut symbols).unwrap_or(*operand);
+            }
+        }
+        for result in attention.results_mut() {
+            result.buffer = BufferId::new(result.buffer.index() + symbols.len());
+        }
+        for symbol @ (_, least, greatest) in symbols {
+            attention.indices.push(Index { buffer: BufferId::new(operands.len()), extent: greatest - least + 1 });
+            operands.push(index(out, symbol));
+        }
+        Some(out.add(Op::Attention(Arc::new(attention)), &operands, graph.types(&node.results)))
+    })
+}
+
+/// Makes the vectors of an `operand` those of the tensor that it is a slice of, and gives that. Adds to the `symbols`.
+fn absorb(
+    graph: &Graph,
+    attention: &mut Attention,
+    (buffer, operand): (BufferId, Value),
+    symbols: &mut Vec<Symbol>,
+) -> Option<Value> {
+    let (sliced, mut known) = (Sliced::of(graph, operand)?, symbols.clone());
+    if attention.formula.terms.iter().any(|(term, _)| matches!(term, Term::Load(element) if element.buffer == buffer)) {
+        return None;
+    }
+    // The symbols become axes, after the operand's own.
+    let rank = graph.ty(operand).rank();
+    let position = sliced.position.substitute(&mut |variable| {
+        let Variable::Symbol { id, min, max } = variable else { return None };
+        let number = number_of(&mut known, (sliced.symbols[id as usize], min, max));
+        Some(Expr::axis((rank + number) as u32, max - min + 1) + min)
+    });
+    let axis = |(id, &(_, min, max)): (usize, &Symbol)| Expr::axis(id as u32, max - min + 1);
+    let indices: Coords = (attention.extents.len()..).zip(&known).map(axis).collect();
+    let in_source = |offset: &Expr| position.at(&[delinearize(offset, graph.dims(operand)), indices.clone()].concat());
+
+    let mut changed = attention.clone();
+    for vectors in changed.inputs_mut().filter(|vectors| vectors.start.buffer == buffer) {
+        vectors.start.offset = vectors.moved(in_source)?;
+    }
+    (*attention, *symbols) = (changed, known);
+    Some(sliced.source)
+}
+
+/// The value of an [`Index`]. Looking it up in an iota clamps it as the slice did, whatever its type.
+fn index(graph: &mut Graph, (symbol, min, max): Symbol) -> Value {
+    let scalar = graph.view(symbol, vec![Expr::default(); graph.ty(symbol).rank()], &[]);
+    let (all, place) = (graph.iota(DType::I32, &[max - min + 1], 0), Expr::symbol(0, min, max) - min);
+    graph.push(Op::View(IndexMap::new(vec![place])), &[all, scalar], TensorType::new(DType::I32, &[]))
+}
