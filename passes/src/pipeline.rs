@@ -10,10 +10,10 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, carried_conditions, defer_votes, estimates, expand, factor_matmuls, fma, grouped_matmuls,
-    hide_constants, if_conversion, inline, layout, masked_matmuls, pack_weights, parallel, quantized_matmuls,
-    recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals, sparse_updates, speculate,
-    split_reductions, unshare_fills,
+    attention, barrier_slices, carried_conditions, defer_votes, estimates, expand, factor_matmuls, fma,
+    grouped_matmuls, hide_constants, if_conversion, inline, layout, masked_matmuls, pack_weights, parallel,
+    quantized_matmuls, recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals, sparse_updates,
+    speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, early_starts, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -41,6 +41,9 @@ pub const PASSES: &[Pass] = &[
     })),
     optional("scan-in-place", Run::Function(|graph, options| {
         options.tidy(scan_in_place::update_in_place(graph), graph)
+    })),
+    optional("barrier-slices", Run::Function(|graph, options| {
+        options.tidy(barrier_slices::sink(graph, &options.target), graph)
     })),
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)

@@ -92,6 +92,8 @@ pub enum Materialized {
     MatmulOperand,
     #[display("its larger operand would be stored instead")]
     LargerOperand,
+    #[display("its source is updated before they run")]
+    Overwritten,
 }
 
 /// Why two nests are not merged into one.

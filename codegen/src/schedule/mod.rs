@@ -16,6 +16,7 @@ mod tests;
 use std::fmt;
 
 use common::cost::{Candidate, Search};
+use xlac_ir::index::Variable;
 use xlac_ir::kernel::{Form, Kernel, Nest, Step};
 use xlac_ir::lir::Module;
 use xlac_ir::{Execution, Target};
@@ -39,8 +40,13 @@ enum Steps {
 /// no others for a kernel whose time depends on its data, which a tuner does not have.
 pub fn alternatives(kernel: &Kernel, target: &Target) -> Vec<Schedule> {
     let is_regular = |nest: &Nest| {
-        matches!(nest.form, Form::Map | Form::Reduce | Form::Contraction { .. })
-            && nest.stores.iter().all(|store| !store.offset.has_symbols())
+        let (dependence, mut scatters) = (nest.dependence(), false);
+        for store in &nest.stores {
+            store.offset.for_each_variable(|variable| {
+                scatters |= matches!(variable, Variable::Symbol { id, .. } if dependence[id as usize] != 0);
+            });
+        }
+        matches!(nest.form, Form::Map | Form::Reduce | Form::Contraction { .. }) && !scatters
     };
     let is_tunable = |step: &Step| match step {
         Step::Nest(nest) => is_regular(nest),

@@ -1,5 +1,6 @@
 //! Where the elements of a value lie in memory, looking through a view to the tensor that would be stored.
 
+use rustc_hash::FxHashSet;
 use xlac_ir::graph::{Graph, Op, Value};
 use xlac_ir::index::{Coords, Expr, axes_of, is_oversized, linearize};
 use xlac_ir::{Dims, row_major_strides};
@@ -31,7 +32,7 @@ impl Strided {
     }
 }
 
-/// A value as a dynamic slice of a `source` that has a buffer in any case.
+/// A value as a dynamic slice of a `source` that is not a view or element-wise work, which the slice would fuse with.
 pub struct Sliced<'g> {
     pub source: Value,
     /// The row-major position there of each element.
@@ -96,4 +97,18 @@ pub fn owner(graph: &Graph, value: Value) -> Value {
         value = storage(graph, graph.definition(value).operands[graph.result_number(value)]);
     }
     value
+}
+
+/// The owners of the buffers that some node may update in place. A reader of one that has to run later costs a copy of it.
+pub fn updated_in_place(graph: &Graph) -> FxHashSet<Value> {
+    let mut updated = FxHashSet::default();
+    for node in graph.nodes() {
+        let is_updated = |&(position, operand): &(usize, &Value)| match &node.op {
+            Op::Scatter(_) | Op::While(_) => position < node.results.len(),
+            Op::Case(_) => node.results.iter().any(|&result| graph.ty(result) == graph.ty(*operand)),
+            op => op.in_place().iter().any(|pair| pair.1 == position),
+        };
+        updated.extend(node.operands.iter().enumerate().filter(is_updated).map(|(_, &operand)| owner(graph, operand)));
+    }
+    updated
 }

@@ -1,6 +1,7 @@
 //! The passes from graph to graph, one in each module. [`crate::pipeline`] gives their order.
 
 pub mod attention;
+pub mod barrier_slices;
 pub mod carried_conditions;
 pub mod defer_votes;
 pub mod estimates;

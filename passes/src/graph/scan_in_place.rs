@@ -55,7 +55,11 @@ fn rewrites(graph: &Graph, inner: &Loop, operands: &[Value]) -> FxHashMap<Value,
         let put = body.definition(body.results[output]);
         let (Op::Scatter(stacks), &[stack, new, _, place]) = (&put.op, &put.operands[..]) else { return None };
         let update = body.definition(storage(body, new));
-        let (Op::Scatter(_), &[updated]) = (&update.op, &update.results[..]) else { return None };
+        let (Op::Scatter(scatter), &[updated]) = (&update.op, &update.results[..]) else { return None };
+        // How colliding updates are summed depends on the size of their destination.
+        if !scatter.unique && scatter.combiner.is_some() {
+            return None;
+        }
         let slice = storage(body, update.operands[0]);
         let (source, map, &[index]) = as_dynamic_slice(body, slice)? else { return None };
         let Op::Parameter(input) = body.definition(source).op else { return None };

@@ -6,11 +6,15 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use xlac_ir::graph::Value;
+use xlac_ir::graph::{Graph, Value};
 
-use super::Footprint;
+use super::{Footprint, Region};
+use crate::analysis::storage::owner;
 
 const SEARCH_BUDGET: usize = 1000;
+
+/// Only the last readers of a buffer are ordered before its update. Earlier ones mostly are already.
+const MAX_READERS: usize = 64;
 
 pub struct Dag {
     pub position: Vec<usize>,
@@ -34,19 +38,49 @@ impl Dag {
         dag
     }
 
+    /// Also has readers go before large updates, so that no merge costs one its place. Gives those that cannot.
+    pub fn with_updates(region: &Region, tasks: &[&Footprint]) -> (Self, Vec<(usize, Value)>) {
+        let mut dag = Self::new(tasks.iter().copied());
+        let late =
+            dag.order_readers_first(&region.graph, tasks, tasks.iter().flat_map(|task| region.large_updates(task)));
+        (dag, late)
+    }
+
     fn link(&mut self, before: usize, after: usize) {
         self.successors[before].insert(after);
         self.predecessors[after].insert(before);
     }
 
+    /// For each `(new, old)` that `overwrites` a buffer, has the readers of `old` run before the writer of `new`. Gives
+    /// those that cannot, with the buffer's owner.
+    pub fn order_readers_first(
+        &mut self,
+        graph: &Graph,
+        tasks: &[&Footprint],
+        overwrites: impl Iterator<Item = (Value, Value)>,
+    ) -> Vec<(usize, Value)> {
+        let (mut readers, mut writers) = (FxHashMap::<Value, Vec<usize>>::default(), FxHashMap::default());
+        for (number, task) in tasks.iter().enumerate() {
+            task.inputs().for_each(|value| readers.entry(owner(graph, value)).or_default().push(number));
+            writers.extend(task.writes.iter().map(|&value| (value, number)));
+        }
+        let mut late = Vec::new();
+        for (new, old) in overwrites.map(|(new, old)| (new, owner(graph, old))) {
+            let (Some(&writer), Some(readers)) = (writers.get(&new), readers.get(&old)) else { continue };
+            let others = readers.iter().rev().take(MAX_READERS).filter(|&&reader| reader != writer);
+            late.extend(others.filter(|&&reader| !self.try_order(reader, writer)).map(|&reader| (reader, old)));
+        }
+        late
+    }
+
     /// Makes `before` run first, unless it has to wait for `after`.
-    pub fn try_order(&mut self, before: usize, after: usize) {
-        let in_order = self.position[before] < self.position[after];
-        if in_order
-            || before != after && !self.successors[after].contains(&before) && self.bring_together(before, after)
-        {
+    fn try_order(&mut self, before: usize, after: usize) -> bool {
+        let is_first = self.position[before] < self.position[after]
+            || !self.successors[after].contains(&before) && self.bring_together(before, after);
+        if is_first {
             self.link(before, after);
         }
+        is_first
     }
 
     /// Merges `absorbed` into `kept`, unless some third task has to run between them.

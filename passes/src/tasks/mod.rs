@@ -25,7 +25,7 @@ use std::sync::Arc;
 pub(crate) use lower::operand_coords;
 pub use verify::verify;
 use xlac_ir::attention::Attention;
-use xlac_ir::graph::{Graph, NodeId, Origin, Value};
+use xlac_ir::graph::{Graph, NodeId, Op, Origin, Value};
 use xlac_ir::kernel::{BufferId, Nest};
 
 use crate::analysis::storage::owner;
@@ -152,6 +152,20 @@ impl Region {
             .iter()
             .map(|&(result, parameter)| (owner(graph, graph.results[result]), graph.parameters()[parameter]))
             .collect()
+    }
+
+    /// The updates of a task that can be done in place, and that are worth arranging other tasks for.
+    pub fn large_updates(&self, task: &Footprint) -> impl Iterator<Item = (Value, Value)> {
+        /// Copying less costs no more than one more task.
+        const MIN_BYTES: i64 = 1024;
+        let is_writable = |old: Value| match self.graph.definition(owner(&self.graph, old)).op {
+            Op::Parameter(number) => self.aliases.iter().any(|alias| alias.1 == number as usize),
+            _ => true,
+        };
+        task.updates
+            .iter()
+            .copied()
+            .filter(move |&(_, old)| self.graph.ty(old).bytes() >= MIN_BYTES && is_writable(old))
     }
 }
 

@@ -3,14 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
 use xlac_ir::Target;
 use xlac_ir::graph::{Collective, Graph, Op, Transfer, Value};
 use xlac_ir::kernel::Form;
 
 use super::dag::Dag;
 use super::{Region, Task, Work};
-use crate::analysis::storage::owner;
 
 /// How many commands may run beside a collective or a transfer. More would hold its buffers for longer.
 pub const BESIDE_A_COLLECTIVE: usize = 8;
@@ -32,26 +30,13 @@ pub fn order(region: &mut Region, target: &Target) {
     overwrites
         .retain(|&(new, _)| !(region.is_loop_body && graph.definition(new).op == Op::Transfer(Transfer::ReadSlice)));
     let tasks = std::mem::take(&mut region.tasks);
-    let dag = dependences(graph, &tasks, &overwrites);
+    let footprints: Vec<_> = tasks.iter().map(|task| &task.footprint).collect();
+    let updates = footprints.iter().flat_map(|footprint| footprint.updates.iter().copied());
+    let mut dag = Dag::new(footprints.iter().copied());
+    dag.order_readers_first(graph, &footprints, updates.chain(overwrites));
     let rank = ranks(graph, &tasks, &dag);
     let small: Vec<bool> = tasks.iter().map(|task| is_small(graph, task, target)).collect();
     region.tasks = list_schedule(tasks, &dag, &rank, &small);
-}
-
-/// Besides the flow of values, the readers of a buffer go before the task that would overwrite it, where they can.
-fn dependences(graph: &Graph, tasks: &[Task], overwrites: &[(Value, Value)]) -> Dag {
-    let mut dag = Dag::new(tasks.iter().map(|task| &task.footprint));
-    let (mut readers, mut writers) = (FxHashMap::<Value, Vec<usize>>::default(), FxHashMap::default());
-    for (number, task) in tasks.iter().enumerate() {
-        task.footprint.inputs().for_each(|value| readers.entry(owner(graph, value)).or_default().push(number));
-        writers.extend(task.footprint.writes.iter().map(|&value| (value, number)));
-    }
-    for (new, old) in tasks.iter().flat_map(|task| &task.footprint.updates).chain(overwrites) {
-        if let (Some(&writer), Some(readers)) = (writers.get(new), readers.get(&owner(graph, *old))) {
-            readers.iter().rev().take(64).for_each(|&reader| dag.try_order(reader, writer));
-        }
-    }
-    dag
 }
 
 /// The priority of each task. Of those that are ready, the lowest runs first.

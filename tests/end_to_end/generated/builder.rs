@@ -130,7 +130,8 @@ pub fn generate_with_stacks(seed: u64) -> Program {
     let (budgets, steps): (&[(usize, i64)], Steps) = match seed % 4 {
         0 => (&[(1, 200_000)], |builder| vec![builder.tiled_matmul_step()]),
         1 => (&[(1, 1100), (1, 10_000)], |builder| vec![builder.multi_head_step()]),
-        2 => (&BUDGETS[1..3], |builder| vec![builder.scanned_cache_step()]),
+        2 if seed % 8 == 2 => (&BUDGETS[1..3], |builder| vec![builder.scanned_cache_step()]),
+        2 => (&BUDGETS[1..3], Builder::exchange_steps),
         _ => (&BUDGETS[1..3], Builder::steps),
     };
     let mut program = build(seed, budgets, |builder| {

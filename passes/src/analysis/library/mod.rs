@@ -125,7 +125,8 @@ pub fn stack_of(graph: &Graph, operand: Value) -> Option<Value> {
     let (Sliced { source, position, .. }, ty) = (Sliced::of(graph, operand)?, graph.ty(operand));
     let start = position.at(&[Expr::default(), Expr::default(), Expr::default()]);
     let is_aligned = start.divisor() * ty.dtype.bytes() % ROW_ALIGNMENT == 0;
-    (is_aligned && is_matrix(graph, &Strided::at(source, &position, 3)?, ty, [2, 1])).then_some(source)
+    let moves_forward = start.bounds().0 >= start.constant_term();
+    (is_aligned && moves_forward && is_matrix(graph, &Strided::at(source, &position, 3)?, ty, [2, 1])).then_some(source)
 }
 
 fn is_matrix(graph: &Graph, found: &Strided, ty: &TensorType, [fast, slow]: [usize; 2]) -> bool {

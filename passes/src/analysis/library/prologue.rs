@@ -4,7 +4,7 @@ use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::{DType, Target};
 
 use super::matrix;
-use crate::analysis::operands::as_plain_view;
+use crate::analysis::operands::{as_dynamic_slice, as_plain_view};
 use crate::analysis::storage::Strided;
 
 /// The most operations for each element that threads do while the matrix units are busy.
@@ -71,6 +71,7 @@ fn source_of(graph: &Graph, operand: Value, target: &Target) -> Option<Value> {
     let is_small =
         |value| graph.ty(value).elements() * if target.tile_pipelines { MAX_PACKED + 1 } else { 4 } <= elements;
     let (mut pending, mut sources, mut operations) = (vec![operand], Vec::new(), 0);
+    let mut needs_threads = false;
     while let Some(value) = pending.pop() {
         let node = graph.definition(value);
         match &node.op {
@@ -90,7 +91,7 @@ fn source_of(graph: &Graph, operand: Value, target: &Target) -> Option<Value> {
             }
             // One layer of stacked weights. Only a copy engine takes that without the threads' help.
             Op::View(map) if map.guard.is_always() && map.coords.last().is_some_and(|last| !last.has_symbols()) => {
-                operations += u32::from(operations == 0 && !target.tile_pipelines);
+                needs_threads |= !target.tile_pipelines && as_dynamic_slice(graph, value).is_some();
                 pending.push(node.operands[0]);
             }
             Op::Parameter(_) | Op::Constant(_) => sources.push(value),
@@ -99,5 +100,5 @@ fn source_of(graph: &Graph, operand: Value, target: &Target) -> Option<Value> {
     }
     sources.dedup();
     let [source] = sources[..] else { return None };
-    (1..=MAX_OPERATIONS).contains(&operations).then_some(source)
+    ((operations > 0 || needs_threads) && operations <= MAX_OPERATIONS).then_some(source)
 }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
 use xlac_ir::attention::{Attention, Index, Term};
 use xlac_ir::graph::{Graph, Op, Value};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
 use xlac_ir::kernel::BufferId;
 use xlac_ir::{DType, TensorType};
 
-use crate::analysis::storage::{Sliced, storage};
+use crate::analysis::storage::{Sliced, owner, updated_in_place};
 use crate::rewrite::{number_of, rebuild_nested};
 
 /// A scalar that moves a slice, as a uniform tensor, and the least and greatest values that it is clamped to.
@@ -28,15 +27,14 @@ fn reads_a_slice(graph: &Graph) -> bool {
 }
 
 fn region(graph: &Graph) -> Graph {
-    // A source that is updated in place would have to be copied whole, unless the attention could go first.
-    let scatters = graph.nodes().iter().filter(|node| matches!(node.op, Op::Scatter(_)));
-    let updated: FxHashSet<Value> =
-        scatters.flat_map(|node| &node.operands[..node.results.len()]).map(|&old| storage(graph, old)).collect();
+    let updated = updated_in_place(graph);
     rebuild_nested(graph, region, |out, node, operands| {
         let Op::Attention(attention) = &node.op else { return None };
         let (mut attention, mut operands, mut symbols) = (Attention::clone(attention), operands.to_vec(), Vec::new());
         for (number, operand) in operands.iter_mut().enumerate() {
-            if Sliced::of(graph, node.operands[number]).is_some_and(|sliced| !updated.contains(&sliced.source)) {
+            if Sliced::of(graph, node.operands[number])
+                .is_some_and(|sliced| !updated.contains(&owner(graph, sliced.source)))
+            {
                 *operand =
                     absorb(out, &mut attention, (BufferId::new(number), *operand), &mut symbols).unwrap_or(*operand);
             }

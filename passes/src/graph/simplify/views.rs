@@ -9,21 +9,13 @@ use xlac_ir::{Dims, TensorType};
 
 use super::Simplifier;
 use crate::analysis::affine;
-use crate::analysis::operands::{
-    ScatterOperands, ViewOperands, as_dynamic_slice, as_plain_view, as_splat, varies_along,
-};
+use crate::analysis::operands::{ScatterOperands, ViewOperands, as_plain_view, as_splat, varies_along};
 
 /// Views are left apart when composing them would need more atoms than this.
 const MAX_COMPOSED: usize = 40;
 
 /// More parts than this are joined as a tree, which bounds the arguments of a kernel.
 pub const MAX_PARTS: usize = 64;
-
-/// A smaller slice is copied in less time than a launch takes.
-const LARGE_SLICE: i64 = 1 << 20;
-
-/// A view's map and symbols.
-type Viewing = (IndexMap, Values);
 
 impl Simplifier {
     pub(super) fn simplify_view(&mut self, map: &IndexMap, operands: &[Value], ty: &TensorType) -> Option<Value> {
@@ -175,20 +167,14 @@ impl Simplifier {
             .then(|| self.view(source, IndexMap::reshape(&dims, &ty.dims).coords, &ty.dims))
     }
 
-    /// A barrier's operands are stored, so it takes the source of a broadcast, a transpose or a layer's slice instead of a copy.
+    /// A barrier's operands are stored, so it takes the source of a broadcast or transpose instead of a copy.
     pub(super) fn sink_views_past_barrier(&mut self, operands: &[Value]) -> Option<Values> {
         let source_of = |&operand: &Value| {
-            let (graph, elements) = (&self.graph, self.graph.ty(operand).elements());
-            let is_given = |source: Value| matches!(graph.definition(source).op, Op::Parameter(_));
-            match (as_splat(graph, operand), as_plain_view(graph, operand), as_dynamic_slice(graph, operand)) {
-                (Some(value), ..) if elements > 1 => {
-                    (self.splat(value, &[]), Some((IndexMap::new(Coords::new()), Values::new())))
-                }
-                (_, Some((source, map)), _) if graph.ty(source).elements() <= elements => {
-                    (source, Some((map.clone(), Values::new())))
-                }
-                (.., Some((source, map, symbols))) if is_given(source) && elements >= LARGE_SLICE => {
-                    (source, Some((map.clone(), symbols.into())))
+            let ty = self.graph.ty(operand).clone();
+            match (as_splat(&self.graph, operand), as_plain_view(&self.graph, operand)) {
+                (Some(value), _) if ty.elements() > 1 => (self.splat(value, &[]), Some(Coords::new())),
+                (_, Some((source, map))) if self.graph.ty(source).elements() <= ty.elements() => {
+                    (source, Some(map.coords.clone()))
                 }
                 _ => (operand, None),
             }
@@ -198,9 +184,8 @@ impl Simplifier {
             return None;
         }
         let results = self.add(Op::Barrier, &sources, self.graph.types(&sources));
-        let restore = |((result, view), &operand): ((Value, Option<Viewing>), &Value)| {
-            let ty = self.graph.ty(operand).clone();
-            view.map_or(result, |(map, symbols)| self.general_view(result, map, &symbols, None, &ty))
+        let restore = |((result, view), &operand): ((Value, Option<Coords>), &Value)| {
+            view.map_or(result, |coords| self.view(result, coords, &self.graph.ty(operand).dims.clone()))
         };
         Some(results.into_iter().zip(views).zip(operands).map(restore).collect())
     }

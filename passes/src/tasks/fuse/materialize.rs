@@ -12,7 +12,7 @@ use xlac_ir::scalar::ScalarOp;
 use super::cost::{self, Cone};
 use crate::analysis::library;
 use crate::analysis::operands::{ScatterOperands, as_splat, has_overlapping_windows};
-use crate::analysis::storage::storage;
+use crate::analysis::storage::{owner, storage};
 use crate::remarks::{Materialized, Remark};
 use crate::tasks::Task;
 use crate::tasks::lower::precision;
@@ -118,11 +118,18 @@ struct Chooser<'a> {
 }
 
 impl Materialization {
-    pub fn choose(graph: &Graph, target: &Target, opaque: &FxHashMap<NodeId, Task>, remarks: &mut Vec<Remark>) -> Self {
+    /// The `saved` values are stored, whatever the costs.
+    pub fn choose(
+        graph: &Graph,
+        target: &Target,
+        opaque: &FxHashMap<NodeId, Task>,
+        saved: &[Value],
+        remarks: &mut Vec<Remark>,
+    ) -> Self {
         // A value is weighed before its operands are. A first sweep tells the second which of them will be at hand.
         let unknown = vec![Outcome::Recomputed; graph.value_count()];
-        let first = Self::sweep(graph, target, opaque, unknown, &mut Vec::new());
-        let (stored, outcomes) = Self::sweep(graph, target, opaque, first.1, remarks);
+        let first = Self::sweep(graph, target, opaque, saved, unknown, &mut Vec::new());
+        let (stored, outcomes) = Self::sweep(graph, target, opaque, saved, first.1, remarks);
         let loaded = outcomes.iter().map(|&outcome| outcome != Outcome::Recomputed).collect();
         let mut rounded = stored.clone();
         if target.tile_pipelines {
@@ -136,6 +143,7 @@ impl Materialization {
         graph: &Graph,
         target: &Target,
         opaque: &FxHashMap<NodeId, Task>,
+        saved: &[Value],
         likely: Vec<Outcome>,
         remarks: &mut Vec<Remark>,
     ) -> (Vec<bool>, Vec<Outcome>) {
@@ -153,6 +161,7 @@ impl Materialization {
         };
         // Buffers that are needed whatever the costs come first, so that the estimates can stop at them.
         graph.results.iter().for_each(|&result| chooser.store(result));
+        saved.iter().for_each(|&slice| chooser.store_and_load(slice));
         for (id, node) in graph.nodes().iter().enumerate() {
             let needed = match opaque.get(&NodeId::new(id)) {
                 Some(task) => task.footprint.inputs().collect(),
@@ -330,9 +339,9 @@ impl<'a> Chooser<'a> {
     fn keep_off_destinations(&mut self, node: &Node) {
         let graph = self.graph;
         let ScatterOperands { destinations, .. } = ScatterOperands::of(node.results.len(), &node.operands);
-        let buffers: Vec<_> = destinations.iter().map(|&destination| storage(graph, destination)).collect();
+        let buffers: Vec<_> = destinations.iter().map(|&destination| owner(graph, destination)).collect();
         for &operand in &node.operands[destinations.len()..] {
-            let reads_destination = |cone: Cone| cone.leaves.iter().any(|leaf| buffers.contains(&leaf.0));
+            let reads_destination = |cone: Cone| cone.leaves.iter().any(|leaf| buffers.contains(&owner(graph, leaf.0)));
             let is_smaller = graph.ty(operand).bytes() < graph.ty(destinations[0]).bytes();
             if is_smaller && self.cone(operand, false).is_none_or(reads_destination) {
                 self.store_and_load(operand);

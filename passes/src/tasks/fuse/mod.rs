@@ -3,6 +3,7 @@
 mod cost;
 mod materialize;
 mod nest;
+mod saved_slices;
 
 use std::rc::Rc;
 
@@ -17,20 +18,43 @@ use super::normalize::UNROLLED_AXIS;
 use super::{Region, Task, Work};
 use crate::analysis::library;
 use crate::analysis::storage::storage;
-use crate::remarks::Remark;
+use crate::remarks::{Materialized, Remark};
 
 const LONG_RUN_BYTES: i64 = 256;
 
 pub fn fuse(region: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
-    let graph = &region.graph;
-    let mut opaque = opaque_tasks(graph, std::mem::take(&mut region.tasks), target);
-    let Materialization { stored, loaded, rounded } = Materialization::choose(graph, target, &opaque, remarks);
-    let (rounded, is_loaded) = (Rc::<[bool]>::from(rounded), |value: Value| loaded[value.index()]);
+    let opaque = opaque_tasks(&region.graph, std::mem::take(&mut region.tasks), target);
+    let (graph, earlier_remarks) = (&region.graph, remarks.len());
+    let chosen = Materialization::choose(graph, target, &opaque, &[], remarks);
+    let mut fused = nests(graph, target, &chosen);
+
+    // Only the tasks show which reads would come after an update of their source.
+    let all = opaque.iter().chain(fused.iter().map(|(id, task)| (id, task)));
+    let footprints = in_order(all.map(|(&id, task)| (id, &task.footprint)));
+    let saved = saved_slices::find(region, &footprints, &chosen.loaded);
+    if !saved.is_empty() {
+        remarks.truncate(earlier_remarks);
+        remarks
+            .extend(saved.iter().map(|&slice| Remark::new(graph.definition(slice).origin, Materialized::Overwritten)));
+        fused = nests(graph, target, &Materialization::choose(graph, target, &opaque, &saved, remarks));
+    }
+    region.tasks = in_order(opaque.into_iter().chain(fused)).into_iter().map(|(_, task)| task).collect();
+}
+
+fn in_order<T>(items: impl Iterator<Item = (NodeId, T)>) -> Vec<(NodeId, T)> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_key(|item| item.0);
+    items
+}
+
+/// The tasks that compute the stored values, each with its node.
+fn nests(graph: &Graph, target: &Target, chosen: &Materialization) -> Vec<(NodeId, Task)> {
+    let (Materialization { stored, loaded, rounded }, mut tasks) = (chosen, Vec::new());
+    let (rounded, is_loaded) = (Rc::<[bool]>::from(&rounded[..]), |value: Value| loaded[value.index()]);
     for (id, node) in graph.nodes().iter().enumerate() {
         let start = || NestWriter::new(node, Lowerer::new(graph, rounded.clone(), &is_loaded, usize::MAX));
         let lowered = match (role(graph, node, target), &node.op) {
-            (Role::Source, _) => continue,
-            (Role::Opaque, _) => Ok(Vec::from_iter(opaque.remove(&NodeId::new(id)))),
+            (Role::Source | Role::Opaque, _) => continue,
             _ if !stored[node.results[0].index()] || graph.ty(node.results[0]).elements() == 0 => continue,
             (Role::Anchor, _) => start().anchor().map(|task| vec![task]),
             (_, Op::Concatenate(dim)) if is_written_in_parts(graph, node, *dim, target) => {
@@ -40,8 +64,10 @@ pub fn fuse(region: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
             }
             _ => start().map().map(|task| vec![task]),
         };
-        region.tasks.extend(lowered.expect("only the bodies of loops fail to lower"));
+        let lowered = lowered.expect("only the bodies of loops fail to lower");
+        tasks.extend(lowered.into_iter().map(|task| (NodeId::new(id), task)));
     }
+    tasks
 }
 
 /// The task of each node that works on whole buffers. Those of `control_flow` are in the order of their nodes.

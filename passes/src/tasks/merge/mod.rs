@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use placement::{Access, Fit, Group, Placed};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use xlac_ir::Target;
 use xlac_ir::graph::{Graph, Value};
 use xlac_ir::index::Expr;
@@ -67,36 +67,26 @@ struct Merger<'a> {
 }
 
 pub fn merge(region: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
-    // The state of a loop can swap buffers, so nothing there depends on working in place.
-    let donated = if region.is_loop_body { Vec::new() } else { region.overwrites() };
-    let units = choose(&region.graph, target, &region.tasks, &donated, remarks);
+    let units = choose(region, target, remarks);
     region.tasks = join::join_units(&region.graph, std::mem::take(&mut region.tasks), units);
 }
 
 /// The units, in a valid order.
-fn choose(
-    graph: &Graph,
-    target: &Target,
-    tasks: &[Task],
-    donated: &[(Value, Value)],
-    remarks: &mut Vec<Remark>,
-) -> Vec<Unit> {
-    let donated: FxHashMap<_, _> = donated.iter().copied().collect();
+fn choose(region @ Region { graph, tasks, .. }: &Region, target: &Target, remarks: &mut Vec<Remark>) -> Vec<Unit> {
+    // The state of a loop can swap buffers, so nothing there depends on working in place.
+    let donated = FxHashMap::from_iter(if region.is_loop_body { Vec::new() } else { region.overwrites() });
     let in_place = |footprint: &Footprint| {
         footprint.writes.iter().any(|new| donated.get(new).is_some_and(|old| footprint.reads.contains(old)))
     };
-    let read: FxHashSet<Value> = tasks.iter().flat_map(|task| &task.footprint.reads).copied().collect();
     let group = |(number, task): (usize, &Task)| {
         let is_pipeline = |&result: &Value| !copied_operands(graph, graph.definition(result), target).is_empty();
         let pairs_up = task.footprint.writes.first().is_some_and(is_pipeline);
         let group = can_merge(task, target).then(|| Group::of(number, task, in_place(&task.footprint)))?;
-        // An update that is merged into earlier work cannot wait for other readers, and would then start with a copy.
-        let is_private = task.footprint.updates.iter().all(|(_, old)| !read.contains(old));
-        let scatters = group.scatters && !(is_private && replaces_a_large_slice(graph, task, target));
-        Some(Group { pairs_up, scatters, ..group })
+        let needs_a_map = group.needs_a_map && !replaces_a_large_slice(graph, task, target);
+        Some(Group { pairs_up, needs_a_map, ..group })
     };
     let groups = tasks.iter().enumerate().map(group).collect();
-    let dag = Dag::new(tasks.iter().map(|task| &task.footprint));
+    let (dag, _) = Dag::with_updates(region, &Vec::from_iter(tasks.iter().map(|task| &task.footprint)));
     let mut merger = Merger { graph, target, dag, groups, leader: (0..tasks.len()).collect() };
     let mut links = links(graph, tasks, target);
     for round in 1..=ROUNDS {

@@ -18,7 +18,7 @@ pub struct Group {
     pub accesses: Vec<Access>,
     pub nodes: usize,
     /// It has a scatter that replaces elements, which only a map can take, and one whose updates collide.
-    pub scatters: bool,
+    pub needs_a_map: bool,
     pub collides: bool,
     /// It writes over a donated argument, which takes a store at every point.
     pub in_place: bool,
@@ -98,7 +98,7 @@ impl Group {
             members,
             accesses,
             nodes: nest.nodes.len(),
-            scatters: !updates.is_empty() && task.writes != Writes::Colliding,
+            needs_a_map: !updates.is_empty() && task.writes != Writes::Colliding,
             collides: task.writes == Writes::Colliding,
             in_place,
             pairs_up: false,
@@ -121,7 +121,7 @@ impl Group {
             }
         }
         self.nodes += other.nodes;
-        self.scatters |= other.scatters;
+        self.needs_a_map |= other.needs_a_map;
         self.collides |= other.collides;
         self.in_place |= other.in_place;
         self.pairs_up &= other.form == Form::Map;
@@ -169,7 +169,7 @@ impl Group {
         };
         match (self.form, other.form) {
             (Form::Map, Form::Map) if other.rows() == rows => as_map(Fit::Whole, self.outer),
-            _ if other.scatters => Vec::new(),
+            _ if other.needs_a_map => Vec::new(),
             (Form::Reduce, Form::Map) if other.collides && other.rows() == rows * length && self.is_one_pass() => {
                 as_map(Fit::Whole, self.extents.len())
             }

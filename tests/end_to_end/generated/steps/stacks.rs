@@ -28,12 +28,17 @@ impl Builder {
         Place { shape, starts, sizes }
     }
 
-    /// A slice of a new parameter, which may pass a barrier as under `jax.checkpoint`.
+    /// A slice of a new parameter.
     pub fn slice_of_stack(&mut self, like: Value, range: [i64; 2]) -> Value {
         let place = self.place_for(&like.shape);
         let stack = self.whole_parameter(like.shaped(place.shape), range);
         let slice = self.dynamic_slice(&stack, &place.starts, &place.sizes);
         let slice = self.reshape(&slice, &like.shape);
+        self.sometimes_past_a_barrier(slice)
+    }
+
+    /// As under `jax.checkpoint`.
+    fn sometimes_past_a_barrier(&mut self, slice: Value) -> Value {
         if self.random.percent(10) { self.op("optimization_barrier", &[&slice], "", slice.clone()) } else { slice }
     }
 
@@ -50,6 +55,25 @@ impl Builder {
         }
         let slice = self.reshape(value, &place.sizes);
         self.update(&stack, &slice, &place.starts)
+    }
+
+    /// Updates of two stacks with slices of either, some of which were read before other updates.
+    pub fn exchange_steps(&mut self) -> Vec<Value> {
+        let (layers, width, dtype) = (self.random.between(8, 40), self.random.between(1, 150), self.dtype());
+        let like = sketch(&[layers, width], dtype, 100.0);
+        let mut stacks = [(); 2].map(|()| self.whole_parameter(like.clone(), [0, 100]));
+        let (zero, mut slices) = (self.splat(&sketch(&[], I32, 0.0), 0.0), Vec::new());
+        for _ in 0..self.random.between(2, 6) {
+            // Only the first few layers are used, so that reads and updates often meet.
+            let [from, to] = [(); 2].map(|()| [self.parameter(sketch(&[], I32, 3.0), [-1, 2]), zero.clone()]);
+            let [source, destination] = [(); 2].map(|()| self.random.below(2));
+            let slice = self.dynamic_slice(&stacks[source], &from, &[1, width]);
+            slices.push(self.sometimes_past_a_barrier(slice));
+            let [old, other] = [(); 2].map(|()| self.random.below(slices.len()));
+            let new = self.binary("maximum", &slices[old], &slices[other]);
+            stacks[destination] = self.update(&stacks[destination], &new, &to);
+        }
+        stacks.into()
     }
 
     /// The same for all heads, as JAX makes it before a scan. Later steps may use it too.

@@ -1,0 +1,48 @@
+//! Takes a dynamic slice after an optimisation barrier and not before it, where it would be copied.
+//!
+//! In a scan over layers under `jax.checkpoint`, each layer's weights pass a barrier.
+
+use xlac_ir::Target;
+use xlac_ir::graph::{Graph, Node, Op, Value, Values};
+
+use crate::analysis::operands::as_dynamic_slice;
+use crate::analysis::storage::updated_in_place;
+use crate::rewrite::rebuild_nested;
+
+/// Nothing if there is no barrier.
+pub fn sink(graph: &Graph, target: &Target) -> Option<Graph> {
+    has_barrier(graph).then(|| region(graph, target))
+}
+
+fn has_barrier(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| node.op == Op::Barrier || node.op.subgraphs().into_iter().any(has_barrier))
+}
+
+fn region(graph: &Graph, target: &Target) -> Graph {
+    let updated = updated_in_place(graph);
+    // A parameter is alive in any case, so the barrier holds no more memory than it did.
+    let sinks = |operand: Value| {
+        as_dynamic_slice(graph, operand).is_some_and(|(source, ..)| {
+            matches!(graph.definition(source).op, Op::Parameter(_)) && !updated.contains(&source)
+        }) && 2 * graph.ty(operand).bytes() > target.bytes_per_launch()
+    };
+    let rule = |out: &mut Graph, node: &Node, operands: &[Value]| {
+        if node.op != Op::Barrier {
+            return None;
+        }
+        let slice = |(&old, &new): (&Value, &Value)| sinks(old).then(|| out.definition(new).clone());
+        let slices: Vec<Option<Node>> = node.operands.iter().zip(operands).map(slice).collect();
+        let passed =
+            |(slice, &operand): (&Option<Node>, &Value)| slice.as_ref().map_or(operand, |slice| slice.operands[0]);
+        let passed: Values = slices.iter().zip(operands).map(passed).collect();
+        let mut results = out.add(Op::Barrier, &passed, out.types(&passed));
+        for (result, slice) in results.iter_mut().zip(slices) {
+            if let Some(mut slice) = slice {
+                slice.operands[0] = *result;
+                *result = out.push(slice.op, &slice.operands, out.ty(slice.results[0]).clone());
+            }
+        }
+        Some(results)
+    };
+    rebuild_nested(graph, |inner| region(inner, target), rule)
+}
