@@ -50,6 +50,8 @@ pub enum NotInRegisters {
     NeedsBuffers,
     #[display("a branch costs too much to compute when it is not taken")]
     CostlyBranch,
+    #[display("each row would repeat the work that all rows share")]
+    RepeatedWork,
     #[display("an index is too complex")]
     IndexTooComplex,
     #[display("it holds too many loops")]

@@ -134,7 +134,7 @@ impl<'a> Candidate<'a> {
             chains.iter().zip(&node.results).map(|(chain, &result)| chain.as_ref().map(|_| result)).collect();
         let finals = lowerer.register_loop(Lowerer::TOP, inner, &node.operands, &outputs, observed)?;
         lowerer.check_rows_write_apart()?;
-        target.map_or(Ok(()), |target| lowerer.check_branches_are_cheap(target))?;
+        target.map_or(Ok(()), |target| lowerer.check_is_fast(target))?;
 
         let (mut stores, mut updates) = (Vec::new(), Vec::new());
         for ((&result, &operand), registers) in node.results.iter().zip(&node.operands).zip(finals.state) {

@@ -82,20 +82,27 @@ impl Simplifier {
         let (mut inside, parameters) = Simplifier::new(types, self.constants);
         let mut arguments = parameters.clone();
         for (place, &slot) in order.iter().enumerate() {
-            arguments[slot] = match self.graph.definition(operands[slot]).op {
-                ref cheap @ (Op::Splat(_) | Op::Iota(_)) if place >= changing => {
-                    inside.push(cheap.clone(), &[], self.graph.ty(operands[slot]).clone())
-                }
+            let operand = operands[slot];
+            let is_generated = matches!(self.graph.definition(operand).op, Op::Splat(_) | Op::Iota(_));
+            arguments[slot] = if place < changing {
+                parameters[place]
+            } else if is_generated || self.known_indices(operand).is_some() {
+                inside.copy_known(&self.graph, operand)
+            } else {
                 // Operands that are one value share a parameter, so that CSE sees through it.
-                _ if place >= changing => {
-                    let first = order[changing..].iter().position(|&other| operands[other] == operands[slot]);
-                    parameters[first.map_or(place, |first| changing + first)]
-                }
-                _ => parameters[place],
+                let first = order[changing..].iter().position(|&other| operands[other] == operand);
+                parameters[first.map_or(place, |first| changing + first)]
             };
         }
         let all = inside.inline(graph, &arguments);
         inside.finish(&results.iter().map(|&number| all[number]).collect::<Vec<_>>())
+    }
+
+    /// Makes a `value` of the `outer` graph again, which needs none of its parameters.
+    fn copy_known(&mut self, outer: &Graph, value: Value) -> Value {
+        let node = outer.definition(value);
+        let operands: Values = node.operands.iter().map(|&operand| self.copy_known(outer, operand)).collect();
+        self.push(node.op.clone(), &operands, outer.ty(value).clone())
     }
 
     /// Loop-invariant code motion: computes here what `source`, one of a loop's graphs, would compute alike in every iteration, and

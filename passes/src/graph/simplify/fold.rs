@@ -64,8 +64,16 @@ impl Simplifier {
         match &self.graph.definition(value).op {
             Op::Splat(scalar) => Some(*scalar),
             Op::Constant(literal) if !literal.is_weight() => Some(literal.get(position)),
-            _ => None,
+            _ => Some(self.known_indices(value)?[position as usize]),
         }
+    }
+
+    /// The elements of a vector that joins known integers, as JAX builds the start of a static slice in `x.at[1:, 2:]`.
+    pub(super) fn known_indices(&self, value: Value) -> Option<Vec<Scalar>> {
+        let (node, ty) = (self.graph.definition(value), self.graph.ty(value));
+        let joins_scalars = matches!(node.op, Op::Concatenate(_)) && ty.elements() == node.operands.len() as i64;
+        let parts = (joins_scalars && ty.dtype.is_integer()).then_some(&node.operands)?;
+        parts.iter().map(|&part| as_splat(&self.graph, part)).collect()
     }
 }
 

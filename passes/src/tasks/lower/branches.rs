@@ -1,12 +1,11 @@
 //! Branches inside a register loop. Each row computes all that it may take, and selects among their results.
 
+use xlac_ir::DType;
 use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::kernel::NodeId;
 use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
-use xlac_ir::{DType, Target};
 
 use super::{Binding, Frame, Lowered, Lowerer, Point};
-use crate::analysis::effort::LAUNCHES_OF_A_BRANCH;
 use crate::remarks::NotInRegisters;
 
 impl<'a> Lowerer<'a> {
@@ -74,29 +73,12 @@ impl<'a> Lowerer<'a> {
     /// The last of `results` is the default.
     pub(super) fn choose_branch(&mut self, results: &[(NodeId, Frame, Value)], point: Point) -> Lowered<NodeId> {
         let mut chosen = None;
-        self.conditional_ops += results.len() as i64;
+        self.tally.conditional += results.len() as i64;
         for &(taken, branch, result) in results.iter().rev() {
             let element = self.exact(branch, result, point)?;
             chosen = Some(chosen.map_or(element, |later| self.select(taken, element, later)));
         }
         Ok(chosen.expect("a case has a branch"))
-    }
-
-    /// Notes the work for one element of `value`.
-    pub(super) fn count_ops(&mut self, frame: Frame, value: Value, ops: i64) {
-        if self.scope(frame).active.is_some() {
-            self.conditional_ops += ops;
-        } else if self.graph(frame).ty(value).elements() >= self.rows {
-            self.unconditional_ops += ops;
-        }
-    }
-
-    /// Refuses the loop if computing every branch may take longer than a whole iteration would as launches.
-    pub fn check_branches_are_cheap(&self, target: &Target) -> Lowered<()> {
-        // With few rows, an operation takes about a nanosecond however idle the device is.
-        let ns = |ops: i64| ops as f64 * (self.rows as f64 / f64::from(target.ops_per_ns)).max(1.0);
-        let as_launches = ns(self.unconditional_ops) + (LAUNCHES_OF_A_BRANCH * i64::from(target.launch_ns)) as f64;
-        if ns(self.conditional_ops) <= as_launches { Ok(()) } else { Err(NotInRegisters::CostlyBranch) }
     }
 }
 

@@ -8,6 +8,7 @@ mod assume;
 mod branches;
 mod guesses;
 mod memory;
+mod tally;
 mod unroll;
 
 use std::rc::Rc;
@@ -18,6 +19,7 @@ use memory::Written;
 use registers::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use tally::Tally;
 use xlac_ir::graph::{Dot, Graph, Node, Op, Value};
 use xlac_ir::index::{Coords, Expr, Guard, IndexMap, Variable, is_oversized, linearize};
 use xlac_ir::kernel::{self, BufferId, NestBuilder, NodeId, Store, Write};
@@ -78,9 +80,7 @@ pub struct Lowerer<'a> {
     /// See [`guesses`].
     pub may_guess: bool,
     pub has_guessed: bool,
-    /// A row's simple operations in one iteration, outside any branch and inside one.
-    unconditional_ops: i64,
-    conditional_ops: i64,
+    tally: Tally,
     bindings: FxHashMap<(Frame, Value), Binding>,
     /// The loops and branches whose results have bindings.
     bound: FxHashSet<(Frame, *const Node)>,
@@ -108,8 +108,7 @@ impl<'a> Lowerer<'a> {
             rows: 1,
             may_guess: false,
             has_guessed: false,
-            unconditional_ops: 0,
-            conditional_ops: 0,
+            tally: Tally::default(),
             bindings: FxHashMap::default(),
             bound: FxHashSet::default(),
             loops: Vec::new(),
@@ -202,7 +201,7 @@ impl<'a> Lowerer<'a> {
                 for &operand in &node.operands {
                     operands.push(self.value(frame, operand, point)?);
                 }
-                self.count_ops(frame, value, op.cost().into());
+                self.count_map(frame, value, op.cost().into());
                 self.map(*op, &operands, dtype)
             }
             Op::View(map) => self.view(frame, map, &node.operands, point)?,
@@ -280,7 +279,12 @@ impl<'a> Lowerer<'a> {
         if let Some(fill) = otherwise.filter(|_| wanted.is_never()) {
             return self.value(frame, fill, point);
         }
-        let there = self.guarded_point(IndexMap { coords, guard: wanted });
+        // An unrolled loop would compute one element again for each guard under which it is wanted.
+        let dims = self.graph(frame).dims(source);
+        let needs_no_guard =
+            frame != Self::TOP && coords.iter().zip(dims).all(|(at, &extent)| Guard::within(at, extent).is_always());
+        let there =
+            self.guarded_point(IndexMap { coords, guard: if needs_no_guard { Guard::default() } else { wanted } });
         let inside = self.value(frame, source, there)?;
         let Some(fill) = otherwise.filter(|_| !guard.is_always()) else { return Ok(inside) };
         let outside = self.value(frame, fill, point)?;

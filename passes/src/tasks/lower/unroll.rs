@@ -46,6 +46,7 @@ impl Lowerer<'_> {
                 _ => self.call(&combiner, &[totals, terms].concat()),
             };
         }
+        self.count_element(frame, node.results[0], extents.iter().product::<i64>() * i64::from(combiner.cost()));
         Ok(totals)
     }
 
@@ -69,6 +70,7 @@ impl Lowerer<'_> {
             }
             total = self.builder.map(ScalarOp::Fma, &[factors[0], factors[1], total], dtype);
         }
+        self.count_element(frame, node.results[0], k);
         Ok(total)
     }
 }
