@@ -10,10 +10,10 @@ use crate::graph::library::{epilogue, gemm, pipeline, transpose_weights};
 use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
-    attention, barrier_slices, carried_conditions, defer_votes, estimates, expand, factor_matmuls, fma,
-    grouped_matmuls, hide_constants, if_conversion, inline, layout, masked_matmuls, pack_weights, parallel,
-    quantized_matmuls, recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals, sparse_updates,
-    speculate, split_reductions, unshare_fills,
+    attention, barrier_slices, carried_conditions, counter_ranges, defer_votes, estimates, expand, factor_matmuls, fma,
+    grouped_matmuls, hide_constants, if_conversion, inline, layout, masked_matmuls, nested_updates, pack_weights,
+    parallel, quantized_matmuls, recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals,
+    sliced_matmuls, sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, early_starts, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -36,12 +36,14 @@ pub const PASSES: &[Pass] = &[
     required("simplify", Run::Function(|graph, options| simplify(graph, options.constants()))),
     required("offload", Run::Function(|graph, options| options.tidy(offload(graph, &options.target), graph))),
     optional("prefetch", Run::Function(|graph, options| options.tidy(prefetch(graph), graph))),
+    optional("counter-ranges", Run::Function(|graph, options| options.tidy(counter_ranges::fold(graph), graph))),
     optional("sink-broadcasts", Run::Function(|graph, options| {
         options.tidy(sink_broadcasts::sink(graph, &options.target), graph)
     })),
     optional("scan-in-place", Run::Function(|graph, options| {
-        options.tidy(scan_in_place::update_in_place(graph), graph)
+        options.tidy(scan_in_place::carry_stacks(graph), graph)
     })),
+    optional("nested-updates", Run::Function(|graph, options| options.tidy(nested_updates::flatten(graph), graph))),
     optional("barrier-slices", Run::Function(|graph, options| {
         options.tidy(barrier_slices::sink(graph, &options.target), graph)
     })),
@@ -51,6 +53,7 @@ pub const PASSES: &[Pass] = &[
     optional("attention-slices", Run::Function(|graph, options| {
         options.tidy(attention::slices::read_in_place(graph), graph)
     })),
+    optional("sliced-matmuls", Run::Function(|graph, options| options.tidy(sliced_matmuls::narrow(graph), graph))),
     // On a CPU a branch and its copies cost less than the side that is not taken.
     optional("if-conversion", Run::Function(|graph, options| {
         options.tidy(if_conversion::convert(graph, &options.target), graph)

@@ -80,3 +80,53 @@ def test_a_scan_of_histograms_sums_accurately():
     bins, weights = np.arange(1 << 18) % 2, np.full(1 << 18, 0.1, np.float32)
     fill = jax.jit(lambda stack, bins, weights: lax.map(lambda layer: layer.at[bins].add(weights), stack))
     np.testing.assert_allclose(fill(jnp.zeros((1024, 16)), bins, weights)[:, :2], 0.1 * (1 << 17), rtol=1e-5)
+
+
+def put_in_layer(cache, layer, row, position):
+    new = cache[layer].at[position].set(row).at[position // 2, :3].add(1)
+    return cache.at[layer].set(new), new
+
+
+def unrolled_layers(cache, row, position):
+    for layer in range(len(cache)):
+        cache, new = put_in_layer(cache, layer, row, position)
+        row = new.max(0)
+    return cache, row
+
+
+def looped_layers(cache, row, position):
+    def step(layer, state):
+        cache, new = put_in_layer(state[0], layer, state[1], position)
+        return cache, new.max(0)
+
+    return lax.fori_loop(0, len(cache), step, (cache, row))
+
+
+def scanned_layers(cache, row, position):
+    def step(row, old):
+        new = old.at[position].set(row)
+        return new.max(0)[::-1], new
+
+    return lax.scan(step, row, cache)[::-1]
+
+
+def any_layer(cache, row, position):
+    return put_in_layer(cache, position - 3, row, position)[0], row
+
+
+def any_layer_that_is_read(cache, row, position):
+    cache, new = put_in_layer(cache, position - 3, row, position)
+    return cache, new.max(0)
+
+
+@pytest.mark.parametrize("f", [unrolled_layers, looped_layers, scanned_layers, any_layer, any_layer_that_is_read])
+def test_an_update_within_a_layer(f):
+    for position in [-2000, -1, 5, 20, ROWS]:
+        assert_like_xla(f, normal(6, ROWS, 16), normal(16), np.int32(position))
+
+
+@pytest.mark.parametrize("f", [unrolled_layers, looped_layers, scanned_layers, any_layer])
+def test_an_update_within_a_layer_does_not_copy_the_layer(f):
+    cache = normal(6, ROWS, 16)
+    compiled = jax.jit(f, donate_argnums=0).lower(cache, normal(16), np.int32(5)).compile()
+    assert compiled.cost_analysis()["bytes accessed"] < 1.5 * cache.nbytes

@@ -57,7 +57,7 @@ impl<'a> ScatterOperands<'a> {
     }
 }
 
-fn are_uniform(graph: &Graph, symbols: &[Value]) -> bool {
+pub fn are_uniform(graph: &Graph, symbols: &[Value]) -> bool {
     symbols.iter().all(|&symbol| (0..graph.ty(symbol).rank()).all(|dim| !varies_along(graph, symbol, dim)))
 }
 

@@ -67,7 +67,15 @@ impl Builder {
             // Only the first few layers are used, so that reads and updates often meet.
             let [from, to] = [(); 2].map(|()| [self.parameter(sketch(&[], I32, 3.0), [-1, 2]), zero.clone()]);
             let [source, destination] = [(); 2].map(|()| self.random.below(2));
-            let slice = self.dynamic_slice(&stacks[source], &from, &[1, width]);
+            let mut slice = self.dynamic_slice(&stacks[source], &from, &[1, width]);
+            if self.random.percent(40) {
+                // A few of its elements change, and mostly it goes back to where it came from.
+                let (sizes, at) = ([1, self.random.between(1, (width + 3) / 4)], self.positions(&[], width, I32));
+                let few = self.whole_parameter(like.shaped(sizes), [0, 100]);
+                slice = self.update(&slice, &few, &[zero.clone(), at]);
+                let back = if self.random.percent(85) { &from } else { &to };
+                stacks[source] = self.update(&stacks[source], &slice, back);
+            }
             slices.push(self.sometimes_past_a_barrier(slice));
             let [old, other] = [(); 2].map(|()| self.random.below(slices.len()));
             let new = self.binary("maximum", &slices[old], &slices[other]);
