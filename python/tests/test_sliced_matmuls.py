@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from reference import assert_like_xla, normal
 
-ARGUMENTS = normal(4, 48, 32), normal(32, 48), np.array([47, 0, 60, -3], np.int32)
-FULL_FLOPS = 2 * 4 * 48 * 48 * 32
+ARGUMENTS = normal(4, 600, 16), normal(16, 600), np.array([599, 0, 700, -3], np.int32)
+FULL_FLOPS = 2 * 4 * 600 * 600 * 16
 
 
 @pytest.mark.parametrize(
     "f",
     [
         lambda x, w, at: (x @ w + w[0])[:, -1],
-        lambda x, w, at: (jnp.tanh(x @ w) @ w.T)[:, ::-16],
+        lambda x, w, at: (jnp.tanh(x @ w) @ w.T)[:, ::-200],
         lambda x, w, at: (x @ w)[jnp.arange(4), at],
         lambda x, w, at: (x @ w)[at[1], :, at[3]],
         lambda x, w, at: (x @ w)[:, at][..., at[:2]],
@@ -27,3 +27,10 @@ FULL_FLOPS = 2 * 4 * 48 * 48 * 32
 def test_a_part_of_a_matmul(f):
     assert_like_xla(f, *ARGUMENTS, tolerance=1e-4)
     assert jax.jit(f).lower(*ARGUMENTS).compile().cost_analysis()["flops"] < FULL_FLOPS / 2
+
+
+def test_weights_that_few_rows_use_are_not_copied():
+    compiled = (
+        jax.jit(lambda x, w, at: (x @ w)[:, at]).lower(normal(2, 512), normal(512, 2048), np.arange(1024)).compile()
+    )
+    assert compiled.cost_analysis()["bytes accessed"] < 1.25 * 4 * 512 * 2048

@@ -123,3 +123,34 @@ fn a_recurrent_layer_is_one_kernel_that_keeps_its_weights() {
     assert!(!ir.contains("library") && form(text) == Form::OneKernel, "{ir}");
     assert!(schedules.contains("weight-stationary"), "{schedules}");
 }
+
+#[test]
+fn many_rows_do_not_each_repeat_what_they_share() {
+    // The rows only scale by a scalar, whose update is most of the work.
+    let text = |rows: i64| {
+        format!(
+            "func.func @main(%x: tensor<{rows}xf32>, %start: tensor<f32>) -> tensor<{rows}xf32> {{
+                %zero = stablehlo.constant dense<0> : tensor<i32>
+                %one = stablehlo.constant dense<1> : tensor<i32>
+                %steps = stablehlo.constant dense<20> : tensor<i32>
+                %end:3 = stablehlo.while(%i = %zero, %shared = %start, %rows = %x) : tensor<i32>, tensor<f32>, tensor<{rows}xf32>
+                cond {{
+                    %more = stablehlo.compare LT, %i, %steps : (tensor<i32>, tensor<i32>) -> tensor<i1>
+                    stablehlo.return %more : tensor<i1>
+                }} do {{
+                    %sine = stablehlo.sine %shared : tensor<f32>
+                    %scale = stablehlo.exponential %sine : tensor<f32>
+                    %scales = stablehlo.broadcast_in_dim %scale, dims = [] : (tensor<f32>) -> tensor<{rows}xf32>
+                    %scaled = stablehlo.multiply %rows, %scales : tensor<{rows}xf32>
+                    %next = stablehlo.add %i, %one : tensor<i32>
+                    stablehlo.return %next, %scale, %scaled : tensor<i32>, tensor<f32>, tensor<{rows}xf32>
+                }}
+                return %end#2 : tensor<{rows}xf32>
+            }}"
+        )
+    };
+    let is_register_loop =
+        |rows| listing(&text(rows), options_for(&CPU).machine, Listing::Ir).contains("slot 1 of loop");
+    assert!(is_register_loop(16) && !is_register_loop(1 << 16));
+    agrees(&text(4096));
+}

@@ -20,7 +20,7 @@ fn has_barrier(graph: &Graph) -> bool {
 
 fn region(graph: &Graph, target: &Target) -> Graph {
     let updated = updated_in_place(graph);
-    // A parameter is alive in any case, so the barrier holds no more memory than it did.
+    // Another source could be freed, or never stored, once it is sliced.
     let sinks = |operand: Value| {
         as_dynamic_slice(graph, operand).is_some_and(|(source, ..)| {
             matches!(graph.definition(source).op, Op::Parameter(_)) && !updated.contains(&source)

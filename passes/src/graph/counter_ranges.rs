@@ -111,8 +111,10 @@ fn of_binary(op: ScalarOp, a: Range, b: Range) -> Option<Range> {
         ScalarOp::Mul if is_natural => (a.0.checked_mul(b.0)?, a.1.checked_mul(b.1)?),
         ScalarOp::Div if is_divisor => (a.0 / b.1, a.1 / b.0),
         ScalarOp::Rem if is_divisor => (0, a.1.min(b.1 - 1)),
-        ScalarOp::Min | ScalarOp::And if op == ScalarOp::Min || are_bits => (a.0.min(b.0), a.1.min(b.1)),
-        ScalarOp::Max | ScalarOp::Or if op == ScalarOp::Max || are_bits => (a.0.max(b.0), a.1.max(b.1)),
+        ScalarOp::Min => (a.0.min(b.0), a.1.min(b.1)),
+        ScalarOp::Max => (a.0.max(b.0), a.1.max(b.1)),
+        ScalarOp::And if are_bits => (a.0 & b.0, a.1 & b.1),
+        ScalarOp::Or if are_bits => (a.0 | b.0, a.1 | b.1),
         ScalarOp::Compare(how) => {
             let (always, ever) = match how {
                 Comparison::Lt => (high < 0, low < 0),

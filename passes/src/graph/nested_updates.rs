@@ -86,9 +86,9 @@ impl<'g> NestedUpdate<'g> {
             let Op::Scatter(scatter) = &update.op else { unreachable!("an update is a scatter") };
             let mut operands: Values = update.operands.iter().map(|operand| copies[operand]).collect();
             let (shape, first_symbol) = (graph.dims(update.operands[1]), operands.len() as u32 - 3);
-            let within = delinearize(&linearize(&scatter.map.coords, graph.dims(update.results[0])), dims);
+            let in_slice = delinearize(&linearize(&scatter.map.coords, graph.dims(update.results[0])), dims);
             let coords = IndexMap::new(self.place.clone()).substitute(&mut |variable| match variable {
-                Variable::Axis { id, .. } => Some(within[id as usize].clone()),
+                Variable::Axis { id, .. } => Some(in_slice[id as usize].clone()),
                 Variable::Symbol { id, min, max } => Some(Expr::symbol(first_symbol + id, min, max)),
             });
             operands[0] = whole;
@@ -137,10 +137,12 @@ pub fn flatten(graph: &Graph) -> Option<Graph> {
                 puts.insert(nested.put.results[0], whole);
                 nested.take(graph, out, &copies, whole)
             }
+            // It is the put, and nothing else reads the new slice.
             Some(nested) => {
                 let whole = nested.apply(graph, out, &copies, Some(operands[2]));
                 out.reshape(whole, graph.dims(result))
             }
+            // Perhaps it is a put that was done with its slice's last update.
             None => out.reshape(*puts.get(&result)?, graph.dims(result)),
         }))
     });

@@ -10,8 +10,10 @@ use xlac_ir::{Dims, TensorType};
 use crate::analysis::operands::{as_plain_view, varies_along};
 use crate::rewrite::{copy_node, map_regions, one, rebuild};
 
-/// The matmul must shrink by this factor, since its operands may then need copying.
 const MIN_SHRINKAGE: i64 = 2;
+
+/// A part of an operand may need copying, which takes as long as so many multiply-adds for each element.
+const COPY_COST: f64 = 256.0;
 
 /// How many maps and views may lie between a matmul and its slice.
 const MAX_DISTANCE: u32 = 12;
@@ -116,11 +118,13 @@ impl Part {
         let free = axes.iter().flatten().copied().filter(|&axis| pair(axis).is_none());
         let kept = Vec::from_iter((0..rank).filter(|&axis| pair(axis).is_some()).chain(free));
         let dims = |axes: &[usize]| -> Dims { axes.iter().map(|&axis| extents[axis]).collect() };
-        let fits = |axes: &[usize], factor: i64, old: Value| {
-            factor * dims(axes).iter().product::<i64>() <= graph.ty(old).elements()
-        };
-        if !fits(&kept, MIN_SHRINKAGE, node.results[0]) || (0..2).any(|side| !fits(&axes[side], 1, node.operands[side]))
-        {
+        let elements = |axes: &[usize]| axes.iter().map(|&axis| extents[axis] as f64).product::<f64>();
+        let sizes = [0, 1].map(|side| (elements(&axes[side]), graph.ty(node.operands[side]).elements() as f64));
+        let copied: f64 = sizes.iter().filter(|(new, old)| new < old).map(|(new, _)| new).sum();
+        let (results, k) =
+            (graph.ty(node.results[0]).elements() as f64, extents[rank..].iter().product::<i64>() as f64);
+        let shrinks = MIN_SHRINKAGE as f64 * elements(&kept) <= results && sizes.iter().all(|(new, old)| new <= old);
+        if !shrinks || (results - elements(&kept)) * k < COPY_COST * copied {
             return None;
         }
         let operands = [0, 1].map(|side| {

@@ -39,7 +39,7 @@ impl Dag {
     }
 
     /// Also has readers go before large updates, so that no merge costs one its place. Gives those that cannot.
-    pub fn with_updates(region: &Region, tasks: &[&Footprint]) -> (Self, Vec<(usize, Value)>) {
+    pub fn with_readers_first(region: &Region, tasks: &[&Footprint]) -> (Self, Vec<(usize, Value)>) {
         let mut dag = Self::new(tasks.iter().copied());
         let late =
             dag.order_readers_first(&region.graph, tasks, tasks.iter().flat_map(|task| region.large_updates(task)));

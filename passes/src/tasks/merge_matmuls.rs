@@ -36,7 +36,7 @@ pub fn merge(region: &mut Region, target: &Target) {
         return;
     }
     let tasks = std::mem::take(&mut region.tasks);
-    let (mut dag, _) = Dag::with_updates(region, &Vec::from_iter(tasks.iter().map(|task| &task.footprint)));
+    let (mut dag, _) = Dag::with_readers_first(region, &Vec::from_iter(tasks.iter().map(|task| &task.footprint)));
     let mut groups: Vec<Group> = (0..tasks.len()).map(|task| Group { members: vec![task], kind: None }).collect();
     // For each value, the groups with a matmul that touch it.
     let mut touching = FxHashMap::<Value, Vec<usize>>::default();

@@ -144,6 +144,7 @@ impl Simplifier {
 fn is_worth_unrolling(body: &Graph, trips: i64) -> bool {
     let is_elementwise = |node: &Node| match node.op {
         Op::View(_) => body.ty(node.operands[0]).elements() <= MAX_TABLE || is_broadcast(body, node.results[0]),
+        Op::Concatenate(_) => node.operands.iter().all(|&part| as_splat(body, part).is_some()),
         _ => matches!(node.op, Op::Parameter(_) | Op::Constant(_) | Op::Splat(_) | Op::Iota(_) | Op::Map(_)),
     };
     let is_wide = body.results.iter().any(|&result| body.ty(result).elements() > MAX_TABLE);

@@ -30,8 +30,7 @@ pub fn fuse(region: &mut Region, target: &Target, remarks: &mut Vec<Remark>) {
 
     // Only the tasks show which reads would come after an update of their source.
     let all = opaque.iter().chain(fused.iter().map(|(id, task)| (id, task)));
-    let footprints = in_order(all.map(|(&id, task)| (id, &task.footprint)));
-    let saved = saved_slices::find(region, &footprints, &chosen.loaded);
+    let saved = saved_slices::find(region, &in_order(all.map(|(&id, task)| (id, task))), &chosen.loaded);
     if !saved.is_empty() {
         remarks.truncate(earlier_remarks);
         remarks

@@ -10,20 +10,22 @@ use xlac_ir::graph::{Graph, Node, NodeId, Op, Value};
 
 use crate::analysis::storage::owner;
 use crate::tasks::dag::Dag;
-use crate::tasks::{Footprint, Region};
+use crate::tasks::{Region, Task};
 
 /// `tasks` are in a valid order, each with its node. `loaded` says which values they read from a buffer.
-pub fn find(region: &Region, tasks: &[(NodeId, &Footprint)], loaded: &[bool]) -> Vec<Value> {
-    let (graph, footprints): (_, Vec<_>) = (&region.graph, tasks.iter().map(|task| task.1).collect());
+pub fn find(region: &Region, tasks: &[(NodeId, &Task)], loaded: &[bool]) -> Vec<Value> {
+    let (graph, footprints): (_, Vec<_>) = (&region.graph, tasks.iter().map(|task| &task.1.footprint).collect());
     if footprints.iter().all(|footprint| footprint.updates.is_empty()) {
         return Vec::new();
     }
-    let mut late = BTreeMap::<Value, Vec<NodeId>>::new();
-    for (reader, old) in Dag::with_updates(region, &footprints).1 {
-        late.entry(old).or_default().push(tasks[reader].0);
+    let mut late = BTreeMap::<Value, Vec<usize>>::new();
+    for (reader, old) in Dag::with_readers_first(region, &footprints).1 {
+        late.entry(old).or_default().push(reader);
     }
-    let saved = |(old, readers): (Value, Vec<NodeId>)| {
-        let slices = slices_of(graph, old, readers.into_iter().map(|reader| graph.node(reader)), loaded)?;
+    let saved = |(old, readers): (Value, Vec<usize>)| {
+        // A library reads a strided slice where it lies, whether or not that is stored.
+        readers.iter().all(|&reader| !tasks[reader].1.work.nests().is_empty()).then_some(())?;
+        let slices = slices_of(graph, old, readers.into_iter().map(|reader| graph.node(tasks[reader].0)), loaded)?;
         let bytes: i64 = slices.iter().map(|&slice| graph.ty(slice).bytes()).sum();
         (2 * bytes <= graph.ty(old).bytes()).then_some(slices)
     };

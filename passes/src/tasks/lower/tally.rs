@@ -20,6 +20,8 @@ pub(super) struct Tally {
     /// For the row's share of each value's elements, and for further ones, which other rows compute too.
     own: i64,
     repeated: i64,
+    /// For one element of each value. No form of the loop takes less time than those do.
+    serial: i64,
     evaluations: FxHashMap<(Frame, Value), i64>,
 }
 
@@ -39,8 +41,9 @@ impl Lowerer<'_> {
         if self.rows > 1 {
             let (elements, tally) = (self.graph(frame).ty(value).elements(), &mut self.tally);
             let evaluations = tally.evaluations.entry((frame, value)).or_default();
-            *if *evaluations * self.rows < elements { &mut tally.own } else { &mut tally.repeated } += ops;
             *evaluations += 1;
+            tally.serial += if *evaluations == 1 { ops } else { 0 };
+            *if *evaluations * self.rows <= elements { &mut tally.own } else { &mut tally.repeated } += ops;
         }
     }
 
@@ -48,11 +51,11 @@ impl Lowerer<'_> {
     pub fn check_is_fast(&self, target: &Target) -> Lowered<()> {
         // With few rows, an operation takes about a nanosecond however idle the device is.
         let ns = |ops: i64| ops as f64 * (self.rows as f64 / f64::from(target.ops_per_ns)).max(1.0);
-        let (Tally { unconditional, conditional, own, repeated, .. }, launch) =
+        let (Tally { unconditional, conditional, own, repeated, serial, .. }, launch) =
             (&self.tally, f64::from(target.launch_ns));
         if ns(*conditional) > ns(*unconditional) + LAUNCHES_OF_A_BRANCH as f64 * launch {
             Err(NotInRegisters::CostlyBranch)
-        } else if ns(*repeated) > REGISTER_ADVANTAGE * ns(*own) + launch {
+        } else if ns(*repeated) > REGISTER_ADVANTAGE * ns(*own) + *serial as f64 + launch {
             Err(NotInRegisters::RepeatedWork)
         } else {
             Ok(())

@@ -86,7 +86,7 @@ fn choose(region @ Region { graph, tasks, .. }: &Region, target: &Target, remark
         Some(Group { pairs_up, needs_a_map, ..group })
     };
     let groups = tasks.iter().enumerate().map(group).collect();
-    let (dag, _) = Dag::with_updates(region, &Vec::from_iter(tasks.iter().map(|task| &task.footprint)));
+    let (dag, _) = Dag::with_readers_first(region, &Vec::from_iter(tasks.iter().map(|task| &task.footprint)));
     let mut merger = Merger { graph, target, dag, groups, leader: (0..tasks.len()).collect() };
     let mut links = links(graph, tasks, target);
     for round in 1..=ROUNDS {
