@@ -86,7 +86,7 @@ fn nested_calls_are_not_inlined_without_bound() {
         }
         text
     };
-    assert!(listing(&doubling(30), Machine::host_cpu(), Listing::Ir).lines().count() < 20_000);
+    assert!(listing(&doubling(40), Machine::host_cpu(), Listing::Ir).lines().count() < 20_000);
     agrees(&doubling(11));
 }
 

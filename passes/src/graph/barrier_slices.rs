@@ -7,15 +7,11 @@ use xlac_ir::graph::{Graph, Node, Op, Value, Values};
 
 use crate::analysis::operands::as_dynamic_slice;
 use crate::analysis::storage::updated_in_place;
-use crate::rewrite::rebuild_nested;
+use crate::rewrite::{any_node, rebuild_nested};
 
 /// Nothing if there is no barrier.
 pub fn sink(graph: &Graph, target: &Target) -> Option<Graph> {
-    has_barrier(graph).then(|| region(graph, target))
-}
-
-fn has_barrier(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| node.op == Op::Barrier || node.op.subgraphs().into_iter().any(has_barrier))
+    any_node(graph, &|_, node| node.op == Op::Barrier).then(|| region(graph, target))
 }
 
 fn region(graph: &Graph, target: &Target) -> Graph {

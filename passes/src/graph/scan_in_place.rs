@@ -5,22 +5,16 @@
 
 use std::sync::Arc;
 
-use xlac_ir::graph::{Graph, Loop, Op, Value};
+use xlac_ir::graph::{Graph, Loop, Node, Op, Value};
 
 use super::nested_updates::NestedUpdate;
 use crate::analysis::stacking::stackings;
-use crate::rewrite::{copy_node, map_regions, rebuild, replay, with_parameters};
+use crate::rewrite::{any_node, copy_node, map_regions, rebuild, replay, with_parameters};
 
 /// Nothing if no loop has that form.
 pub fn carry_stacks(graph: &Graph) -> Option<Graph> {
-    has_stacks(graph).then(|| region(graph))
-}
-
-fn has_stacks(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| {
-        matches!(&node.op, Op::While(inner) if !stacks(graph, inner, &node.operands).is_empty())
-            || node.op.subgraphs().into_iter().any(has_stacks)
-    })
+    let has_stacks = |graph: &Graph, node: &Node| matches!(&node.op, Op::While(inner) if !stacks(graph, inner, &node.operands).is_empty());
+    any_node(graph, &has_stacks).then(|| region(graph))
 }
 
 fn region(graph: &Graph) -> Graph {

@@ -60,6 +60,14 @@ pub fn map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Graph) -> Option<Op>
     }
 }
 
+/// Whether `holds` is true of a node of `graph`, or of its loops and branches. Callees are left to [`map_functions`].
+pub fn any_node(graph: &Graph, holds: &impl Fn(&Graph, &Node) -> bool) -> bool {
+    graph.nodes().iter().any(|node| {
+        let is_nested = matches!(node.op, Op::While(_) | Op::Case(_));
+        holds(graph, node) || is_nested && node.op.subgraphs().into_iter().any(|region| any_node(region, holds))
+    })
+}
+
 /// Like [`rebuild`], with `pass` applied to each loop and branch.
 pub fn rebuild_nested(
     graph: &Graph,

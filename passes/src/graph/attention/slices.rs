@@ -3,27 +3,23 @@
 use std::sync::Arc;
 
 use xlac_ir::attention::{Attention, Index, Term};
-use xlac_ir::graph::{Graph, Op, Value};
+use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
 use xlac_ir::kernel::BufferId;
 use xlac_ir::{DType, TensorType};
 
 use crate::analysis::storage::{Sliced, owner, updated_in_place};
-use crate::rewrite::{number_of, rebuild_nested};
+use crate::rewrite::{any_node, number_of, rebuild_nested};
 
 /// A scalar that moves a slice, as a uniform tensor, and the least and greatest values that it is clamped to.
 type Symbol = (Value, i64, i64);
 
 /// Nothing if there is no attention with such an operand.
 pub fn read_in_place(graph: &Graph) -> Option<Graph> {
-    reads_a_slice(graph).then(|| region(graph))
-}
-
-fn reads_a_slice(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| match &node.op {
-        Op::Attention(_) => node.operands.iter().any(|&operand| Sliced::of(graph, operand).is_some()),
-        op => op.subgraphs().into_iter().any(reads_a_slice),
-    })
+    let reads_a_slice = |graph: &Graph, node: &Node| {
+        matches!(node.op, Op::Attention(_)) && node.operands.iter().any(|&operand| Sliced::of(graph, operand).is_some())
+    };
+    any_node(graph, &reads_a_slice).then(|| region(graph))
 }
 
 fn region(graph: &Graph) -> Graph {
