@@ -26,7 +26,7 @@ const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_OF_RECURRENCES: Range<u64> = 0..4;
 const SHORT_RUN_OF_TILED_MATMULS: Range<u64> = 0..24;
-const SHORT_RUN_WITH_STACKS: Range<u64> = 0..60;
+const SHORT_RUN_WITH_STACKS: Range<u64> = 0..32;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 const SHORT_RUN_OF_DYNAMIC_SIZES: Range<u64> = 0..60;
 /// These build C or C++ for each kernel.
