@@ -120,6 +120,11 @@ impl Target {
         i64::from(self.launch_ns) * i64::from(self.bytes_per_ns)
     }
 
+    /// Whether reading and writing so many `bytes` takes longer than a launch.
+    pub fn is_slow_to_copy(&self, bytes: i64) -> bool {
+        2 * bytes > self.bytes_per_launch()
+    }
+
     /// The threads of a warp, or 1 where a block has no threads.
     pub fn warp(&self) -> u32 {
         if let Execution::Gpu { warp } = self.execution { warp } else { 1 }

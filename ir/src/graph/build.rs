@@ -82,6 +82,11 @@ impl Graph {
         self.view(source, self.dims(source).iter().zip(placement).map(coordinate).collect(), dims)
     }
 
+    /// The first element of the source, everywhere. It gives a uniform tensor another shape.
+    pub fn broadcast_first(&mut self, source: Value, dims: &[i64]) -> Value {
+        self.view(source, vec![Expr::default(); self.ty(source).rank()], dims)
+    }
+
     pub fn slice(&mut self, source: Value, starts: &[i64], strides: &[i64], dims: &[i64]) -> Value {
         let coords = axes_of(dims).into_iter().enumerate().map(|(dim, axis)| axis * strides[dim] + starts[dim]);
         self.view(source, coords.collect(), dims)

@@ -71,10 +71,23 @@ pub fn as_dynamic_slice(graph: &Graph, value: Value) -> Option<(Value, &IndexMap
 
 /// Whether it is a scatter that replaces one whole slice, as when a scan stacks an output.
 pub fn is_slice_update(graph: &Graph, node: &Node) -> bool {
+    may_update_slice(graph, node)
+        && as_splat(graph, ScatterOperands::of(1, &node.operands).mask).is_some_and(|mask| mask.is_true())
+}
+
+/// The same, but a scalar may decide whether it does.
+pub fn may_update_slice(graph: &Graph, node: &Node) -> bool {
     let (Op::Scatter(scatter), [_]) = (&node.op, &node.results[..]) else { return false };
     let ScatterOperands { mask, symbols, .. } = ScatterOperands::of(1, &node.operands);
-    let is_whole = scatter.map.guard.is_always() && as_splat(graph, mask).is_some_and(|mask| mask.is_true());
-    scatter.unique && scatter.combiner.is_none() && is_whole && are_uniform(graph, symbols)
+    let is_plain = scatter.unique && scatter.combiner.is_none() && scatter.map.guard.is_always();
+    is_plain && are_uniform(graph, &[mask]) && are_uniform(graph, symbols)
+}
+
+/// Whether so many `updates` are worth doing in place. A small `destination` is as cheap to rewrite, and that fuses.
+pub fn is_sparse(updates: i64, destination: i64) -> bool {
+    const ELEMENTS_PER_UPDATE: i64 = 4;
+    const MIN_DESTINATION: i64 = 64;
+    destination >= MIN_DESTINATION.max(ELEMENTS_PER_UPDATE * updates)
 }
 
 /// Whether a few simple operations make `value` from coordinates and constants, so that computing it costs less than loading it.

@@ -20,7 +20,7 @@ fn region(graph: &Graph, target: &Target) -> Graph {
     let sinks = |operand: Value| {
         as_dynamic_slice(graph, operand).is_some_and(|(source, ..)| {
             matches!(graph.definition(source).op, Op::Parameter(_)) && !updated.contains(&source)
-        }) && 2 * graph.ty(operand).bytes() > target.bytes_per_launch()
+        }) && target.is_slow_to_copy(graph.ty(operand).bytes())
     };
     let rule = |out: &mut Graph, node: &Node, operands: &[Value]| {
         if node.op != Op::Barrier {

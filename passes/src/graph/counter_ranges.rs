@@ -11,7 +11,7 @@ use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 
 use crate::analysis::induction::{step, trip_count};
 use crate::analysis::operands::{ViewOperands, as_splat};
-use crate::rewrite::{one, rebuild};
+use crate::rewrite::{one, try_map_regions, try_rebuild};
 
 /// The least and the greatest element of a tensor of integers, or of `Bool`s as 0 and 1.
 type Range = (i128, i128);
@@ -25,13 +25,12 @@ fn fold_within(graph: &Graph, parameters: &[Option<Range>], is_in_loop: bool) ->
     if !is_in_loop && !graph.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_))) {
         return None;
     }
-    let (ranges, mut changed) = (ranges(graph, parameters), false);
-    let folded = rebuild(graph, |out, node, operands| {
+    let ranges = ranges(graph, parameters);
+    try_rebuild(graph, |out, node, operands| {
         let mut known: Vec<_> = node.operands.iter().map(|operand| ranges[operand.index()]).collect();
         let op = match &node.op {
             Op::Map(ScalarOp::Compare(_)) if is_in_loop => {
                 let (holds, _) = ranges[node.results[0].index()].filter(|(least, greatest)| least == greatest)?;
-                changed = true;
                 return Some(one(out.splat(Scalar::bool(holds == 1), graph.dims(node.results[0]))));
             }
             Op::While(inner) => {
@@ -41,24 +40,10 @@ fn fold_within(graph: &Graph, parameters: &[Option<Range>], is_in_loop: bool) ->
                 let body = fold_within(&inner.body, &known, true)?;
                 Op::While(Arc::new(Loop { condition: inner.condition.clone(), body }))
             }
-            Op::Case(branches) => {
-                let folded: Vec<_> =
-                    branches.iter().map(|branch| fold_within(branch, &known[1..], is_in_loop)).collect();
-                folded.iter().flatten().next()?;
-                Op::Case(
-                    folded
-                        .into_iter()
-                        .zip(branches)
-                        .map(|(new, old)| new.map_or_else(|| old.clone(), Arc::new))
-                        .collect(),
-                )
-            }
-            _ => return None,
+            op => try_map_regions(op, |branch| fold_within(branch, &known[1..], is_in_loop))?,
         };
-        changed = true;
         Some(out.add(op, operands, graph.types(&node.results)))
-    });
-    changed.then_some(folded)
+    })
 }
 
 /// The range of a `slot` of the state in the loop's body, if it is a counter.

@@ -6,7 +6,7 @@ use xlac_ir::index::{Expr, axes_of};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
 use crate::analysis::affine;
-use crate::rewrite::{map_regions, one, rebuild};
+use crate::rewrite::{one, try_map_regions, try_rebuild};
 
 /// The rows are cut into so many strips, and the columns into as many blocks. A triangle then takes five eighths of the work.
 const STRIPS: i64 = 4;
@@ -25,16 +25,13 @@ pub fn trim(graph: &Graph) -> Option<Graph> {
     let uses = graph.use_counts();
     let users = graph.nodes().iter().flat_map(|node| node.operands.iter().map(move |&operand| (operand, node)));
     let only_user: FxHashMap<Value, &Node> = users.filter(|(operand, _)| uses[operand.index()] == 1).collect();
-    let mut changed = false;
-    let trimmed = rebuild(graph, |out, node, operands| {
-        let within = |region: &Graph| trim(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
-        if let Some(op) = map_regions(&node.op, within) {
+    try_rebuild(graph, |out, node, operands| {
+        if let Some(op) = try_map_regions(&node.op, trim) {
             return Some(out.add(op, operands, graph.types(&node.results)));
         }
         let kept = is_large(graph, node).then(|| kept_elements(graph, &only_user, node.results[0]))??;
-        in_strips(out, graph, node, operands, &kept).inspect(|_| changed = true).map(one)
-    });
-    changed.then_some(trimmed)
+        in_strips(out, graph, node, operands, &kept).map(one)
+    })
 }
 
 /// Whether it is a batch of large matrices' products. Their rows and columns are then its last two dimensions.

@@ -9,15 +9,9 @@ use xlac_ir::graph::{Graph, Node, Op, Scatter, Value, Values};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, axes_of, delinearize, is_oversized, linearize};
 use xlac_ir::scalar::ScalarOp;
 
-use crate::analysis::operands::{ScatterOperands, are_uniform, as_dynamic_slice, as_plain_view, as_splat};
+use crate::analysis::operands::{ScatterOperands, as_dynamic_slice, as_plain_view, is_slice_update, is_sparse, may_update_slice};
 use crate::analysis::storage::{storage, through_views, updated_in_place};
-use crate::rewrite::{map_regions, one, rebuild};
-
-/// The slice has at least so many elements for each that is updated.
-const SPARSE: i64 = 4;
-
-/// A smaller slice is as cheap to rewrite, and that fuses.
-const MIN_SLICE: i64 = 64;
+use crate::rewrite::{one, try_map_regions, try_rebuild};
 
 /// `put(_, updates(take(source)))`, where `put` and `take` name the same place.
 pub struct NestedUpdate<'g> {
@@ -34,12 +28,11 @@ impl<'g> NestedUpdate<'g> {
     /// `uses` are the graph's use counts.
     pub fn of(graph: &'g Graph, put: &'g Node, uses: &[u32]) -> Option<Self> {
         let (Op::Scatter(outer), [whole]) = (&put.op, &put.results[..]) else { return None };
-        let ScatterOperands { updates: &[new], mask, symbols: put_symbols, .. } = ScatterOperands::of(1, &put.operands)
+        let ScatterOperands { updates: &[new], symbols: put_symbols, .. } = ScatterOperands::of(1, &put.operands)
         else {
             return None;
         };
-        let is_plain = outer.unique && outer.combiner.is_none() && outer.map.guard.is_always();
-        if !is_plain || !are_uniform(graph, &put.operands[2..]) || graph.ty(mask).elements() < MIN_SLICE {
+        if !may_update_slice(graph, put) {
             return None;
         }
         let (mut slice, mut updates) = (storage(graph, new), Vec::new());
@@ -65,7 +58,7 @@ impl<'g> NestedUpdate<'g> {
                 .map(|&one| scalar_of(graph, one))
                 .eq(put_symbols.iter().map(|&one| scalar_of(graph, one)));
         let updated: i64 = updates.iter().map(|update| graph.ty(update.operands[1]).elements()).sum();
-        (is_same_place && SPARSE * updated <= graph.ty(new).elements() && !is_oversized(&place)).then_some(Self {
+        (is_same_place && is_sparse(updated, graph.ty(new).elements()) && !is_oversized(&place)).then_some(Self {
             source,
             place,
             symbols,
@@ -93,10 +86,10 @@ impl<'g> NestedUpdate<'g> {
             });
             operands[0] = whole;
             if let Some(mask) = mask {
-                let mask = reshape_uniform(out, mask, shape);
+                let mask = out.broadcast_first(mask, shape);
                 operands[2] = out.map(ScalarOp::And, &[operands[2], mask]);
             }
-            operands.extend(self.symbols.iter().map(|symbol| reshape_uniform(out, copies[symbol], shape)));
+            operands.extend(self.symbols.iter().map(|symbol| out.broadcast_first(copies[symbol], shape)));
             let map = IndexMap { guard: scatter.map.guard.clone(), ..coords };
             out.origin = Some(update.origin);
             out.push(
@@ -110,7 +103,7 @@ impl<'g> NestedUpdate<'g> {
     /// The new slice, as a view of the updated `whole`.
     fn take(&self, graph: &Graph, out: &mut Graph, copies: &FxHashMap<Value, Value>, whole: Value) -> Value {
         let ty = graph.ty(self.updates[0].operands[0]);
-        let symbols = self.symbols.iter().map(|symbol| reshape_uniform(out, copies[symbol], &ty.dims));
+        let symbols = self.symbols.iter().map(|symbol| out.broadcast_first(copies[symbol], &ty.dims));
         let operands: Values = [whole].into_iter().chain(symbols).collect();
         let slice = out.push(Op::View(IndexMap::new(self.place.clone())), &operands, ty.clone());
         out.reshape(slice, graph.dims(self.new_slice()))
@@ -123,10 +116,9 @@ pub fn flatten(graph: &Graph) -> Option<Graph> {
         return None;
     }
     let found = by_position(graph);
-    let (mut copies, mut puts, mut changed) = (FxHashMap::default(), FxHashMap::default(), !found.is_empty());
-    let flattened = rebuild(graph, |out, node, operands| {
-        let within = |region: &Graph| flatten(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
-        if let Some(op) = map_regions(&node.op, within) {
+    let (mut copies, mut puts) = (FxHashMap::default(), FxHashMap::default());
+    try_rebuild(graph, |out, node, operands| {
+        if let Some(op) = try_map_regions(&node.op, flatten) {
             return Some(out.add(op, operands, graph.types(&node.results)));
         }
         let result = *node.results.first().filter(|_| !found.is_empty())?;
@@ -145,8 +137,7 @@ pub fn flatten(graph: &Graph) -> Option<Graph> {
             // Perhaps it is a put that was done with its slice's last update.
             None => out.reshape(*puts.get(&result)?, graph.dims(result)),
         }))
-    });
-    changed.then_some(flattened)
+    })
 }
 
 /// The updates to flatten, by the value at which that is done: the new slice if others read it, and otherwise the whole.
@@ -168,16 +159,11 @@ fn by_position(graph: &Graph) -> FxHashMap<Value, NestedUpdate<'_>> {
         }
         // Those readers will read the whole, so they must be done before that is updated again.
         let is_in_time = !updated.contains(&whole) || last_use[slice.index()] < first_use[whole.index()];
-        let is_always_put = as_splat(graph, put.operands[2]).is_some_and(|mask| mask.is_true());
-        (is_in_time && is_always_put).then_some((slice, nested))
+        (is_in_time && is_slice_update(graph, put)).then_some((slice, nested))
     };
     graph.nodes().iter().filter_map(positioned).collect()
 }
 
 fn scalar_of(graph: &Graph, uniform: Value) -> Value {
     as_plain_view(graph, uniform).filter(|(source, _)| graph.ty(*source).elements() == 1).map_or(uniform, |view| view.0)
-}
-
-fn reshape_uniform(graph: &mut Graph, uniform: Value, dims: &[i64]) -> Value {
-    graph.view(uniform, vec![Expr::default(); graph.ty(uniform).rank()], dims)
 }

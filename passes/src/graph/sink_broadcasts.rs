@@ -2,47 +2,37 @@
 //!
 //! JAX hoists such values out of a scan that it differentiates. A causal mask then takes a byte for every score of every head.
 
-use std::sync::Arc;
-
 use xlac_ir::Target;
-use xlac_ir::graph::{Graph, Loop, Op, Value, Values};
+use xlac_ir::graph::{Graph, Op, Value, Values};
 
 use crate::analysis::library::needed_in_memory;
 use crate::analysis::operands::{as_plain_view, is_generated};
-use crate::rewrite::{copy_node, rebuild, replay, with_parameters};
+use crate::rewrite::{copy_node, replay, try_map_regions, try_rebuild, with_parameters};
 
 /// Nothing if no loop or branch reads such a value.
 pub fn sink(graph: &Graph, target: &Target) -> Option<Graph> {
-    let mut changed = false;
-    let rebuilt = rebuild(graph, |out, node, operands| {
+    try_rebuild(graph, |out, node, operands| {
         // The operands before `fixed` are a loop's state or a branch's index, and `first` is the regions' first parameter.
         let (first, fixed) = match node.op {
             Op::While(_) => (0, node.results.len()),
             Op::Case(_) => (1, 1),
             _ => return None,
         };
-        let regions = node.op.subgraphs();
         let mut sunk: Vec<usize> = (fixed..operands.len())
             .filter(|&slot| out.ty(operands[slot]).bytes() > target.bytes_per_launch() && is_cheap(out, operands[slot]))
             .collect();
-        for region in regions.iter().filter(|_| !sunk.is_empty()).collect::<Vec<_>>() {
+        for region in if sunk.is_empty() { Vec::new() } else { node.op.subgraphs() } {
             let needed = needed_in_memory(region);
             sunk.retain(|slot| !needed[region.parameters()[slot - first].index()]);
         }
         let (recipe, sources) = recipe(out, sunk.iter().map(|&slot| operands[slot]));
-        changed |= !sunk.is_empty();
         let slots: Vec<usize> = sunk.iter().map(|slot| slot - first).collect();
-        let mut regions = regions.into_iter().map(|region| {
-            let region = with_recipe(region, &slots, &recipe);
-            sink(&region, target).inspect(|_| changed = true).unwrap_or(region)
-        });
-        let op = match node.op {
-            Op::While(_) => Op::While(Arc::new(Loop { condition: regions.next()?, body: regions.next()? })),
-            _ => Op::Case(regions.map(Arc::new).collect()),
-        };
+        let op = try_map_regions(&node.op, |region| {
+            let given = (!slots.is_empty()).then(|| with_recipe(region, &slots, &recipe));
+            sink(given.as_ref().unwrap_or(region), target).or(given)
+        })?;
         Some(out.add(op, &[operands, &sources].concat(), graph.types(&node.results)))
-    });
-    changed.then_some(rebuilt)
+    })
 }
 
 fn is_cheap(graph: &Graph, value: Value) -> bool {

@@ -8,7 +8,7 @@ use xlac_ir::index::{Coords, Expr, IndexMap, Variable, axes_of, is_oversized};
 use xlac_ir::{Dims, TensorType};
 
 use crate::analysis::operands::{as_plain_view, varies_along};
-use crate::rewrite::{copy_node, map_regions, one, rebuild};
+use crate::rewrite::{copy_node, one, rebuild, try_map_regions};
 
 const MIN_SHRINKAGE: i64 = 2;
 
@@ -33,8 +33,8 @@ pub fn narrow(graph: &Graph) -> Option<Graph> {
     // The values of the new graph that have one user, and that lead to a matmul through others such.
     let mut private = FxHashSet::default();
     let narrowed = rebuild(graph, |out, node, operands| {
-        let within = |region: &Graph| narrow(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
-        if let Some(op) = map_regions(&node.op, within) {
+        if let Some(op) = try_map_regions(&node.op, narrow) {
+            changed = true;
             return Some(out.add(op, operands, graph.types(&node.results)));
         }
         let result = *node.results.first()?;

@@ -13,15 +13,9 @@ use xlac_ir::index::{axes_of, linearize};
 use xlac_ir::scalar::{Scalar, ScalarFn, ScalarOp};
 
 use crate::analysis::affine;
-use crate::analysis::operands::{ScatterOperands, as_splat};
+use crate::analysis::operands::{ScatterOperands, as_splat, is_sparse};
 use crate::analysis::signed_zeros::{lack_negative_zero, pick, throughout};
-use crate::rewrite::{map_regions, one, rebuild};
-
-/// A scatter is sparse if its destination has at least so many elements for each update.
-const SPARSE: i64 = 4;
-
-/// A smaller destination is as cheap to rewrite, and that fuses.
-const MIN_DESTINATION: i64 = 64;
+use crate::rewrite::{one, rebuild, try_map_regions};
 
 /// The result needs simplifying.
 pub fn sink(graph: &Graph) -> Option<Graph> {
@@ -44,10 +38,8 @@ fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<G
             Op::Case(_) => (known[1..].to_vec(), is_in_loop),
             _ => (Vec::new(), is_in_loop),
         };
-        let within = |region: &Graph| {
-            sink_within(region, &inside, repeats).inspect(|_| changed = true).unwrap_or_else(|| region.clone())
-        };
-        if let Some(op) = map_regions(&node.op, within) {
+        if let Some(op) = try_map_regions(&node.op, |region| sink_within(region, &inside, repeats)) {
+            changed = true;
             return Some(out.add(op, operands, graph.types(&node.results)));
         }
         let mut sinker = Sinker { out, is_private: &is_private };
@@ -71,7 +63,7 @@ fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<G
                 changed = true;
                 Some(masked)
             }
-            (Op::Scatter(_), _) if is_sparse(graph, node) => {
+            (Op::Scatter(_), _) if is_sparse_scatter(graph, node) => {
                 Some(sinker.out.push(node.op.clone(), operands, graph.ty(node.results[0]).clone()))
             }
             _ => None,
@@ -83,9 +75,9 @@ fn sink_within(graph: &Graph, parameters: &[bool], is_in_loop: bool) -> Option<G
     changed.then_some(sunk)
 }
 
-fn is_sparse(graph: &Graph, scatter: &Node) -> bool {
+fn is_sparse_scatter(graph: &Graph, scatter: &Node) -> bool {
     let [destination, updates] = [0, 1].map(|operand| graph.ty(scatter.operands[operand]).elements());
-    scatter.results.len() == 1 && destination >= MIN_DESTINATION.max(SPARSE * updates)
+    scatter.results.len() == 1 && is_sparse(updates, destination)
 }
 
 struct Sinker<'a> {

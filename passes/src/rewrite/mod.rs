@@ -49,6 +49,13 @@ pub fn rebuild(graph: &Graph, mut rule: impl FnMut(&mut Graph, &Node, &[Value]) 
     out
 }
 
+/// Like [`rebuild`], but nothing if `rule` replaces no node.
+pub fn try_rebuild(graph: &Graph, mut rule: impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Values>) -> Option<Graph> {
+    let mut changed = false;
+    let rebuilt = rebuild(graph, |out, node, operands| rule(out, node, operands).inspect(|_| changed = true));
+    changed.then_some(rebuilt)
+}
+
 /// The operation with `pass` applied to its loop or branches. Callees are left to [`map_functions`].
 pub fn map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Graph) -> Option<Op> {
     match op {
@@ -58,6 +65,13 @@ pub fn map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Graph) -> Option<Op>
         Op::Case(branches) => Some(Op::Case(branches.iter().map(|branch| Arc::new(pass(branch))).collect())),
         _ => None,
     }
+}
+
+/// Like [`map_regions`], for a `pass` that gives nothing if it changes nothing. Nothing if it changes no region.
+pub fn try_map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Option<Graph>) -> Option<Op> {
+    let mut changed = false;
+    let mapped = map_regions(op, |region| pass(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone()));
+    mapped.filter(|_| changed)
 }
 
 /// Whether `holds` is true of a node of `graph`, or of its loops and branches. Callees are left to [`map_functions`].

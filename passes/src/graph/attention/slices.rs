@@ -78,7 +78,7 @@ fn absorb(
 
 /// The value of an [`Index`]. Looking it up in an iota clamps it as the slice did, whatever its type.
 fn index(graph: &mut Graph, (symbol, min, max): Symbol) -> Value {
-    let scalar = graph.view(symbol, vec![Expr::default(); graph.ty(symbol).rank()], &[]);
+    let scalar = graph.broadcast_first(symbol, &[]);
     let (all, place) = (graph.iota(DType::I32, &[max - min + 1], 0), Expr::symbol(0, min, max) - min);
     graph.push(Op::View(IndexMap::new(vec![place])), &[all, scalar], TensorType::new(DType::I32, &[]))
 }

@@ -69,7 +69,7 @@ fn has_many_small_matrices(graph: &Graph, node: &Node, target: &Target) -> bool 
 fn reads_a_stack(graph: &Graph, node: &Node, target: &Target) -> bool {
     (0..2).any(|side| {
         let (ty, uses) = (graph.ty(node.operands[side]), graph.dims(node.results[0])[2 - side]);
-        (ty.dtype.bits() == 16 && 2 * ty.bytes() > target.bytes_per_launch())
+        (ty.dtype.bits() == 16 && target.is_slow_to_copy(ty.bytes()))
             && uses * ty.dtype.bytes() <= SHALLOW_BYTES
             && stack_of(graph, node.operands[side]).is_some()
     })

@@ -14,7 +14,7 @@ use xlac_ir::{Target, TensorType};
 
 use crate::analysis::induction::step;
 use crate::analysis::operands::as_splat;
-use crate::rewrite::{map_regions, rebuild};
+use crate::rewrite::{try_map_regions, try_rebuild};
 
 /// A matmul with more rows is efficient where it is.
 const MAX_ROWS: i64 = 256;
@@ -47,17 +47,15 @@ fn rewrite_loops(graph: &Graph, rule: &LoopRule) -> Option<Graph> {
     if !graph.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_))) {
         return None;
     }
-    let mut changed = false;
-    let rewritten = rebuild(graph, |out, node, operands| {
-        let within =
-            |region: &Graph| rewrite_loops(region, rule).inspect(|_| changed = true).unwrap_or_else(|| region.clone());
-        let op = map_regions(&node.op, within)?;
-        let replaced = if let Op::While(inner) = &op { rule(out, inner, operands) } else { None };
-        changed |= replaced.is_some();
+    try_rebuild(graph, |out, node, operands| {
+        let op = try_map_regions(&node.op, |region| rewrite_loops(region, rule));
+        let replaced = match op.as_ref().unwrap_or(&node.op) {
+            Op::While(inner) => rule(out, inner, operands),
+            _ => None,
+        };
         out.origin = Some(node.origin);
-        Some(replaced.unwrap_or_else(|| out.add(op, operands, graph.types(&node.results))))
-    });
-    changed.then_some(rewritten)
+        replaced.or_else(|| Some(out.add(op?, operands, graph.types(&node.results))))
+    })
 }
 
 /// A scalar of the state that holds `start + step * iteration`.

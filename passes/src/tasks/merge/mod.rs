@@ -114,7 +114,7 @@ fn replaces_a_large_slice(graph: &Graph, task: &Task, target: &Target) -> bool {
     let node = graph.definition(task.footprint.writes[0]);
     is_slice_update(graph, node)
         && !target.is_block
-        && 2 * graph.ty(node.operands[1]).bytes() > target.bytes_per_launch()
+        && target.is_slow_to_copy(graph.ty(node.operands[1]).bytes())
 }
 
 fn links(graph: &Graph, tasks: &[Task], target: &Target) -> Vec<Link> {
