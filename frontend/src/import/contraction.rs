@@ -41,14 +41,39 @@ impl Builder<'_> {
         let (rows, columns) = dims[dot.batch.len()..].split_at(free[0]);
         let is_matrix = |dims: &[i64]| dims.iter().product::<i64>() >= MIN_MATRIX_SIDE;
         if lhs.len() == 2 && rhs.len() == 2 && is_matrix(rows) && is_matrix(columns) {
-            return self.complex_matmul(dot, [lhs, rhs], dims.len() - free[1], &TensorType { dtype, dims });
+            let (first_column, result) = (dims.len() - free[1], TensorType { dtype, dims });
+            let parts = match self.is_worth_embedding(&dot, [lhs[0], rhs[0]], &result) {
+                true => self.embedded_matmul(dot, [lhs, rhs], dtype),
+                false => self.stacked_matmul(dot, [lhs, rhs], first_column, &result),
+            };
+            return self.each(&parts, |graph, part| graph.convert(part, dtype));
         }
         self.bilinear(&GraphOp::Dot(Arc::new(dot)), [lhs, rhs], &[], &TensorType { dtype, dims })
     }
 
-    /// One real matmul, in which the parts are further rows and columns, so that they can stay side by side in memory.
-    /// The dimensions of the result's columns start at `first_column`.
-    fn complex_matmul(&mut self, dot: Dot, x: [&[Value]; 2], first_column: usize, result: &TensorType) -> Vec<Value> {
+    /// Whether embedding moves less memory than stacking. The first reads the right operand and writes it twice. The
+    /// second transposes a left operand whose K is fastest, and writes and reads a result of twice the size.
+    fn is_worth_embedding(&self, dot: &Dot, [lhs, rhs]: [Value; 2], result: &TensorType) -> bool {
+        let [left, right] = [lhs, rhs].map(|part| self.graph.ty(part));
+        dot.contracting.iter().any(|pair| pair.0 + 1 == left.rank())
+            && 3 * right.elements() < 2 * left.elements() + 4 * result.elements()
+    }
+
+    /// A complex matmul as one real one, in which each `x + iy` of the right operand is the block `[[x, y], [-y, x]]`.
+    /// The left operand and the result keep their parts side by side.
+    fn embedded_matmul(&mut self, mut dot: Dot, [lhs, rhs]: [&[Value]; 2], dtype: DType) -> Vec<Value> {
+        let ranks = [lhs, rhs].map(|parts| self.graph.ty(parts[0]).rank());
+        let negated = self.graph.map(ScalarOp::Neg, &[rhs[1]]);
+        let columns = [[rhs[0], negated], [rhs[1], rhs[0]]].map(|column| self.stack(&column));
+        let (lhs, rhs) = (self.stack(lhs), self.stack(&columns));
+        dot.contracting.push(ranks.into());
+        let sums = self.contract(dot, &[lhs], &[rhs], dtype)[0];
+        self.unstack(sums).into_vec()
+    }
+
+    /// A complex matmul as one real one, in which the parts are further rows and columns. The dimensions of the result's
+    /// columns start at `first_column`.
+    fn stacked_matmul(&mut self, dot: Dot, x: [&[Value]; 2], first_column: usize, result: &TensorType) -> Vec<Value> {
         let [lhs, rhs] = x.map(|parts| self.stack(parts));
         let (_, sum) = product_types(self.graph.dtype(lhs), self.graph.dtype(rhs), result.dtype);
         let products = self.contract(dot, &[lhs], &[rhs], sum)[0];
@@ -56,11 +81,10 @@ impl Builder<'_> {
         let products = self.graph.transpose(products, &Vec::from_iter(order));
         let by_left_part = self.unstack(products);
         let [real, imaginary] = [0, 1].map(|part| self.unstack(by_left_part[part]));
-        let parts = [
+        vec![
             self.graph.map(ScalarOp::Sub, &[real[0], imaginary[1]]),
             self.graph.map(ScalarOp::Add, &[real[1], imaginary[0]]),
-        ];
-        self.each(&parts, |graph, part| graph.convert(part, result.dtype))
+        ]
     }
 
     pub fn convolution(&mut self, op: Op, x: &[Parts]) -> Result<Vec<Value>> {
