@@ -11,11 +11,16 @@ type Tensors<'a> = [(&'a Operand, Slice)];
 const MAX_WORKSPACE: i64 = 32 << 20;
 const MIN_WORKSPACE: i64 = 1 << 20;
 
+/// A matmul with so many results fills a GPU without split-K. Given a workspace, cuBLASLt would hand out its tiles by a counter
+/// there, and clearing that first takes 6 µs.
+const FILLING_RESULT: i64 = 4 << 20;
+
 pub fn workspace_bytes(op: &Op, operands: &[Operand], results: &[Operand]) -> i64 {
     let bytes = operands.iter().chain(results).map(|operand| operand.ty.bytes()).sum::<i64>();
     match op {
         Op::External(call) => call.workspace_bytes,
         Op::Collective(_) | Op::Transfer(_) => 0,
+        _ if matches!(op.split_epilogue().0, Op::Dot(_)) && results[0].ty.elements() >= FILLING_RESULT => 0,
         _ => bytes.clamp(MIN_WORKSPACE, MAX_WORKSPACE),
     }
 }
