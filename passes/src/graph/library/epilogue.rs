@@ -187,7 +187,7 @@ fn takes_epilogue(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bo
     let shape_suits = match &node.op {
         Op::Dot(_) => {
             library::operands(graph, node, target).is_some()
-                && !suits_no_library(graph, node, target)
+                && !suits_no_library(graph, node, target, tf32)
                 && !is_narrow(graph, node, target, tf32)
         }
         Op::Convolution(windows) => {

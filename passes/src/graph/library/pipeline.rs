@@ -13,8 +13,7 @@ use crate::analysis::library::{
 use crate::analysis::storage::storage;
 use crate::rewrite::{one, rebuild_nested};
 
-/// From this many uses of each element for each of its bytes on, transposing an operand is cheaper in memory than in
-/// registers.
+/// From this many uses of each element on, transposing an operand of bytes is cheaper in memory than in registers.
 const WORTH_TRANSPOSING: i64 = 1024;
 
 /// Up to this many bytes along K, a trip of the result through memory costs more than the library's lead. The same holds
@@ -26,6 +25,9 @@ const ONE_STEP: i64 = 64;
 
 /// A result of this many elements has a large tile for each multiprocessor.
 const LARGE_RESULT: i64 = 2 << 20;
+
+/// Matrices with sides this long fill such tiles.
+const LARGE_SIDE: i64 = 256;
 
 /// With so many matrices for each core, and no side longer than this, persistent blocks beat the library's block for each.
 const MATRICES_PER_CORE: i64 = 8;
@@ -49,11 +51,24 @@ pub fn is_narrow(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> boo
 }
 
 /// Whether a canonical dot would lose as a library's, with whatever epilogue.
-pub fn suits_no_library(graph: &Graph, node: &Node, target: &Target) -> bool {
+pub fn suits_no_library(graph: &Graph, node: &Node, target: &Target, tf32: bool) -> bool {
     target.tile_pipelines
         && (streams_weights(graph, node)
             || has_many_small_matrices(graph, node, target)
-            || reads_a_stack(graph, node, target))
+            || reads_a_stack(graph, node, target)
+            || tf32 && transposes_tf32(graph, node))
+}
+
+/// Whether it is large, and has an operand of TF32 whose K is not fastest. Tensor cores cannot transpose that, and the
+/// library's way round it is slow.
+fn transposes_tf32(graph: &Graph, node: &Node) -> bool {
+    let is_large = |&operand: &Value| {
+        let ty = graph.ty(operand);
+        ty.dtype == DType::F32 && ty.dims[1..].iter().all(|size| *size >= LARGE_SIDE && size * 4 % ROW_ALIGNMENT == 0)
+    };
+    matches!(&node.op, Op::Dot(dot) if !dot.exact && dot.contracting[0] != (2, 2))
+        && node.operands.iter().all(is_large)
+        && graph.ty(node.results[0]).elements() >= LARGE_RESULT
 }
 
 fn has_many_small_matrices(graph: &Graph, node: &Node, target: &Target) -> bool {
@@ -109,7 +124,7 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
             )));
         }
         let has_library = takes_dot(target, factors, ty.dtype) && computed_operand(graph, node, target).is_none();
-        if dot.stationary || has_library && !beats_library(graph, node, dot, &needed, target) {
+        if dot.stationary || has_library && !beats_library(graph, node, dot, &needed, target, tf32) {
             return None;
         }
         let (mut dot, mut operands) =
@@ -122,13 +137,14 @@ pub fn choose(graph: &Graph, target: &Target, tf32: bool) -> Graph {
     rebuild_nested(graph, |region| choose(region, target, tf32), rule)
 }
 
-fn beats_library(graph: &Graph, node: &Node, dot: &Dot, needed: &[bool], target: &Target) -> bool {
+fn beats_library(graph: &Graph, node: &Node, dot: &Dot, needed: &[bool], target: &Target, tf32: bool) -> bool {
     let (left, result) = (graph.ty(node.operands[0]), graph.ty(node.results[0]));
     let depth = left.dims[dot.contracting[0].0];
     let is_memory_bound = result.dims[0] == 1 && depth <= ONE_STEP;
     let saves_trip =
         || depth * left.dtype.bytes() <= SHALLOW_BYTES && followers(graph, node.results[0], needed) != Followers::None;
-    suits_no_library(graph, node, target) || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
+    suits_no_library(graph, node, target, tf32)
+        || result.elements() >= LARGE_RESULT && (is_memory_bound || saves_trip())
 }
 
 /// Marks the dot as pipelined if its rows are aligned. Tensor cores transpose only 16-bit tiles, and threads only one
@@ -139,7 +155,7 @@ fn lay_out(graph: &mut Graph, dot: &mut Dot, operands: &mut [Value; 2]) {
     let is_widened = dtype.bits() == 8 && dtype.is_float() && dot.exact;
     let transposes = [0, 1].map(|side| {
         let is_other_slow = contracted[1 - side] == 1 && (free[side], side) < (free[1 - side], 1 - side);
-        let is_much_used = free[1 - side] >= WORTH_TRANSPOSING * dtype.bytes();
+        let is_much_used = dtype.bits() == 8 && free[1 - side] >= WORTH_TRANSPOSING;
         dtype.bits() != 16 && contracted[side] == 1 && (is_other_slow || is_much_used)
     });
     let row = |side: usize| graph.dims(operands[side])[if transposes[side] { 1 } else { 2 }];
