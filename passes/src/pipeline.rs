@@ -11,9 +11,9 @@ use crate::graph::offload::{offload, prefetch::prefetch};
 use crate::graph::simplify::{Constants, simplify};
 use crate::graph::{
     attention, barrier_slices, carried_conditions, counter_ranges, defer_votes, estimates, expand, factor_matmuls, fma,
-    grouped_matmuls, hide_constants, if_conversion, inline, layout, masked_matmuls, nested_updates, pack_weights,
-    parallel, quantized_matmuls, recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts, sink_finals,
-    sliced_matmuls, sparse_updates, speculate, split_reductions, unshare_fills,
+    grouped_matmuls, hide_constants, if_conversion, inline, join_matmuls, layout, masked_matmuls, nested_updates,
+    pack_weights, parallel, quantized_matmuls, recurrence, relu_masks, scan_in_place, scatter, sink_broadcasts,
+    sink_finals, sliced_matmuls, sparse_updates, speculate, split_reductions, unshare_fills,
 };
 use crate::plan::{self, Plan, Routine, assign, copies, early_starts, persistent_loops, temporal_blocking};
 use crate::remarks::Remark;
@@ -50,6 +50,8 @@ pub const PASSES: &[Pass] = &[
     optional("attention", Run::Function(|graph, options| {
         options.tidy(attention::find(graph, &options.target, options.tf32), graph)
     })),
+    optional("join-matmuls", Run::Function(|graph, options| options.tidy(join_matmuls::join(graph, &options.target), graph)))
+        .only_if(|options| options.target.has_mma()),
     optional("attention-slices", Run::Function(|graph, options| {
         options.tidy(attention::slices::read_in_place(graph), graph)
     })),

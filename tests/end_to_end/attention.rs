@@ -64,13 +64,18 @@ const BACKWARD: &str = "
 
 impl Case {
     fn module(&self, results: &str, types: &str) -> String {
+        self.within("%q: <Q>, %k: <K>, %v: <K>", ["", ""], results, types)
+    }
+
+    /// The same with other `parameters` than the vectors, and operations before and after.
+    fn within(&self, parameters: &str, [before, after]: [&str; 2], results: &str, types: &str) -> String {
         let Self { queries, keys, width, dtype, reach: (near, far), masked_score } = self;
         let text = format!(
-            "func.func @main(%q: <Q>, %k: <K>, %v: <K>, %dout: <Q>) -> ({types}) {{
+            "func.func @main({parameters}, %dout: <Q>) -> ({types}) {{
                 %near = stablehlo.constant dense<{near}> : <I>
                 %far = stablehlo.constant dense<{far}> : <I>
                 %fill = stablehlo.constant dense<{masked_score}> : <S>
-                {FORWARD} {BACKWARD}
+                {before} {FORWARD} {BACKWARD} {after}
                 return {results} : {types}
             }}"
         );
@@ -101,6 +106,53 @@ fn agrees_with_kernels(text: &str, counts: [usize; 2]) {
 #[test]
 fn tiles_are_left_out_kept_whole_or_masked() {
     agrees_with_kernels(&Case { queries: 70, keys: 271, reach: (-200, -60), ..CAUSAL }.forward(), [1, 1]);
+}
+
+/// Self-attention between its projections and their gradients. It also returns `extra`, which is like the queries.
+fn projected(extra: &str) -> String {
+    let (x, weights, gradient) = ("tensor<40x24xbf16>", "tensor<24x16xbf16>", "tensor<16x24xbf16>");
+    let each = |text: String| ["q", "k", "v"].map(|name| text.replace('@', name)).concat();
+    let parameters = each("%w@: tensor<24x16xf32>, %b@: tensor<16xbf16>, ".into()) + "%x: " + x;
+    let before = each(format!(
+        "%half_@ = stablehlo.convert %w@ : (tensor<24x16xf32>) -> {weights}
+        %product_@ = stablehlo.dot %x, %half_@ : ({x}, {weights}) -> <Q>
+        %bias_@ = stablehlo.broadcast_in_dim %b@, dims = [1] : (tensor<16xbf16>) -> <Q>
+        %@ = stablehlo.add %product_@, %bias_@ : <Q>\n"
+    ));
+    let after = each(format!(
+        "%none_@ = stablehlo.constant dense<0.0> : tensor<bf16>
+        %db@ = stablehlo.reduce(%d@ init: %none_@) applies stablehlo.add across dimensions = [0]
+            : (<Q>, tensor<bf16>) -> tensor<16xbf16>
+        %dw@ = stablehlo.dot_general %d@, %x, contracting_dims = [0] x [0] : (<Q>, {x}) -> {gradient}
+        %dx@ = stablehlo.dot_general %d@, %half_@, contracting_dims = [1] x [1] : (<Q>, {weights}) -> {x}\n"
+    )) + &format!("%two = stablehlo.add %dxv, %dxk : {x}\n%dx = stablehlo.add %two, %dxq : {x}");
+    let (results, types) = (each("%db@, %dw@, ".into()), each(format!("tensor<16xbf16>, {gradient}, ")));
+    Case { width: 16, ..CAUSAL }.within(
+        &parameters,
+        [&before, &after],
+        &format!("{results}%dx, {extra}"),
+        &format!("{types}{x}, <Q>"),
+    )
+}
+
+#[test]
+fn projections_and_their_gradients_are_joined_unless_a_part_has_another_use() {
+    for (extra, matmuls) in [("%out", 3), ("%dk", 7)] {
+        let (text, mut options) = (projected(extra), Options::new(GPU_TARGET));
+        options.cores = Some(2);
+        let plan = COMPILER.emit("test.mlir", source(&text), &options, Listing::Ir).unwrap();
+        assert_eq!(plan.matches("library").count(), matmuls, "{plan}");
+        let (program, arguments) = (import(&text), |program| {
+            let shrink = |x: Scalar| Scalar::from_f64(x.dtype(), x.to_f64() / 8.0);
+            Vec::from_iter(arguments(program).iter().map(|x| Literal::from_scalars(x.ty.clone(), x.iter().map(shrink))))
+        });
+        let arguments = arguments(&program);
+        let expected = interpret::run(&program.graph, &arguments, &mut no_externals).unwrap();
+        let mut results = emulate::run(&program, &options, &arguments, &mut no_externals).unwrap();
+        // The gradient of the keys' bias is zero, but for rounding.
+        results[2] = expected[2].clone();
+        assert_close("the emulator", &results, &expected);
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ pub mod grouped_matmuls;
 pub mod hide_constants;
 pub mod if_conversion;
 pub mod inline;
+pub mod join_matmuls;
 pub mod layout;
 pub mod library;
 pub mod masked_matmuls;

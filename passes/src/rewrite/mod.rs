@@ -1,11 +1,13 @@
 //! What passes build graphs with: copying a graph while replacing some of its nodes, and dropping dead code.
 
 mod dce;
+mod splice;
 
 use std::sync::Arc;
 
 pub use dce::dce;
 use rustc_hash::FxHashMap;
+pub use splice::Splice;
 use xlac_ir::graph::{Graph, Loop, Node, Op, Parallel, Value, Values};
 use xlac_ir::scalar::{ScalarFn, ScalarInst};
 use xlac_ir::{DType, TensorType};
@@ -50,7 +52,10 @@ pub fn rebuild(graph: &Graph, mut rule: impl FnMut(&mut Graph, &Node, &[Value]) 
 }
 
 /// Like [`rebuild`], but nothing if `rule` replaces no node.
-pub fn try_rebuild(graph: &Graph, mut rule: impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Values>) -> Option<Graph> {
+pub fn try_rebuild(
+    graph: &Graph,
+    mut rule: impl FnMut(&mut Graph, &Node, &[Value]) -> Option<Values>,
+) -> Option<Graph> {
     let mut changed = false;
     let rebuilt = rebuild(graph, |out, node, operands| rule(out, node, operands).inspect(|_| changed = true));
     changed.then_some(rebuilt)
@@ -72,6 +77,14 @@ pub fn try_map_regions(op: &Op, mut pass: impl FnMut(&Graph) -> Option<Graph>) -
     let mut changed = false;
     let mapped = map_regions(op, |region| pass(region).inspect(|_| changed = true).unwrap_or_else(|| region.clone()));
     mapped.filter(|_| changed)
+}
+
+/// `graph` with such a `pass` applied to each of its loops and branches.
+pub fn within_regions(graph: &Graph, pass: impl Fn(&Graph) -> Option<Graph>) -> Option<Graph> {
+    graph.nodes().iter().find(|node| matches!(node.op, Op::While(_) | Op::Case(_)))?;
+    try_rebuild(graph, |out, node, operands| {
+        Some(out.add(try_map_regions(&node.op, &pass)?, operands, graph.types(&node.results)))
+    })
 }
 
 /// Whether `holds` is true of a node of `graph`, or of its loops and branches. Callees are left to [`map_functions`].

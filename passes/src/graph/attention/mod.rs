@@ -16,19 +16,17 @@ mod lift;
 mod recompute;
 pub mod slices;
 mod softmax;
-mod splice;
 mod split;
 mod terms;
 mod uses;
 
 use lift::Lineage;
 use rustc_hash::{FxHashMap, FxHashSet};
-use splice::Splice;
 use terms::Terms;
 use xlac_ir::graph::{Graph, Value};
 use xlac_ir::{DType, Execution, MatrixUnit, Target};
 
-use crate::rewrite::{map_regions, rebuild_nested};
+use crate::rewrite::{Splice, within_regions};
 
 struct Finder<'a> {
     /// The program, with new nodes at its end.
@@ -56,9 +54,7 @@ pub fn find(graph: &Graph, target: &Target, tf32: bool) -> Option<Graph> {
     if target.execution != Execution::Cpu && !matches!(target.matrix_unit, Some(MatrixUnit::Mma | MatrixUnit::Mfma)) {
         return None;
     }
-    let has_regions = graph.nodes().iter().any(|node| map_regions(&node.op, |_| Graph::default()).is_some());
-    let in_region = |region: &Graph| find(region, target, tf32).unwrap_or_else(|| region.clone());
-    let nested = has_regions.then(|| rebuild_nested(graph, in_region, |_, _, _| None)).filter(|nested| nested != graph);
+    let nested = within_regions(graph, |region| find(region, target, tf32));
     find_here(nested.as_ref().unwrap_or(graph), target, tf32).or(nested)
 }
 

@@ -1,4 +1,4 @@
-//! Has an attention read a dynamic slice where it lies, such as one layer of a stacked KV cache.
+//! Has an attention read a slice where it lies, such as one layer of a stacked KV cache, or a part of a joined projection.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
 use xlac_ir::kernel::BufferId;
 use xlac_ir::{DType, TensorType};
 
-use crate::analysis::storage::{Sliced, owner, updated_in_place};
+use crate::analysis::storage::{Sliced, owner, position, updated_in_place};
 use crate::rewrite::{any_node, number_of, rebuild_nested};
 
 /// A scalar that moves a slice, as a uniform tensor, and the least and greatest values that it is clamped to.
@@ -17,9 +17,24 @@ type Symbol = (Value, i64, i64);
 /// Nothing if there is no attention with such an operand.
 pub fn read_in_place(graph: &Graph) -> Option<Graph> {
     let reads_a_slice = |graph: &Graph, node: &Node| {
-        matches!(node.op, Op::Attention(_)) && node.operands.iter().any(|&operand| Sliced::of(graph, operand).is_some())
+        matches!(node.op, Op::Attention(_)) && node.operands.iter().any(|&operand| as_slice(graph, operand).is_some())
     };
     any_node(graph, &reads_a_slice).then(|| region(graph))
+}
+
+/// A dynamic slice, or a static one of a matmul's result. That may have a bias.
+fn as_slice(graph: &Graph, operand: Value) -> Option<Sliced<'_>> {
+    Sliced::of(graph, operand).or_else(|| {
+        let (source, position) = position(graph, operand);
+        let is_product = |value: Value| matches!(graph.definition(value).op, Op::Dot(_));
+        let is_stored =
+            is_product(source) || graph.definition(source).operands.first().copied().is_some_and(is_product);
+        (is_stored && graph.ty(source).elements() > graph.ty(operand).elements()).then_some(Sliced {
+            source,
+            position,
+            symbols: &[],
+        })
+    })
 }
 
 fn region(graph: &Graph) -> Graph {
@@ -28,7 +43,7 @@ fn region(graph: &Graph) -> Graph {
         let Op::Attention(attention) = &node.op else { return None };
         let (mut attention, mut operands, mut symbols) = (Attention::clone(attention), operands.to_vec(), Vec::new());
         for (number, operand) in operands.iter_mut().enumerate() {
-            if Sliced::of(graph, node.operands[number])
+            if as_slice(graph, node.operands[number])
                 .is_some_and(|sliced| !updated.contains(&owner(graph, sliced.source)))
             {
                 *operand =
@@ -53,7 +68,7 @@ fn absorb(
     (buffer, operand): (BufferId, Value),
     symbols: &mut Vec<Symbol>,
 ) -> Option<Value> {
-    let (sliced, mut known) = (Sliced::of(graph, operand)?, symbols.clone());
+    let (sliced, mut known) = (as_slice(graph, operand)?, symbols.clone());
     if attention.formula.terms.iter().any(|(term, _)| matches!(term, Term::Load(element) if element.buffer == buffer)) {
         return None;
     }

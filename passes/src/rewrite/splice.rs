@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use xlac_ir::graph::{Graph, NodeId, Op, Value, Values};
 
-use crate::rewrite::{copy_node, with_parameters};
+use super::{copy_node, with_parameters};
 
 pub struct Splice<'a> {
     graph: &'a Graph,
