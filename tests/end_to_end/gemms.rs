@@ -45,7 +45,7 @@ fn check_on(text: &str, arguments: &[Literal], cores: u32, words: &[&str]) {
 }
 
 #[track_caller]
-fn check(text: &str, cores: u32, words: &[&str]) {
+pub fn check(text: &str, cores: u32, words: &[&str]) {
     check_on(text, &whole_numbers(&import(text)), cores, &[&["warp-specialised"], words].concat());
 }
 

@@ -20,6 +20,7 @@ mod operations;
 mod passes;
 mod polymorphic;
 mod processors;
+mod prologues;
 mod statistics;
 mod support;
 mod tuning;

@@ -1,7 +1,7 @@
 //! Copies that finish later, and the instructions of matrix units.
 
 use xlac_ir::DType;
-use xlac_ir::lir::matrix::{Left, Matrix, Mma, Tile, WARP_ROWS, WARPGROUP_WARPS};
+use xlac_ir::lir::matrix::{Left, Matrix, Mma, PANEL, Tile, WARP_ROWS, WARPGROUP_WARPS};
 use xlac_ir::lir::{Address, Memory, Reg, Var};
 use xlac_ir::scalar::Scalar;
 
@@ -95,12 +95,12 @@ fn read_tile(
     element: impl Fn(i64, i64) -> (i64, i64),
 ) -> Result<Vec<Vec<f32>>, String> {
     let (array, offset) = (shared_array(tile.memory)?, warp[0].control(around.code, tile.offset, 0)?);
-    if (around.code.program.shared_layout().0[array] + 2 * offset) % 1024 != 0 {
+    if around.code.program.shared_layout().0[array] % 1024 != 0 || offset % PANEL != 0 {
         return Err(format!("a tile at element {offset} is misaligned"));
     }
     let shared = &mut around.shared[array];
     let mut read = |(row, column)| {
-        let at = shared.region.locate(offset + tile.position(row, column), 2)?;
+        let at = shared.region.locate(tile.position(offset, row, column), 2)?;
         shared.record(at, 2, Access::Read, warp[0].now)?;
         warp[0].tile_reads.last_mut().into_iter().for_each(|reads| reads.push((array, at)));
         match shared.region.read(at, 2) {

@@ -2,7 +2,7 @@
 
 use super::{AxisSet, BufferId, Form, Nest, NodeId, Op, Span, Store};
 use crate::index::Expr;
-use crate::lir::matrix::PANEL;
+use crate::lir::matrix::{CHUNK, PANEL};
 use crate::scalar::ScalarOp;
 use crate::{DType, Target};
 
@@ -13,6 +13,9 @@ pub const FEW_ROWS: i64 = 32;
 const ROWS_PER_CORE: i64 = 64;
 const MAX_WEIGHTS: i64 = 128 * 128;
 const MAX_WIDTH: i64 = 256;
+
+/// Every block of a matmul repeats its prologue, which must therefore have few elements.
+const PROLOGUE_POINTS: i64 = 4096;
 
 /// Whether a matmul of so many rows, columns and K is a narrow layer: one whose weights a block keeps on the chip.
 pub fn is_narrow_layer([rows, columns, k]: [i64; 3], target: &Target) -> bool {
@@ -135,6 +138,21 @@ impl<'a> Matmul<'a> {
 }
 
 impl Nest {
+    /// Whether it reduces a few short rows, and has a store of 16-bit floats for each, as a norm does in decoding. The blocks of a
+    /// thin matmul can then each run it, and keep its results to themselves.
+    pub fn can_be_prologue(&self) -> bool {
+        let (position, length) = (self.position(self.inner_axes()), self.points(self.inner_axes()));
+        let is_row = |(row, store): (i64, &Store)| {
+            *store == Store::new(self.stores[0].buffers[0], position.clone() + row * length, store.values[0])
+                && matches!(self.node(store.values[0]).dtype, DType::BF16 | DType::F16)
+        };
+        let is_simple = |op: &Op| !matches!(op, Op::Reduce { span: Span::Column, .. } | Op::Loop(_));
+        (self.form == Form::Reduce && self.outer == 0 && self.nodes.iter().all(|node| is_simple(&node.op)))
+            && self.extents.last().is_some_and(|extent| extent % CHUNK == 0)
+            && (1..=(PROLOGUE_POINTS / length).min(CHUNK)).contains(&(self.stores.len() as i64))
+            && (0..).zip(&self.stores).all(is_row)
+    }
+
     /// The two nodes of which `product` is the product, before any conversion that loses nothing.
     pub fn narrow_factors(&self, product: NodeId) -> Option<[NodeId; 2]> {
         let Op::Map(ScalarOp::Mul, wide) = &self.node(product).op else { return None };

@@ -19,7 +19,8 @@ pub const CHUNK: i64 = 8;
 /// A matrix of 16-bit floats in shared memory, which starts at a multiple of 1024 bytes of the block's allocation.
 ///
 /// It is a sequence of row-major panels, and within a panel chunk `c` of row `r` is in place `c ^ r % 8`, so that
-/// neither rows nor columns meet in a bank.
+/// neither rows nor columns meet in a bank. For `wgmma`, a tile may start at any row, and its panels may overlap. `r` then
+/// counts through all panels, from the last multiple of 1024 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
     pub memory: Memory,
@@ -103,11 +104,11 @@ pub enum Matrix {
 }
 
 impl Tile {
-    /// How many elements lie between `offset` and an element.
-    pub fn position(&self, row: i64, column: i64) -> i64 {
+    /// Where an element is, given the value of `offset`.
+    pub fn position(&self, offset: i64, row: i64, column: i64) -> i64 {
         let column = self.column + column;
-        let chunk = (column % PANEL / CHUNK) ^ (row % 8);
-        (column / PANEL * self.rows + row) * PANEL + chunk * CHUNK + column % CHUNK
+        let row = offset / PANEL + column / PANEL * self.rows + row;
+        row * PANEL + ((column % PANEL / CHUNK) ^ (row % 8)) * CHUNK + column % CHUNK
     }
 }
 

@@ -42,6 +42,8 @@ pub enum Pipeline {
     Prefetch { map: u32, at: [Reg; 3] },
     /// Starts to store a `U32` in a block's shared memory. It counts as four of the bytes that a `barrier` there expects.
     Send { word: Reg, to: Address, barrier: Address, block: Reg },
+    /// Lets the matrix units read what the thread has stored in shared memory, after the next barrier.
+    PublishTiles,
     /// All threads of the cluster meet, and see each other's writes.
     ClusterBarrier,
     /// Each thread of the warpgroup has so many registers from here on. To get more it waits until others give them up.
@@ -65,7 +67,9 @@ impl Pipeline {
             Self::Copy { at, to, barrier, .. } => at.iter_mut().chain([&mut to.offset, &mut barrier.offset]).collect(),
             Self::Prefetch { at, .. } => at.iter_mut().collect(),
             Self::Send { word, to, barrier, block } => vec![word, &mut to.offset, &mut barrier.offset, block],
-            Self::ClusterBarrier | Self::Registers { .. } | Self::AwaitEarlierLaunches => Vec::new(),
+            Self::PublishTiles | Self::ClusterBarrier | Self::Registers { .. } | Self::AwaitEarlierLaunches => {
+                Vec::new()
+            }
         }
     }
 }

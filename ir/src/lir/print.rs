@@ -223,6 +223,7 @@ impl Display for Pipeline {
             }
             Self::Prefetch { map, at } => write!(f, "prefetch_tile map{map}[{}]", commas(at)),
             Self::Send { word, to, barrier, block } => write!(f, "store {word} to {to} on {barrier} in block {block}"),
+            Self::PublishTiles => f.write_str("publish_tiles"),
             Self::ClusterBarrier => f.write_str("cluster_barrier"),
             Self::Registers { count, .. } => write!(f, "set_registers {count}"),
             Self::AwaitEarlierLaunches => f.write_str("await_earlier_launches"),

@@ -9,7 +9,9 @@ use xlac_ir::graph::{Graph, Node, Op, Scatter, Value, Values};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, axes_of, delinearize, is_oversized, linearize};
 use xlac_ir::scalar::ScalarOp;
 
-use crate::analysis::operands::{ScatterOperands, as_dynamic_slice, as_plain_view, is_slice_update, is_sparse, may_update_slice};
+use crate::analysis::operands::{
+    ScatterOperands, as_dynamic_slice, as_plain_view, is_slice_update, is_sparse, may_update_slice,
+};
 use crate::analysis::storage::{storage, through_views, updated_in_place};
 use crate::rewrite::{one, try_map_regions, try_rebuild};
 

@@ -3,13 +3,14 @@
 //! - A chain of narrow layers, whose activations then stay in registers.
 //! - A matmul and the sums of its columns, which are taken while a tile is on the chip.
 //! - Thin matmuls of one operand, such as Q, K and V in decoding, which then run side by side.
+//! - Such matmuls and the norm that makes their operand, which each block repeats as its *prologue*.
 //!
 //! The nests stay as they are. A schedule that cannot take them together runs them in order.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use xlac_ir::Target;
-use xlac_ir::graph::Value;
-use xlac_ir::kernel::{FEW_ROWS, Matmul, Nest};
+use xlac_ir::graph::{Graph, Value};
+use xlac_ir::kernel::{FEW_ROWS, Form, Matmul, Nest};
 
 use super::dag::Dag;
 use super::{Footprint, Region, Task, Work, Writes, distinct, value_in};
@@ -17,6 +18,8 @@ use crate::analysis::storage::owner;
 
 const MAX_LAYERS: usize = 12;
 const MAX_SIBLINGS: usize = 4;
+/// With more columns for each core, blocks run in waves, and each wave would repeat the prologue.
+const COLUMNS_PER_CORE: i64 = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -25,7 +28,7 @@ enum Kind {
     Siblings,
 }
 
-/// Tasks in their order, of which the first is a matmul.
+/// Tasks in their order, of which the first is a matmul or a prologue.
 struct Group {
     members: Vec<usize>,
     kind: Option<Kind>,
@@ -62,19 +65,64 @@ pub fn merge(region: &mut Region, target: &Target) {
 
     let graph = &region.graph;
     let mut escapes: FxHashSet<Value> = graph.results.iter().map(|&result| owner(graph, result)).collect();
+    add_prologues(&mut groups, &tasks, &mut dag, (graph, &escapes), target);
     for Group { members, .. } in &groups {
         let is_own = |value: &Value| members.iter().any(|&member| tasks[member].footprint.writes.contains(value));
         escapes
             .extend(members.iter().flat_map(|&member| tasks[member].footprint.inputs()).filter(|value| !is_own(value)));
     }
-    groups.retain(|group| !group.members.is_empty());
-    groups.sort_by_key(|group| dag.position[group.members[0]]);
+    let mut groups: Vec<(usize, Group)> = groups.into_iter().enumerate().collect();
+    groups.sort_by_key(|(host, _)| dag.position[*host]);
     let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
-    let join = |group: Group| {
+    let join = |(_, group): (usize, Group)| {
         let members = group.members.into_iter().filter_map(|member| tasks[member].take());
         members.reduce(|first, second| in_order(first, second, &escapes))
     };
     region.tasks = groups.into_iter().filter_map(join).collect();
+}
+
+/// Moves each task that can be a prologue into the group that alone reads it. `results` are those of the `graph`.
+fn add_prologues(
+    groups: &mut [Group],
+    tasks: &[Task],
+    dag: &mut Dag,
+    (graph, results): (&Graph, &FxHashSet<Value>),
+    target: &Target,
+) {
+    let mut readers = FxHashMap::<Value, FxHashSet<usize>>::default();
+    for (host, Group { members, .. }) in groups.iter().enumerate() {
+        let inputs = members.iter().flat_map(|&member| tasks[member].footprint.inputs());
+        inputs.for_each(|value| _ = readers.entry(owner(graph, value)).or_default().insert(host));
+    }
+    for (number, task) in tasks.iter().enumerate() {
+        let Some(prologue) = only_nest(task).filter(|nest| nest.can_be_prologue()) else { continue };
+        let value = value_in(prologue.stores[0].buffers[0]);
+        let Some(&[host]) = readers.get(&value).map(|hosts| Vec::from_iter(hosts.iter().copied())).as_deref() else {
+            continue;
+        };
+        let Group { members, kind } = &groups[host];
+        // Other blocks may still be reading what an update would overwrite.
+        let suits = |&member: &usize| {
+            let Footprint { reads, updates, .. } = &tasks[member].footprint;
+            (updates.is_empty() && reads.contains(&value))
+                && only_nest(&tasks[member]).is_some_and(|nest| may_follow(nest, prologue, target))
+        };
+        if (groups[number].members == [number] && task.footprint.updates.is_empty() && !results.contains(&value))
+            && (kind.is_none_or(|kind| kind == Kind::Siblings) && members.iter().all(suits))
+            && dag.try_merge(host, number)
+        {
+            groups[number].members.clear();
+            groups[host].members.insert(0, number);
+        }
+    }
+}
+
+/// Whether `nest` has the sizes of a matmul of the `prologue`'s rows, all of whose blocks run at once.
+fn may_follow(nest: &Nest, prologue: &Nest, target: &Target) -> bool {
+    let columns = nest.points(nest.outer_axes()) / prologue.stores.len() as i64;
+    matches!(nest.form, Form::Contraction { stationary: false, .. })
+        && nest.points(nest.inner_axes()) == prologue.points(!0)
+        && columns <= COLUMNS_PER_CORE * i64::from(target.cores)
 }
 
 fn only_nest(task: &Task) -> Option<&Nest> {

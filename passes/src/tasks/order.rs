@@ -102,7 +102,7 @@ fn is_small(graph: &Graph, task: &Task, target: &Target) -> bool {
     let touched = |value: &Value| graph.ty(*value).elements().min(points) * graph.dtype(*value).bytes();
     let traffic: i64 = task.footprint.reads.iter().chain(&task.footprint.writes).map(touched).sum();
     target.has_threads()
-        && matches!(nests[0].form, Form::Map | Form::Reduce)
+        && nests.iter().all(|nest| matches!(nest.form, Form::Map | Form::Reduce))
         && task.footprint.reads.len() + task.footprint.writes.len() <= MAX_BUFFERS_OF_EACH
         && traffic <= 2 * target.bytes_per_launch()
         && nests[0].operations() <= 2 * i64::from(target.launch_ns) * i64::from(target.ops_per_ns)

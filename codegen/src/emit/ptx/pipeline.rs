@@ -61,6 +61,7 @@ impl Assembly {
                 let store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32";
                 format!("{{ {to} {barrier} {store} [to], {word}, [remote]; }}")
             }
+            Pipeline::PublishTiles => "fence.proxy.async.shared::cta;".into(),
             Pipeline::ClusterBarrier => "barrier.cluster.arrive; barrier.cluster.wait;".into(),
             Pipeline::Registers { count, grows } => {
                 format!("setmaxnreg.{}.sync.aligned.u32 {count};", if grows { "inc" } else { "dec" })

@@ -136,7 +136,7 @@ impl NestSchedule {
             Self::Pairs(tiling) => vec![pairs::phase(&Traffic::new(nest, context), *tiling)],
             Self::Reduce(reduce) => reduce.phases(nest, context),
             Self::Gemm(tiling) => gemm::phases(nest, *tiling, context),
-            Self::Pipelined(tiling) => vec![pipelined::phase(&Traffic::new(nest, context), *tiling)],
+            Self::Pipelined(tiling) => vec![pipelined::phase(&Traffic::new(nest, context), None, *tiling)],
             Self::Stationary(tiling) => vec![tiling.phase(nest, context)],
             Self::Layer(layer) => vec![layer.phase(&[nest], context)],
             Self::Mfma => vec![mfma::phase(nest, context.target)],

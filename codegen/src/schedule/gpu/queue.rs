@@ -74,25 +74,25 @@ impl Queue {
         emit(b, Pipeline::Await { barrier, parity });
     }
 
-    /// The warp has written its part of a slot.
+    /// The thread has written its part of a slot.
     pub fn publish(&self, b: &mut Builder, slot: &Slot) {
-        b.stmt(Stmt::WarpBarrier);
         let barrier = self.filled(b, &slot.number);
-        arrive(b, barrier, 1);
+        emit(b, Pipeline::Arrive { barrier, block: None });
     }
 
-    /// The whole warp has finished with a slot, which so many `blocks` of the cluster fill together.
-    pub fn release(&self, b: &mut Builder, slot: &Expr, blocks: i64) {
-        let barrier = self.free(b, slot);
-        arrive(b, barrier, blocks);
+    /// The thread has finished with a slot.
+    pub fn release(&self, b: &mut Builder, slot: &Slot) {
+        let barrier = self.free(b, &slot.number);
+        emit(b, Pipeline::Arrive { barrier, block: None });
     }
-}
 
-/// One thread of the warp arrives in each block.
-fn arrive(b: &mut Builder, barrier: Address, blocks: i64) {
-    let member = thread(b).modulo(WARP);
-    let (arrives, block) = (b.holds(&Guard::within(&member, blocks)), (blocks > 1).then(|| b.index(&member)));
-    b.masked(arrives, |b| emit(b, Pipeline::Arrive { barrier, block }));
+    /// The whole warp has finished with a slot, which so many `blocks` of the cluster fill together. One of its threads arrives
+    /// in each.
+    pub fn release_as_warp(&self, b: &mut Builder, slot: &Expr, blocks: i64) {
+        let (barrier, member) = (self.free(b, slot), thread(b).modulo(WARP));
+        let (arrives, block) = (b.holds(&Guard::within(&member, blocks)), (blocks > 1).then(|| b.index(&member)));
+        b.masked(arrives, |b| emit(b, Pipeline::Arrive { barrier, block }));
+    }
 }
 
 impl Cursor {

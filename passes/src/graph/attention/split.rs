@@ -13,18 +13,22 @@ use super::Finder;
 
 /// The rows of one block.
 const FEW_ROWS: i64 = 128;
-const MIN_COLUMNS: i64 = 128;
-/// Unless that leaves each part very long.
+/// Fewer columns take less time than merging their parts would.
+const MIN_COLUMNS: i64 = 256;
+/// The columns of one step.
+const SHORTEST_PART: i64 = 64;
+/// There are more parts only if they would otherwise be long.
 const MAX_PARTS: i64 = 16;
+const LONG_PART: i64 = 1024;
 
 /// How many parts a forward pass is best cut into.
 pub fn count(extents: &[i64], target: &Target) -> i64 {
     let [batch @ .., rows, columns] = extents else { return 1 };
-    if !target.has_threads() || *rows > FEW_ROWS {
+    if !target.has_threads() || *rows > FEW_ROWS || *columns < MIN_COLUMNS {
         return 1;
     }
-    let most = (2 * i64::from(target.cores) / batch.iter().product::<i64>()).min(columns / MIN_COLUMNS);
-    let most = most.min(MAX_PARTS.max(columns / (8 * MIN_COLUMNS)));
+    let most = (2 * i64::from(target.cores) / batch.iter().product::<i64>()).min(columns / SHORTEST_PART);
+    let most = most.min(MAX_PARTS.max(columns / LONG_PART));
     (1..=most).rfind(|count| columns % count == 0).unwrap_or(1)
 }
 

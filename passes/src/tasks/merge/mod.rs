@@ -112,9 +112,7 @@ fn can_merge(task: &Task, target: &Target) -> bool {
 /// share a launch anyway.
 fn replaces_a_large_slice(graph: &Graph, task: &Task, target: &Target) -> bool {
     let node = graph.definition(task.footprint.writes[0]);
-    is_slice_update(graph, node)
-        && !target.is_block
-        && target.is_slow_to_copy(graph.ty(node.operands[1]).bytes())
+    is_slice_update(graph, node) && !target.is_block && target.is_slow_to_copy(graph.ty(node.operands[1]).bytes())
 }
 
 fn links(graph: &Graph, tasks: &[Task], target: &Target) -> Vec<Link> {

@@ -28,6 +28,7 @@ impl Builder {
             }
             10 => self.thin_matmuls(sizes, dtype),
             3 if dtype.bits() == 16 => self.packed_matmul(sizes[0].min(72), dtype),
+            11 if dtype.bits() == 16 => self.packed_matmul(1 + sizes[0] / unit % 4, dtype),
             _ => self.dense_matmuls(sizes, dtype),
         };
         match product.dtype.bits() {
@@ -174,7 +175,19 @@ impl Builder {
         let scales = self.factor(&kept.map(|dim| grouped[dim]), dtype);
         let scales = self.broadcast(&scales, &grouped, &kept);
         let weights = self.op("multiply", &[&levels, &scales], "", Value { bound: 45.0, ..levels.clone() });
-        let (weights, x) = (self.reshape(&weights, &full), self.factor(&[rows, k], dtype));
-        self.dot([&x, &weights], &[], &[(1, k_dim)], &sketch(&[], F32, (45 * BOUND * k) as f64))
+        let (weights, mut x) = (self.reshape(&weights, &full), self.factor(&[rows, k], dtype));
+        for _ in 0..if rows <= 4 { self.random.between(0, 2) } else { 0 } {
+            x = self.normed(&x);
+        }
+        self.dot([&x, &weights], &[], &[(1, k_dim)], &sketch(&[], F32, 45.0 * x.bound * k as f64))
+    }
+
+    /// Like a norm, with exact results: each row less a statistic of its own, or a floor for each column if that is more.
+    fn normed(&mut self, x: &Value) -> Value {
+        let op = self.random.choose(&["maximum", "minimum"]);
+        let (statistic, floor) = (self.reduce(op, x, &[1]), self.factor(&x.shape[1..], x.dtype));
+        let (statistic, floor) = (self.broadcast(&statistic, &x.shape, &[0]), self.broadcast(&floor, &x.shape, &[1]));
+        let shifted = self.binary("subtract", x, &statistic);
+        self.binary("maximum", &shifted, &floor)
     }
 }

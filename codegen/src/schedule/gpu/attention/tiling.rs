@@ -11,14 +11,15 @@ use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS};
 use std::fmt;
 
 /// The registers that a thread needs besides those of matrices.
-const SPARE_REGISTERS: i64 = 48;
+const SPARE_REGISTERS: i64 = 40;
 /// The most arrays with a word for each column that are staged in shared memory. Others are read from main memory.
 const MAX_STAGED: usize = 4;
 
 /// Best first: rows, columns, extra stages and resident blocks.
-const CANDIDATES: [[i64; 4]; 11] = [
+const CANDIDATES: [[i64; 4]; 12] = [
     [64, 64, 0, 4],
     [64, 64, 1, 3],
+    [64, 64, 0, 3],
     [128, 64, 1, 2],
     [128, 128, 1, 1],
     [128, 64, 1, 1],

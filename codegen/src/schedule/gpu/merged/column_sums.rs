@@ -75,7 +75,7 @@ pub fn lower(kernel: &Kernel, tiling: Tiling, target: &Target) -> Module {
     fused.steps.push(Step::Nest(totals(kernel.nests()[1], kernel.buffers.len() + kernel.locals.len(), rows)));
     let (mut context, nests) = (Context::new(&fused, target), fused.nests());
     let last = nest::best(nests[1], &context, Budget::whole(target));
-    let mut phases = vec![pipelined::phase(&Traffic::new(nests[0], &context), tiling)];
+    let mut phases = vec![pipelined::phase(&Traffic::new(nests[0], &context), None, tiling)];
     phases.extend(last.schedule.phases(nests[1], &mut context));
     context.launch(&phases)
 }

@@ -10,9 +10,9 @@ use xlac_ir::lir::matrix::{self, Left, Matrix, Mma, PANEL, WARP_ROWS};
 use xlac_ir::lir::{Builder, Reg, Stmt, Var};
 use xlac_ir::scalar::{Scalar, ScalarOp};
 
-use super::Block;
 use super::tiling::{Piece, Tiled};
 use super::walk::Tile;
+use super::{Block, prologue};
 use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::evaluate::{Indexing, Point, lane, variable};
 use crate::schedule::gpu::mma::{
@@ -101,7 +101,7 @@ impl<'a> Consumer<'a> {
                 }
                 if accumulate && part == 0 {
                     let earlier = latest_slot(b);
-                    b.masked(follows, |b| operands.release(b, &earlier, tiled.sharers()));
+                    b.masked(follows, |b| operands.release_as_warp(b, &earlier, tiled.sharers()));
                 }
             }
             let slot = b.index(&slot.number);
@@ -124,7 +124,7 @@ impl<'a> Consumer<'a> {
         }
         let slot = latest_slot(b);
         b.stmt(Stmt::Matrix(Matrix::AwaitMma(self.accumulators.clone())));
-        operands.release(b, &slot, tiled.sharers());
+        operands.release_as_warp(b, &slot, tiled.sharers());
     }
 
     /// Starts the multiplications of one of some equal `parts` of a `step`, whose tiles are in a `slot`.
@@ -161,18 +161,22 @@ impl<'a> Consumer<'a> {
         let lefts: Vec<Left> = (0..gemm.sides[0].operands.len()).map(left).collect();
 
         // Right tiles that continue each other are one wider tile.
-        let (first, sums) = (piece(1, 0), gemm.sums.len());
-        let continues = |sum| piece(1, sum).window.k_major == first.window.k_major;
-        let is_one =
-            lefts.len() == 1 && (!first.window.k_major || first.layout.panels() == 1) && (0..sums).all(continues);
+        let (rights, sums) = (&gemm.sides[1].operands, gemm.sums.len());
+        let k_major = |sum: usize| rights[sum % rights.len()].windows[0].k_major;
+        let is_one = (lefts.len() == 1 && gemm.prologue.is_none())
+            && (!k_major(0) || piece(1, 0).layout.panels() == 1)
+            && (0..sums).all(|sum| k_major(sum) == k_major(0));
         let each = self.accumulators.len() / if is_one { 1 } else { sums };
         let product = |(sum, accumulators): (usize, &[Var])| Mma {
             dtypes: [0, 1].map(|side| gemm.sides[side].dtype),
             accumulators: accumulators.into(),
             accumulate,
             left: lefts[sum % lefts.len()].clone(),
-            right: shared(b, piece(1, sum), 0.into()),
-            transposed: piece(1, sum).window.k_major,
+            right: match gemm.prologue {
+                Some(_) => prologue::tile(b, self.block, &k, part * places),
+                None => shared(b, piece(1, sum), 0.into()),
+            },
+            transposed: k_major(sum),
             k: places,
         };
         let products = self.accumulators.chunks(each).enumerate().map(product).collect();

@@ -12,7 +12,7 @@ use crate::schedule::common::evaluate::{Indexing, Point, lane, loads_under, oper
 
 /// A *batch* is the vectors that a thread has in flight together. It may take so many bytes of registers, and so many operations of code.
 const BATCH_BYTES: i64 = 192;
-const BATCH_OPERATIONS: i64 = 1024;
+const BATCH_OPERATIONS: i64 = 1536;
 
 /// A thread's work on one tile.
 pub struct Epilogue<'a> {
@@ -122,8 +122,11 @@ impl<'a> Epilogue<'a> {
             points.iter_mut().for_each(|(point, _)| walk.evaluator.load_ahead(b, point, &operands(stores)));
             for (point, _) in &mut points {
                 let stores = stores.iter().filter(|store| store.write == Write::Replace);
-                walk.evaluator.run(b, std::slice::from_mut(point), stores);
-                also(b, point);
+                // In a last turn whole warps may have no vector, and their instructions would slow the tensor cores.
+                b.masked(point.mask, |b| {
+                    walk.evaluator.run(b, std::slice::from_mut(point), stores);
+                    also(b, point);
+                });
             }
         });
     }

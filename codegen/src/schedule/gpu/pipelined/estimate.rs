@@ -73,6 +73,7 @@ impl Tiled<'_> {
         let results = ceil_div(self.chunk()[0] * self.chunk()[1], turn) * turn;
         let finishing =
             self.chunks() as f64 * (results as f64 * epilogue_ops * slowdown / instructions_per_ns + CHUNK_NS);
+        let cores = self.usable_cores();
         let busiest =
             ceil_div(tiles, cores.min(self.blocks())) as f64 * overlapped(summing + staging, finishing) + finishing;
         let meeting = if self.reuses_ring() || self.sharers() > 1 { CLUSTER_NS } else { SENDING_NS };
@@ -82,6 +83,12 @@ impl Tiled<'_> {
             + starting
             + self.streaming_ns()
             + f64::from(target.launch_ns)
+    }
+
+    /// A cluster keeps to one group of about 16 cores. Large clusters of blocks that each fill a core leave some of those over.
+    fn usable_cores(&self) -> i64 {
+        let cores = i64::from(self.target.cores);
+        if self.cluster() > 2 && self.resident_blocks() == 1 { cores - cores / 11 } else { cores }
     }
 
     /// More blocks fetch more of a thin matmul's weights ahead of time, but should leave room for those of the next launch.

@@ -57,10 +57,12 @@ pub struct Gemm<'a> {
     /// The epilogue's loads that have an element for each result.
     pub inputs: Vec<Stream<'a>>,
     pub memory_bytes: i64,
+    /// The nest that makes the thin side's operand, if each block is to run that itself.
+    pub prologue: Option<&'a Nest>,
 }
 
 impl<'a> Gemm<'a> {
-    pub fn of(traffic: &Traffic<'a>) -> Option<Self> {
+    pub fn of(traffic: &Traffic<'a>, prologue: Option<&'a Nest>) -> Option<Self> {
         let Traffic { nest, target, .. } = *traffic;
         let Form::Contraction { exact, .. } = nest.form else { return None };
         let (sums, dependence) = (reductions(nest), nest.dependence());
@@ -104,7 +106,7 @@ impl<'a> Gemm<'a> {
         let is_narrow = has_narrow_results(nest) || nest.node(results[0]).dtype.bits() == 16;
         let mut inputs = streams_under(traffic, &operands(&nest.stores));
         inputs.retain(|stream| own.iter().all(|own| stream.axes & own != 0));
-        Some(Self {
+        let gemm = Self {
             nest,
             results,
             column_sums,
@@ -118,7 +120,26 @@ impl<'a> Gemm<'a> {
             run: matrix_unit_run(dtype, dtype == DType::F32 || is_narrow),
             inputs,
             memory_bytes: traffic.memory_bytes(),
-        })
+            prologue,
+        };
+        prologue.is_none_or(|prologue| gemm.takes(prologue)).then_some(gemm)
+    }
+
+    /// Whether the thin side's operand is just the rows that `prologue` stores, and nothing else reads those.
+    fn takes(&self, prologue: &Nest) -> bool {
+        let Some(Side { free, operands, dtype, length: None }) = self.thin_side().map(|thin| &self.sides[thin]) else {
+            return false;
+        };
+        let ([Operand { windows, in_registers: false, .. }], stored) = (&operands[..], prologue.stores[0].buffers[0])
+        else {
+            return false;
+        };
+        let Window { buffer, k_major, start, ref number, pitch, extents, .. } = windows[0];
+        let sizes = [prologue.stores.len() as i64, prologue.points(!0)];
+        (buffer, k_major, start, number.as_constant(), pitch, extents) == (stored, true, 0, Some(0), sizes[1], sizes)
+            && (dtype.bits(), free.points()) == (16, sizes[0])
+            && self.k_length.is_none()
+            && self.nest.loads().filter(|load| load.0 == stored).count() == 1
     }
 
     /// A side of only a few rows. The time then goes into streaming the other side's weights.

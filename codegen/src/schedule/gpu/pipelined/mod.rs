@@ -15,6 +15,7 @@ mod estimate;
 mod gemm;
 mod layout;
 mod producer;
+mod prologue;
 mod search;
 mod staging;
 mod tiling;
@@ -26,12 +27,14 @@ use consumer::Consumer;
 use epilogue::Epilogue;
 use gemm::Gemm;
 use producer::Producer;
+use prologue::Prologue;
 pub use search::{candidates, side_by_side};
 use staging::Staging;
 use tiling::Tiled;
 pub use tiling::Tiling;
 use walk::Walk;
 use xlac_ir::index::Guard;
+use xlac_ir::kernel::Nest;
 use xlac_ir::lir::pipeline::Pipeline;
 use xlac_ir::lir::{Builder, Memory, Reg, Shuffle, Stmt};
 
@@ -44,11 +47,11 @@ use crate::schedule::common::phase::Phase;
 
 /// How many rows of subtotals the nest's combining stores write.
 pub fn subtotals(traffic: &Traffic, tiling: Tiling) -> i64 {
-    Tiled::new(&Gemm::of(traffic).expect("the schedule is of this nest"), tiling, traffic.target).subtotals()
+    Tiled::new(&Gemm::of(traffic, None).expect("the schedule is of this nest"), tiling, traffic.target).subtotals()
 }
 
-pub fn phase<'a>(traffic: &Traffic<'a>, tiling: Tiling) -> Phase<'a> {
-    let tiled = Tiled::new(&Gemm::of(traffic).expect("the schedule is of this nest"), tiling, traffic.target);
+pub fn phase<'a>(traffic: &Traffic<'a>, prologue: Option<&'a Nest>, tiling: Tiling) -> Phase<'a> {
+    let tiled = Tiled::new(&Gemm::of(traffic, prologue).expect("the schedule is of this nest"), tiling, traffic.target);
     let (blocks, threads, resident_blocks) = (tiled.blocks(), tiled.threads() as u32, tiled.resident_blocks() as u32);
     let phase = Phase::new(blocks, threads, move |b, places, block| {
         (b.program.cluster, b.program.dependent_launch) = (tiled.cluster() as u32, true);
@@ -76,7 +79,8 @@ struct Block<'a> {
 impl Block<'_> {
     fn run_persistent(&self, b: &mut Builder) {
         let tiled = self.tiled;
-        let results = Queue::new(b, tiled.tiling.staged_chunks, [tiled.consumer_warps(), tiled.epilogue_warps()]);
+        let threads = tiled.epilogue_warps() * WARP;
+        let results = Queue::new(b, tiled.tiling.staged_chunks, [tiled.consumer_threads(), threads]);
         let (producer, staging) = (Producer::new(b, self), Staging::new(self));
         self.meet(b, tiled.sharers() > 1);
         emit(b, Pipeline::AwaitEarlierLaunches);
@@ -99,7 +103,6 @@ impl Block<'_> {
             });
         };
         let finish = |b: &mut Builder| {
-            let threads = tiled.epilogue_warps() * WARP;
             let own = b.thread_id();
             let (own, cursor) = (variable(b.sub(own, tiled.consumer_threads()), threads), results.cursor(b));
             let column_sums = ColumnSums::new(b, self, own.clone());
@@ -110,8 +113,7 @@ impl Block<'_> {
                     let slot = cursor.advance(b);
                     results.await_filled(b, &slot);
                     column_sums.add_chunk(b, |b, add| epilogue.finish(b, &chunk, &slot.number, add));
-                    b.stmt(Stmt::WarpBarrier);
-                    results.release(b, &slot.number, 1);
+                    results.release(b, &slot);
                 });
             });
             column_sums.store(b);
@@ -141,7 +143,9 @@ impl Block<'_> {
             }
             producer.start(b);
         });
+        let prologue = Prologue::start(b, self);
         emit(b, Pipeline::AwaitEarlierLaunches);
+        prologue.into_iter().for_each(|prologue| prologue.run(b));
         let is_consumer = is_before(b, tiled.consumer_warps());
         self.walk.each_tile(b, |b, tile| {
             let (own, mut consumed) = (variable(b.thread_id(), tiled.consumer_threads()), None);

@@ -2,6 +2,7 @@
 
 use xlac_ir::Target;
 use xlac_ir::accuracy::SERIAL_TERMS;
+use xlac_ir::kernel::Nest;
 use xlac_ir::lir::matrix::PANEL;
 use xlac_ir::lir::pipeline::SWIZZLED_BYTES;
 
@@ -21,6 +22,9 @@ const CLUSTERS: [(Option<usize>, i64); 6] = [(None, 1), (Some(1), 1), (Some(0), 
 /// How many a tuner measures.
 const WIDE_SEARCH: usize = 10;
 
+/// The fewest steps of a part of K that repay a block: if the tensor cores read the operands as they lie, and if threads expand one.
+const SPLIT_STEPS: [i64; 2] = [2, 4];
+
 const MAX_STAGES: i64 = 8;
 /// A tile of at least this many steps gains more from another stage than from staging all its results at once.
 const LONG_TILE: i64 = 32;
@@ -29,21 +33,22 @@ const RESERVED_BYTES: i64 = 1024;
 
 /// The best first. None if the copy engine cannot feed the nest.
 pub fn candidates(traffic: &Traffic, budget: Budget, search: Search) -> Vec<Candidate<Tiling>> {
-    let mut all = if budget.threads.is_none() { tilings(traffic) } else { Vec::new() };
+    let mut all = if budget.threads.is_none() { tilings(traffic, None) } else { Vec::new() };
     all.truncate(if search == Search::Wide { WIDE_SEARCH } else { 1 });
     all
 }
 
 /// The best tiling for all of some nests that share a launch, and each get the share of the device that they have of the traffic.
-pub fn side_by_side(nests: &[Traffic]) -> Option<Candidate<Tiling>> {
-    let bytes = |traffic: &Traffic| Some(Gemm::of(traffic)?.memory_bytes);
+/// Each runs the `prologue`.
+pub fn side_by_side(nests: &[Traffic], prologue: Option<&Nest>) -> Option<Candidate<Tiling>> {
+    let bytes = |traffic: &Traffic| Some(Gemm::of(traffic, None)?.memory_bytes);
     let total: i64 = nests.iter().map(bytes).sum::<Option<_>>()?;
     let of_share = |traffic: &Traffic| {
         let share = |whole: u32| (i64::from(whole) * bytes(traffic).unwrap_or(0) / total).max(1) as u32;
         let Target { cores, bytes_per_ns, matrix_flops_per_ns: flops, .. } = *traffic.target;
         let (cores, bytes_per_ns, matrix_flops_per_ns) = (share(cores), share(bytes_per_ns), share(flops));
         let target = Target { cores, bytes_per_ns, matrix_flops_per_ns, ..traffic.target.clone() };
-        tilings(&Traffic { target: &target, nest: traffic.nest, streams: traffic.streams.clone() })
+        tilings(&Traffic { target: &target, nest: traffic.nest, streams: traffic.streams.clone() }, prologue)
     };
     let each: Vec<_> = nests.iter().map(of_share).collect();
     let for_all = |&Candidate { schedule, .. }: &Candidate<Tiling>| {
@@ -54,8 +59,8 @@ pub fn side_by_side(nests: &[Traffic]) -> Option<Candidate<Tiling>> {
 }
 
 /// The best first.
-fn tilings(traffic: &Traffic) -> Vec<Candidate<Tiling>> {
-    let Some(gemm) = Gemm::of(traffic) else { return Vec::new() };
+fn tilings(traffic: &Traffic, prologue: Option<&Nest>) -> Vec<Candidate<Tiling>> {
+    let Some(gemm) = Gemm::of(traffic, prologue) else { return Vec::new() };
     let mut all = Vec::new();
     for (swapped, rows) in [false, true].into_iter().flat_map(|swapped| ROWS.map(|rows| (swapped, rows))) {
         let right = &gemm.sides[usize::from(!swapped)];
@@ -106,15 +111,19 @@ impl Tiled<'_> {
             self.gemm.thin_side().is_some() && (self.sharers() > 1 || self.is_busy_computing() && self.consumers() > 1);
         let suits = self.has_enough_registers()
             && !is_lockstep
+            && (self.gemm.prologue.is_none() || self.gemm.thin_side() == Some(1) && !is_persistent)
             && is_persistent == (self.tiling.helpers > 0)
             && self.cluster() <= cores
             && self.tiling.multicast.is_none_or(is_even)
-            && (self.tiling.split_k == 1 || !is_persistent && self.steps() > 1)
+            && (self.tiling.split_k == 1
+                || !is_persistent && self.steps() >= SPLIT_STEPS[usize::from(self.is_busy_computing())])
             && runs <= SERIAL_TERMS;
 
         self.tiling.staged_chunks = is_persistent.into();
         let budget = i64::from(self.target.scratch_bytes) / self.resident_blocks() - RESERVED_BYTES;
-        let stages_beside = |chunks: i64| ((budget - chunks * self.chunk_bytes()) / self.stage_bytes).min(MAX_STAGES);
+        let stages_beside = |chunks: i64| {
+            ((budget - self.prologue_layout().bytes() - chunks * self.chunk_bytes()) / self.stage_bytes).min(MAX_STAGES)
+        };
         if is_persistent {
             let (whole, least) = (self.chunks().max(2), (2 / self.gemm.sums.len() as i64).max(1));
             let wanted = ENOUGH_STAGES + i64::from(self.expected_steps() >= LONG_TILE);

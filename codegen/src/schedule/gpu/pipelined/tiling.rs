@@ -82,7 +82,7 @@ impl<'a> Tiled<'a> {
     pub fn new(gemm: &Gemm<'a>, tiling: Tiling, target: &'a Target) -> Self {
         let gemm = if tiling.swapped { gemm.swapped() } else { gemm.clone() };
         let (mut pieces, mut stage_bytes) = (Vec::new(), 0);
-        for side in 0..2 {
+        for side in 0..if gemm.prologue.is_some() { 1 } else { 2 } {
             for (operand, found) in gemm.sides[side].operands.iter().enumerate() {
                 for window in &found.windows {
                     let layout = window.layout([tiling.tile[side], tiling.tile_k]);
@@ -144,6 +144,11 @@ impl<'a> Tiled<'a> {
     /// The most steps along K of one block.
     pub fn steps(&self) -> i64 {
         ceil_div(self.gemm.k.points(), self.tiling.tile_k * self.tiling.split_k)
+    }
+
+    /// The part of K that those steps cover.
+    pub fn block_k(&self) -> i64 {
+        self.steps() * self.tiling.tile_k
     }
 
     /// The steps after which the accumulators are added to totals, if they ever are.
@@ -257,9 +262,25 @@ impl<'a> Tiled<'a> {
         self.gemm.sums.len() as i64 * self.staged_layout().bytes()
     }
 
+    /// What a prologue makes is not in the ring: the rows of the block's first panel of K, then those of the next, and so on.
+    /// A tile has more rows than a panel, and gives results for them that are never stored. Zeros follow the last panel.
+    pub fn prologue_layout(&self) -> Layout {
+        let (rows, panels) = (self.gemm.sides[1].free.points(), self.block_k() / PANEL);
+        let rows = self.gemm.prologue.map_or(0, |_| (panels - 1) * rows + self.tiling.tile[1]);
+        Layout { dtype: self.gemm.dtype, rows, columns: PANEL }
+    }
+
+    pub fn prologue_offset(&self) -> i64 {
+        self.tiling.stages * self.stage_bytes
+    }
+
+    fn operand_bytes(&self) -> i64 {
+        self.prologue_offset() + self.prologue_layout().bytes()
+    }
+
     /// Where the staged results start.
     pub fn staging_offset(&self) -> i64 {
-        if self.reuses_ring() { 0 } else { self.tiling.stages * self.stage_bytes }
+        if self.reuses_ring() { 0 } else { self.operand_bytes() }
     }
 
     /// Whether the results are staged where the operands were. Small ones are not, which spares a barrier.
@@ -267,9 +288,9 @@ impl<'a> Tiled<'a> {
         !self.is_persistent() && self.tiling.split_k * self.chunk_bytes() > SMALL_STAGING_BYTES
     }
 
-    /// Of the ring and the staged results.
+    /// Of the operands and the staged results.
     pub fn tile_bytes(&self) -> i64 {
         let staged = self.tiling.staged_chunks.max(self.tiling.split_k) * self.chunk_bytes();
-        (self.staging_offset() + staged).max(self.tiling.stages * self.stage_bytes)
+        (self.staging_offset() + staged).max(self.operand_bytes())
     }
 }

@@ -127,7 +127,7 @@ impl<'a> Walk<'a> {
                 let part = b.index(&self.part_of_k());
                 (steps, start + variable(b.mul(part, steps), tiling.split_k * tiled.steps()) * tiling.tile_k)
             }
-            None => (b.i32(tiled.steps()), self.part_of_k() * (tiled.steps() * tiling.tile_k)),
+            None => (b.i32(tiled.steps()), self.part_of_k() * tiled.block_k()),
         };
         Tile { coords, first, first_k, steps }
     }

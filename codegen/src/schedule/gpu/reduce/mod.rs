@@ -227,7 +227,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-pub(super) fn supply(point: &mut Point, reductions: &[Reduction], results: &[Partial]) {
+pub fn supply(point: &mut Point, reductions: &[Reduction], results: &[Partial]) {
     reductions.iter().zip(results).for_each(|(reduction, results)| point.set_results(reduction.node, results));
 }
 
