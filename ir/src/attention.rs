@@ -177,6 +177,20 @@ impl Attention {
         self.products.iter_mut().flatten().chain(self.outputs.iter_mut().map(|output| &mut output.values))
     }
 
+    /// The elements that its formulas load, each once, with their types.
+    pub fn loads(&self) -> Vec<(&Element, DType)> {
+        let (mut loads, formulas) =
+            (Vec::new(), [&self.formula].into_iter().chain(self.mask.iter().map(|mask| &mask.kept)));
+        for (term, dtype) in formulas.flat_map(|formula| &formula.terms) {
+            if let Term::Load(element) = term
+                && !loads.contains(&(element, *dtype))
+            {
+                loads.push((element, *dtype));
+            }
+        }
+        loads
+    }
+
     /// What it writes: the starts of its outputs, and then its statistics.
     pub fn results_mut(&mut self) -> impl Iterator<Item = &mut Element> {
         let statistics = self.softmax.iter_mut().flat_map(|softmax| [&mut softmax.maximum, &mut softmax.sum]);

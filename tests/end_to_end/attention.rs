@@ -1,5 +1,6 @@
 //! Attention written as dots and a softmax becomes one kernel, and its gradient two more.
 
+use xlac_codegen::Stage;
 use xlac_compiler::{Listing, Machine, Options, emulate};
 use xlac_ir::scalar::Scalar;
 use xlac_ir::{DType, Literal, interpret};
@@ -156,6 +157,29 @@ fn projections_and_their_gradients_are_joined_unless_a_part_has_another_use() {
 }
 
 #[test]
+fn a_window_of_positions_needs_no_search() {
+    let window = "%after = stablehlo.compare GE, %back, %near : (<I>, <I>) -> <B>
+        %before = stablehlo.compare LT, %back, %far : (<I>, <I>) -> <B>
+        %keep = stablehlo.and %after, %before : <B>";
+    let window = window.replace("<I>", "tensor<70x150xi32>").replace("<B>", "tensor<70x150xi1>");
+    for reach in [(-90, -20), (30, 40)] {
+        let text = Case { queries: 70, keys: 150, reach, ..CAUSAL }.gradient();
+        let text = text.replace(text.lines().find(|line| line.contains("%keep =")).unwrap(), &window);
+        let plan = listing(&text, GPU_TARGET, Listing::Ir);
+        assert!(plan.matches("masked within").count() == 3 && !plan.contains("reduce row {"), "{plan}");
+        agrees(&text);
+    }
+}
+
+#[test]
+fn two_warpgroups_each_skip_their_own_steps() {
+    let text = Case { queries: 130, keys: 130, width: 128, ..CAUSAL }.gradient();
+    let schedules = listing(&text, GPU_TARGET, Listing::After(Stage::Schedule));
+    assert_eq!(schedules.matches("tile=128x64").count(), 2, "{schedules}");
+    agrees(&text);
+}
+
+#[test]
 fn the_last_step_takes_only_the_columns_that_are_left() {
     for keys in [65, 80, 97, 128] {
         agrees_with_kernels(&Case { queries: keys + 64, keys, reach: (-1000, 1000), ..CAUSAL }.gradient(), [3, 3]);
@@ -177,7 +201,7 @@ fn a_wholly_masked_row_averages_all_values_in_both_passes() {
 fn few_rows_split_their_columns_of_which_some_are_wholly_masked() {
     for masked_score in ["-1.0e30", "0xFF800000"] {
         let case = Case { queries: 3, keys: 260, reach: (-70, 0), masked_score, ..CAUSAL };
-        assert!(listing(&case.forward(), GPU_TARGET, Listing::Ir).contains("(i0 < 2, i1 < 3) along (i2 < 130)"));
+        assert!(listing(&case.forward(), GPU_TARGET, Listing::Ir).contains("(i0 < 4, i1 < 3) along (i2 < 65)"));
         agrees(&case.forward());
     }
     agrees(&Case { queries: 3, keys: 256, reach: (1, 9), masked_score: "0xFF800000", ..CAUSAL }.forward());

@@ -161,28 +161,33 @@ fn exp2(b: &mut Builder, power: Reg) -> Reg {
     b.inst(Inst::Intrinsic(Intrinsic::Exp2, [power][..].into()), b.ty(power))
 }
 
-/// An estimate of `exp(factor * product - base)` in two instructions. It is good only while `base` is of the size of
+/// An estimate of `exp(product - base)`, each with a constant factor, in two instructions. It is good only while `base` is of the size of
 /// real scores: one that stands for a mask would not cancel exactly.
-pub fn scaled_exp(b: &mut Builder, product: Reg, factor: f64, base: Reg) -> Reg {
-    let (factor, minus_log2_e) = (float(b, factor * LOG2_E), float(b, -LOG2_E));
-    let shift = b.mul(base, minus_log2_e);
+pub fn scaled_exp(b: &mut Builder, (product, factor): (Reg, f64), (base, base_factor): (Reg, f64)) -> Reg {
+    let (factor, base_factor) = (float(b, factor * LOG2_E), float(b, -base_factor * LOG2_E));
+    let shift = b.mul(base, base_factor);
     let power = b.map(ScalarOp::Fma, &[product, factor, shift]);
     exp2(b, power)
 }
 
 /// The product of which a term is a positive multiple, and the factor.
 pub fn scaled_product(formula: &Formula, id: TermId) -> Option<(usize, f64)> {
-    let term = |id: TermId| &formula.terms[id.index()].0;
-    match term(id) {
-        Term::Product(number) => Some((*number, 1.0)),
-        Term::Map(ScalarOp::Mul, factors) => [[0, 1], [1, 0]].into_iter().find_map(|[first, second]| {
-            let (Term::Product(number), Term::Constant(factor)) = (term(factors[first]), term(factors[second])) else {
-                return None;
-            };
-            Some((*number, factor.to_f64())).filter(|(_, factor)| factor.is_normal() && *factor > 0.0)
-        }),
-        _ => None,
+    let (scaled, factor) = without_factor(formula, id);
+    if let Term::Product(number) = formula.terms[scaled.index()].0 {
+        (factor > 0.0).then_some((number, factor))
+    } else {
+        None
     }
+}
+
+/// A term as another one and a constant factor, which may be one.
+fn without_factor(formula: &Formula, id: TermId) -> (TermId, f64) {
+    let Term::Map(ScalarOp::Mul, factors) = &formula.terms[id.index()].0 else { return (id, 1.0) };
+    let split = |[first, second]: [usize; 2]| match formula.terms[factors[second].index()].0 {
+        Term::Constant(factor) => Some((factors[first], factor.to_f64())),
+        _ => None,
+    };
+    [[0, 1], [1, 0]].into_iter().filter_map(split).find(|(_, factor)| factor.is_normal()).unwrap_or((id, 1.0))
 }
 
 /// The values of a formula's terms at one site, computed as they are asked for.
@@ -254,8 +259,9 @@ impl<'a> Values<'a> {
             && let Term::Map(ScalarOp::Sub, operands) = &self.formula.terms[argument.index()].0
             && let Some((number, factor)) = scaled_product(self.formula, operands[0])
         {
-            let base = self.get(b, operands[1]);
-            return scaled_exp(b, self.products[number], factor, base);
+            let (base, base_factor) = without_factor(self.formula, operands[1]);
+            let base = self.get(b, base);
+            return scaled_exp(b, (self.products[number], factor), (base, base_factor));
         }
         let argument = self.get(b, argument);
         self.accuracy.exp(b, argument)

@@ -7,7 +7,7 @@ use xlac_ir::attention::{self, Attention, Dropped, Element, Formula, Mask, Outpu
 use xlac_ir::graph::{Op, Value, Values};
 use xlac_ir::index::{Coords, Expr, axes_of, delinearize, linearize};
 use xlac_ir::kernel::{AxisSet, BufferId};
-use xlac_ir::scalar::{Comparison, Scalar, ScalarFn, ScalarInst, ScalarOp};
+use xlac_ir::scalar::{Comparison, Scalar, ScalarOp};
 use xlac_ir::{DType, Dims, TensorType};
 
 use super::lift::Frame;
@@ -68,7 +68,7 @@ impl Space {
     }
 
     /// Where a point of the frame is in a tensor of the first `rank` dimensions.
-    fn position(&self, rank: usize) -> Expr {
+    pub fn position(&self, rank: usize) -> Expr {
         linearize(&self.outward[..rank], &self.dims[..rank])
     }
 }
@@ -84,7 +84,7 @@ impl Finder<'_> {
         let score = softmax.map(|(exponential, _)| exponential.score);
         let roots: Vec<Id> = wanted.iter().map(|wanted| wanted.weight).chain(score).collect();
         let (mut parts, [rows, _]) = (Parts::default(), self.score_sides(&roots)?);
-        let formula = self.formula(&mut parts, &roots, wanted.len());
+        let formula = self.formula(frame, &mut parts, &roots, wanted.len());
         let splits = if softmax.is_some() { split::count(&frame.extents, self.target) } else { 1 };
         let mask = (splits == 1).then(|| self.mask(frame, &mut parts, &roots, wanted.len())).flatten();
         let values: Vec<Vectors> = wanted.iter().map(|wanted| parts.vectors(&wanted.values)).collect();
@@ -141,7 +141,10 @@ impl Finder<'_> {
     }
 
     /// `roots` are the weights, and then the score if there is one.
-    fn formula(&mut self, parts: &mut Parts, roots: &[Id], weights: usize) -> Formula {
+    fn formula(&mut self, frame: &Frame, parts: &mut Parts, roots: &[Id], weights: usize) -> Formula {
+        // A CPU keeps all the digits of its exponentials.
+        let folded = (roots.len() == weights && self.target.has_threads()).then(|| self.with_logsumexp(frame, roots));
+        let roots = folded.as_ref().and_then(Option::as_deref).unwrap_or(roots);
         let (mut terms, mut numbers) = (Vec::new(), FxHashMap::<Id, TermId>::default());
         for id in self.terms.reachable(roots) {
             let mut push = |term, dtype| TermId::new(number_of(&mut terms, (term, dtype)));
@@ -247,12 +250,13 @@ impl Finder<'_> {
                 None => self.vanishing(frame, parts, &without)?,
             };
             let with = self.terms.assuming(roots, &[(condition, Scalar::bool(keeps))]);
-            let kept = self.formula(parts, &with, weights);
+            let kept = self.formula(frame, parts, &with, weights);
             let keep = if keeps { condition } else { self.terms.map(ScalarOp::Not, &[condition], DType::Bool) };
             // Queries look back, and the softmax runs along their keys.
             let along_column = |id| Some(self.shifted_exponential(id)?.position.uses_axis(frame.column() as u32));
             let later_rows_are_longer = self.terms.reachable(roots).into_iter().find_map(along_column) != Some(true);
-            Some(Mask { extent: self.extent(frame, parts, keep), kept, dropped, later_rows_are_longer })
+            let extent = self.extent(frame, keep).map(|(tensor, position)| parts.element(tensor, position));
+            Some(Mask { extent, kept, dropped, later_rows_are_longer })
         })
     }
 
@@ -279,24 +283,6 @@ impl Finder<'_> {
             _ => return None,
         };
         Some(Dropped::Zero { unless })
-    }
-
-    /// See [`Mask::extent`].
-    fn extent(&mut self, frame: &Frame, parts: &mut Parts, keep: Id) -> [Element; 3] {
-        let space = Space::new(frame, self.terms.axes(keep));
-        let (keep, last) = (self.tensor(&space, keep), space.dims.len() - 1);
-        let column = self.graph.iota(DType::I32, &space.dims, last);
-        let [zero, one, length] = [0, 1, space.dims[last]].map(|number| self.graph.splat_like(number as f64, column));
-        let next = self.graph.map(ScalarOp::Add, &[column, one]);
-        let inputs = [(column, length), (next, zero), (one, zero)]
-            .map(|(kept, dropped)| self.graph.map(ScalarOp::Select, &[keep, kept, dropped]));
-        let inits =
-            [space.dims[last], 0, 0].map(|number| self.graph.splat(Scalar::from_int(DType::I32, number.into()), &[]));
-        let combine = |(slot, op)| ScalarInst::Map { op, operands: [slot, slot + 3][..].into(), dtype: DType::I32 };
-        let body = (0..).zip([ScalarOp::Min, ScalarOp::Max, ScalarOp::Add]).map(combine).collect();
-        let combiner = ScalarFn { parameters: vec![DType::I32; 6], body, results: vec![6, 7, 8] };
-        let extent = self.graph.reduce(&inputs, &inits, &[last], Arc::new(combiner));
-        [0, 1, 2].map(|slot| parts.element(extent[slot], space.position(last)))
     }
 
     /// The rows' vectors of `side` as a tensor `[batch.., row, width]`.

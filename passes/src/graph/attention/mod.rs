@@ -12,7 +12,9 @@
 //! Either all uses of some scores are replaced or none is, so a program never sees two roundings of one score.
 
 mod assemble;
+mod extent;
 mod lift;
+mod logsumexp;
 mod recompute;
 pub mod slices;
 mod softmax;
@@ -22,7 +24,7 @@ mod uses;
 
 use lift::Lineage;
 use rustc_hash::{FxHashMap, FxHashSet};
-use terms::Terms;
+use terms::{Id, Terms};
 use xlac_ir::graph::{Graph, Value};
 use xlac_ir::{DType, Execution, MatrixUnit, Target};
 
@@ -47,6 +49,8 @@ struct Finder<'a> {
     replacements: FxHashMap<Value, Value>,
     copies: FxHashMap<(Value, usize, DType), Value>,
     reciprocals: FxHashMap<Value, Value>,
+    /// The loads that stand for some terms.
+    stored: FxHashMap<Id, Id>,
 }
 
 /// The graph with its attentions fused, if it or a region in it has any.
@@ -77,6 +81,7 @@ fn find_here(graph: &Graph, target: &Target, tf32: bool) -> Option<Graph> {
             replacements: FxHashMap::default(),
             copies: FxHashMap::default(),
             reciprocals: FxHashMap::default(),
+            stored: FxHashMap::default(),
         };
         finder.replace_uses(graph);
         let Finder { graph: extended, absorbed, replacements, .. } = finder;

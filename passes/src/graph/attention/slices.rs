@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xlac_ir::attention::{Attention, Index, Term};
+use xlac_ir::attention::{Attention, Index};
 use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
 use xlac_ir::kernel::BufferId;
@@ -69,7 +69,7 @@ fn absorb(
     symbols: &mut Vec<Symbol>,
 ) -> Option<Value> {
     let (sliced, mut known) = (as_slice(graph, operand)?, symbols.clone());
-    if attention.formula.terms.iter().any(|(term, _)| matches!(term, Term::Load(element) if element.buffer == buffer)) {
+    if attention.loads().iter().any(|(element, _)| element.buffer == buffer) {
         return None;
     }
     // The symbols become axes, after the operand's own.

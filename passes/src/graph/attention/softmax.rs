@@ -98,14 +98,14 @@ impl Finder<'_> {
         Some(Proportional { exponential, factors, gated })
     }
 
-    /// Takes the division by the sum of the exponentials out of `found`, and says whether there was one.
-    pub fn remove_division(&self, found: &mut Proportional) -> bool {
-        let Exponential { maximum, position, .. } = &found.exponential;
+    /// Takes the division by the sum of an `exponential` out of some `factors`, and gives it.
+    pub fn take_division(&self, exponential: &Exponential, factors: &mut Vec<Multiplier>) -> Option<Id> {
+        let Exponential { maximum, position, .. } = exponential;
         let divides = |factor: &Multiplier| {
             let Term::Inverse(divisor) = self.terms.get(factor.id()) else { return false };
             self.loaded(*divisor).is_some_and(|(sum, at)| at == *position && self.sums.contains(&(sum, *maximum)))
         };
-        let place = found.factors.iter().position(divides);
-        place.map(|place| found.factors.remove(place)).is_some()
+        let place = factors.iter().position(divides)?;
+        Some(factors.remove(place).id())
     }
 }

@@ -216,7 +216,7 @@ impl Finder<'_> {
     fn replace_forward(&mut self, dot: &WeightedSum, forwards: &mut Forwards) -> Option<()> {
         self.graph.origin = Some(dot.node.origin);
         let mut found = self.proportional(&dot.frame, dot.wanted.weight)?;
-        let divides = self.remove_division(&mut found);
+        let divides = self.take_division(&found.exponential, &mut found.factors).is_some();
         let dtype = if divides { dot.wanted.dtype } else { DType::F32 };
         let Forward { mut output, sums } = self.forward(&dot.frame, &found, &dot.wanted.values, dtype, forwards)?;
         if !divides {
@@ -263,7 +263,7 @@ impl Finder<'_> {
                 _ => None,
             })?;
         found.factors.remove(place);
-        let divides = self.remove_division(&mut found);
+        let divides = self.take_division(&found.exponential, &mut found.factors).is_some();
         let is_of_row = |factor: &mut Multiplier| matches!(self.terms.axes(factor.id()) >> frame.row(), 1);
         let outer: Vec<Multiplier> = found.factors.extract_if(.., is_of_row).collect();
         let Forward { output, sums } =

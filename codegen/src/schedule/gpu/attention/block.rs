@@ -17,7 +17,7 @@ use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::attention::Site;
 use crate::schedule::common::evaluate::{Indexing, Place, thread, variable};
 use crate::schedule::common::phase::Phase;
-use crate::schedule::gpu::mma::WARP;
+use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS};
 use crate::schedule::gpu::queue::emit;
 
 pub fn phase<'a>(tiling: Tiling<'a>, target: &Target) -> Phase<'a> {
@@ -52,22 +52,30 @@ struct Block<'a> {
 impl Block<'_> {
     fn run(&self, b: &mut Builder) {
         let all = Steps::all(b, self.tiling);
-        let [needed, plain] = Steps::of_rows(b, self.tiling, &self.site, self.tiling.rows);
+        let [needed, mut plain] = Steps::of_rows(b, self.tiling, &self.site, self.tiling.rows);
+        // A step may be narrower than the block's rows, and so lie wholly outside the mask for one of two warpgroups.
+        let (attention, mut own) = (self.site.attention, None);
+        if attention.mask.is_some() && !attention.must_revisit() && self.tiling.columns < self.tiling.rows {
+            let axis = attention.row_axis();
+            let site = self.site.moved(axis, self.site.coords[axis].clone() + self.own.number.clone() * WARPGROUP_ROWS);
+            let steps = Steps::of_rows(b, self.tiling, &site, WARPGROUP_ROWS);
+            (own, plain) = (Some(steps[0].within(b, needed)), steps[1]);
+        }
         let [first, end] = [needed.first, needed.end].map(|step| b.var(step));
         // Rows that give weight to dropped elements are rare, so the block simply starts again and leaves nothing out.
         let attempt = |b: &mut Builder| {
             let steps = Steps { first: b.get(first), end: b.get(end) };
-            self.walk(b, steps, plain);
+            self.walk(b, steps, None, plain);
             let (again, is_partial) = (self.needs_dropped(b), steps.is_partial(b, self.tiling));
             (b.and(again, is_partial), ())
         };
-        if self.site.attention.must_revisit() {
+        if attention.must_revisit() {
             b.while_loop(attempt, |b, ()| {
                 b.set(first, all.first);
                 b.set(end, all.end);
             });
         } else {
-            self.walk(b, needed, plain);
+            self.walk(b, needed, own, plain);
         }
         self.own.finish(b);
     }
@@ -85,7 +93,8 @@ impl Block<'_> {
         b.unequal(ballot, 0)
     }
 
-    fn walk(&self, b: &mut Builder, steps: Steps, plain: Steps) {
+    /// If the warpgroup has its `own` part of the `steps`, it only copies in the others.
+    fn walk(&self, b: &mut Builder, steps: Steps, own: Option<Steps>, plain: Steps) {
         let (extra_stages, count) = (self.tiling.extra_stages, self.tiling.column_tiles());
         let fetch = |b: &mut Builder, late: Expr| {
             self.memory.fetch(b, &self.site, &(late.clone() + 1), Some(&late), steps.end);
@@ -95,13 +104,23 @@ impl Block<'_> {
         (0..=extra_stages).for_each(|ahead| fetch(b, first.clone() + ahead));
         b.stmt(Stmt::Matrix(Matrix::AwaitCopies(extra_stages as u32 + 1)));
         b.stmt(Stmt::Barrier);
-        self.own.walk(b, steps, |b, extent| {
-            let products = self.own.multiply(b, extent);
+        let rows = self.own.rows(b);
+        let idle = |b: &mut Builder, first: Reg, end: Reg| {
+            b.for_range(first, end, 1, |b, step| {
+                self.meet(b, 1);
+                self.meet(b, 0);
+                fetch(b, variable(step, count) + extra_stages + 1);
+            });
+        };
+        own.into_iter().for_each(|own| idle(b, steps.first, own.first));
+        self.own.walk(b, own.unwrap_or(steps), |b, extent| {
+            let products = self.own.multiply(b, &rows, extent);
             self.meet(b, 1);
             let weights = self.own.weigh(b, extent, &products, plain);
             self.meet(b, 0);
             self.own.accumulate(b, extent, &weights, |b| fetch(b, extent.step.clone() + extra_stages + 1));
         });
+        own.into_iter().for_each(|own| idle(b, own.end, steps.end));
         b.stmt(Stmt::Matrix(Matrix::AwaitCopies(0)));
         b.stmt(Stmt::Barrier);
     }

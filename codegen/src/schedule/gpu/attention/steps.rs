@@ -52,6 +52,14 @@ impl Steps {
         [Self { first, end }, Self { first: plain_first, end: plain_end }]
     }
 
+    /// The part of them that lies within the `outer` ones.
+    pub fn within(self, b: &mut Builder, outer: Self) -> Self {
+        let first = b.greatest(self.first, outer.first);
+        let first = b.least(first, outer.end);
+        let end = b.least(self.end, outer.end);
+        Self { first, end: b.greatest(end, first) }
+    }
+
     pub fn contains(self, b: &mut Builder, number: Reg) -> Reg {
         let (begun, unfinished) = (b.at_least(number, self.first), b.below(number, self.end));
         b.and(begun, unfinished)

@@ -1,6 +1,6 @@
 //! Chooses the tiles of an attention from the registers and shared memory that they need.
 
-use xlac_ir::attention::{Attention, Element, Term, Vectors};
+use xlac_ir::attention::{Attention, Element, Vectors};
 use xlac_ir::index::{Expr, delinearize};
 use xlac_ir::lir::matrix::WARP_ROWS;
 use xlac_ir::{DType, Target};
@@ -12,8 +12,10 @@ use std::fmt;
 
 /// The registers that a thread needs besides those of matrices.
 const SPARE_REGISTERS: i64 = 40;
+/// What must still be left if the rows' vectors take some too.
+const MARGIN_REGISTERS: i64 = 20;
 /// The most arrays with a word for each column that are staged in shared memory. Others are read from main memory.
-const MAX_STAGED: usize = 4;
+const MAX_STAGED: usize = 6;
 
 /// Best first: rows, columns, extra stages and resident blocks.
 const CANDIDATES: [[i64; 4]; 12] = [
@@ -77,6 +79,8 @@ pub struct Tiling<'a> {
     pub staged: Vec<&'a Element>,
     /// The columns' vectors of the batches that are worked on together should fit this.
     cache_bytes: i64,
+    /// The most that a thread may have.
+    registers: i64,
 }
 
 /// The columns' vectors, which pass through a ring of tiles in shared memory.
@@ -107,13 +111,15 @@ impl<'a> Tiling<'a> {
             }
         }
         let uses = |element: &Element, axis: usize| element.offset.uses_axis(axis as u32);
-        let staged = attention.formula.terms.iter().filter_map(|(term, dtype)| match term {
-            Term::Load(element) if dtype.bytes() == 4 && !uses(element, attention.row_axis()) => Some(element),
-            _ => None,
-        });
-        let staged: Vec<_> = staged.filter(|element| uses(element, attention.column_axis())).take(MAX_STAGED).collect();
+        let is_word_of_column = |&(element, dtype): &(&Element, DType)| {
+            dtype.bytes() == 4 && !uses(element, attention.row_axis()) && uses(element, attention.column_axis())
+        };
+        let staged =
+            attention.loads().into_iter().filter(is_word_of_column).map(|load| load.0).take(MAX_STAGED).collect();
         let cache_bytes = target.cache_bytes.into();
-        Self { attention, rows, columns, extra_stages, resident_blocks, streams, staged, cache_bytes }
+        let threads = rows / WARP_ROWS * WARP * resident_blocks;
+        let registers = i64::from(target.registers).min(i64::from(target.core_registers) / threads);
+        Self { attention, rows, columns, extra_stages, resident_blocks, streams, staged, cache_bytes, registers }
     }
 
     /// As if the mask left no tile out.
@@ -132,18 +138,29 @@ impl<'a> Tiling<'a> {
         }
     }
 
-    fn suits(&self, target: &Target) -> bool {
-        let Attention { products, outputs, extents, dtype, .. } = self.attention;
+    /// The registers that a thread has left beside those that it needs.
+    fn free_registers(&self) -> i64 {
+        let Attention { products, outputs, .. } = self.attention;
         let sums =
             outputs.iter().map(|output| output.values.padded()).sum::<i64>() + products.len() as i64 * self.columns;
-        let registers =
-            i64::from(target.registers).min(i64::from(target.core_registers) / (self.threads() * self.resident_blocks));
+        self.registers - sums / 2 - SPARE_REGISTERS
+    }
+
+    /// Whether the rows' vectors stay in registers, which spares reading them from shared memory in each step.
+    pub fn holds_rows(&self) -> bool {
+        let bytes: i64 =
+            self.attention.products.iter().map(|[rows, _]| rows.padded() * self.attention.dtype.bytes()).sum();
+        bytes * WARP_ROWS / WARP / 4 + MARGIN_REGISTERS <= self.free_registers()
+    }
+
+    fn suits(&self, target: &Target) -> bool {
+        let Attention { products, extents, dtype, .. } = self.attention;
         let rings: i64 = self.streams.iter().map(|stream| self.slots(stream) * stream.vectors.padded()).sum();
         let words = self.staged.len() as i64 * self.word_slots();
         let fixed: i64 = products.iter().map(|[rows, _]| rows.padded()).sum();
         let bytes = dtype.bytes() * (self.rows * fixed + rings * self.columns) + 4 * words * self.columns + 128;
         let is_filled = |size: i64, axis: usize| size <= WARPGROUP_ROWS || extents[axis] > WARPGROUP_ROWS;
-        sums / 2 + SPARE_REGISTERS <= registers
+        self.free_registers() >= 0
             && bytes * self.resident_blocks <= target.scratch_bytes.into()
             && is_filled(self.rows, self.attention.row_axis())
             && is_filled(self.columns, self.attention.column_axis())

@@ -2,8 +2,9 @@
 
 use xlac_ir::DType;
 use xlac_ir::accuracy::matrix_unit_run;
+use xlac_ir::attention::Vectors;
 use xlac_ir::index::{Expr, Guard};
-use xlac_ir::lir::matrix::{Left, Matrix, Mma, WARP_ROWS};
+use xlac_ir::lir::matrix::{CHUNK, Left, Matrix, Mma, PANEL, WARP_ROWS};
 use xlac_ir::lir::{Builder, Inst, Reg, Stmt, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
@@ -15,7 +16,7 @@ use super::weights::{Row, Step};
 use crate::schedule::common::arithmetic::{Arithmetic, ceil_div};
 use crate::schedule::common::attention::{Accuracy, Site, float};
 use crate::schedule::common::evaluate::{Cascade, Indexing, thread, variable};
-use crate::schedule::gpu::mma::{QUAD, WARPGROUP_ROWS, pair, pair_position, variables, warpgroup};
+use crate::schedule::gpu::mma::{QUAD, Ring, WARPGROUP_ROWS, pair, pair_position, variables, warpgroup};
 
 /// Which step, and how much of it is computed.
 pub struct Extent {
@@ -53,7 +54,7 @@ impl<'a> Warpgroup<'a> {
     pub fn walk(&self, b: &mut Builder, steps: Steps, take: impl Fn(&mut Builder, &Extent)) {
         let (zero, lowest) = (float(b, 0.0), float(b, f64::NEG_INFINITY));
         self.sums.iter().flatten().chain(self.rows.iter().map(|row| &row.sum)).for_each(|&sum| b.set(sum, zero));
-        self.rows.iter().for_each(|row| b.set(row.maximum, lowest));
+        self.rows.iter().flat_map(|row| [row.base, row.maximum]).for_each(|var| b.set(var, lowest));
         // Weights are rounded to 11 bits or fewer, so the sums need no more accuracy than a 16-bit result does.
         let run = matrix_unit_run(self.site.attention.dtype, true) / self.tiling.columns;
         let counter = Cascade::with_period(self.tiling.column_tiles(), run).start(b);
@@ -92,23 +93,41 @@ impl<'a> Warpgroup<'a> {
         let lowest = [0, 1].map(|half| {
             let outputs = self.sums.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
             let sums = outputs.map(|(_, &var)| var).chain([self.rows[half].sum]).collect();
-            Level { maximum: self.rows[half].maximum, sums }
+            Level { maximum: self.rows[half].base, sums }
         });
         let upper: Vec<_> = (1..count).map(|_| lowest.each_ref().map(|row| Level::empty(b, row.sums.len()))).collect();
         [lowest].into_iter().chain(upper).collect()
     }
 
-    /// The accumulators of each product.
-    pub fn multiply(&self, b: &mut Builder, extent: &Extent) -> Vec<Vec<Var>> {
+    /// The left operand of each product. The rows' vectors have arrived in shared memory.
+    pub fn rows(&self, b: &mut Builder) -> Vec<Left> {
         let attention = self.site.attention;
-        let products = attention.products.iter().zip(&self.memory.rows).map(|([_, columns], rows)| Mma {
+        let left = |([vectors, _], ring): (&[Vectors; 2], &Ring)| {
+            if !self.tiling.holds_rows() {
+                return Left::Shared(ring.tile(b, &0.into(), self.number.clone() * WARPGROUP_ROWS));
+            }
+            let word = |number: i64| {
+                let (row, column) = pair_position(b, number);
+                let chunk = ring.chunk(b, column.floor_div(PANEL), &row, &column.modulo(PANEL).floor_div(CHUNK));
+                let word = (chunk + column.modulo(CHUNK)).floor_div(2);
+                ring.place.viewed_as(DType::U32).load(b, &word, &Guard::default(), 1)
+            };
+            Left::Pairs((0..depth(vectors, attention.dtype) / QUAD).map(word).collect())
+        };
+        attention.products.iter().zip(&self.memory.rows).map(left).collect()
+    }
+
+    /// The accumulators of each product, given its [`Self::rows`].
+    pub fn multiply(&self, b: &mut Builder, rows: &[Left], extent: &Extent) -> Vec<Vec<Var>> {
+        let attention = self.site.attention;
+        let products = attention.products.iter().zip(rows).map(|([_, columns], rows)| Mma {
             dtypes: [attention.dtype; 2],
             accumulators: variables(b, DType::F32, extent.columns / 2),
             accumulate: false,
-            left: Left::Shared(rows.tile(b, &0.into(), self.number.clone() * WARPGROUP_ROWS)),
+            left: rows.clone(),
             right: self.memory.stream(columns, false).tile(b, &extent.step, 0.into()),
             transposed: true,
-            k: ceil_div(columns.width * places(attention.dtype), WARP_ROWS) * WARP_ROWS,
+            k: depth(columns, attention.dtype),
         });
         let products: Vec<Mma> = products.collect();
         let sums: Vec<Vec<Var>> = products.iter().map(|product| product.accumulators.clone()).collect();
@@ -119,26 +138,18 @@ impl<'a> Warpgroup<'a> {
 
     /// Gives the pairs of each output's weights, and rescales the sums to match them.
     pub fn weigh(&self, b: &mut Builder, extent: &Extent, products: &[Vec<Var>], plain: Steps) -> Vec<Vec<Var>> {
-        let Self { tiling, memory, rows, .. } = self;
+        let Self { tiling, memory, rows, sums, .. } = self;
         let (attention, &Extent { ref step, columns, is_whole }) = (self.site.attention, extent);
         let words = columns * places(attention.dtype) / 4;
         let weights: Vec<Vec<Var>> = self.sums.iter().map(|_| variables(b, DType::U32, words)).collect();
         let (number, step) =
-            (b.index(step), Step { tiling, memory, rows, number: step.clone(), products, weights: &weights });
+            (b.index(step), Step { tiling, memory, rows, number: step.clone(), products, weights: &weights, sums });
         match &attention.mask {
             Some(mask) if columns == tiling.columns && is_whole => {
                 let is_plain = plain.contains(b, number);
                 b.branch(is_plain, |b| step.weigh(b, &mask.kept, true), |b| step.weigh(b, &attention.formula, true));
             }
             _ => step.weigh(b, &attention.formula, is_whole),
-        }
-        if attention.softmax.is_some() {
-            let factors = rows.each_ref().map(|row| b.get(row.rescale));
-            for (number, &var) in self.sums.iter().flatten().enumerate() {
-                let sum = b.get(var);
-                let sum = b.mul(sum, factors[number / 2 % 2]);
-                b.set(var, sum);
-            }
         }
         weights
     }
@@ -171,8 +182,8 @@ impl<'a> Warpgroup<'a> {
     /// A `U32` that is not zero if any row of the warp gives weight to the elements that the mask drops.
     pub fn needs_dropped(&self, b: &mut Builder) -> Reg {
         self.rows.iter().fold(b.int(DType::U32, 0), |any, row| {
-            let maximum = b.get(row.maximum);
-            row.site.needs_dropped(b, maximum).map_or(any, |needs| {
+            let base = b.get(row.base);
+            row.site.needs_dropped(b, base).map_or(any, |needs| {
                 let ballot = b.inst(Inst::Ballot(needs), Type::scalar(DType::U32));
                 b.or(any, ballot)
             })
@@ -184,9 +195,10 @@ impl<'a> Warpgroup<'a> {
         let (attention, leads) = (self.site.attention, Guard::within(&thread(b).modulo(QUAD), 1));
         let scales = self.rows.each_ref().map(|row| {
             attention.softmax.as_ref()?;
-            let (maximum, own) = (b.get(row.maximum), b.get(row.sum));
+            let ((maximum, factor), own) = (row.maximum_and_factor(b), b.get(row.sum));
             let sum = b.across_group(ScalarOp::Add, own, QUAD);
-            row.site.finish_softmax(b, maximum, sum, &leads)
+            let sum = b.mul(sum, factor);
+            row.site.finish_softmax(b, maximum, sum, &leads).map(|scale| b.mul(scale, factor))
         });
         for (output, sums) in attention.outputs.iter().zip(&self.sums) {
             let result = |number: usize| {
@@ -197,4 +209,9 @@ impl<'a> Warpgroup<'a> {
             self.memory.store(b, &self.site, output, &pairs);
         }
     }
+}
+
+/// The places along K of a product of such `vectors`, in whole instructions.
+fn depth(vectors: &Vectors, dtype: DType) -> i64 {
+    ceil_div(vectors.width * places(dtype), WARP_ROWS) * WARP_ROWS
 }

@@ -1,9 +1,9 @@
 //! From the products of a step to its weights, in the registers of a thread.
 
 use xlac_ir::DType;
-use xlac_ir::attention::{Element, Formula, Term};
+use xlac_ir::attention::{Element, Formula, Term, TermId};
 use xlac_ir::index::Expr;
-use xlac_ir::lir::{Builder, Reg, Var};
+use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::memory::Memory;
@@ -13,27 +13,35 @@ use crate::schedule::common::attention::{Accuracy, Site, Values, float, scaled_e
 use crate::schedule::common::evaluate::{Indexing, lane, variable};
 use crate::schedule::gpu::mma::{QUAD, pair, rounded_pair};
 
+/// How far a score may exceed its row's base. Its exponential, of at most 256, suits any type of weights.
+const HEADROOM: f64 = 5.5;
+
 /// One of the two rows in which a thread has elements.
 pub struct Row<'a> {
     pub site: Site<'a>,
     /// What the formula reads once for the whole row.
     loaded: Vec<(&'a Element, Reg)>,
+    /// What is taken from the scores: their maximum when the sums were last rescaled.
+    pub base: Var,
+    /// These two are of this thread's elements alone.
     pub maximum: Var,
-    /// Of this thread's elements alone.
     pub sum: Var,
-    /// The online softmax's correction: the latest step's new maximum rescales the earlier sums by this.
-    pub rescale: Var,
 }
 
 impl<'a> Row<'a> {
     pub fn new(b: &mut Builder, site: Site<'a>) -> Self {
         let attention = site.attention;
-        let load = |(term, _): &'a (Term, DType)| match term {
-            Term::Load(at) if !at.offset.uses_axis(attention.column_axis() as u32) => Some((at, site.load(b, at))),
-            _ => None,
-        };
-        let (loaded, zero) = (attention.formula.terms.iter().filter_map(load).collect(), float(b, 0.0));
-        Self { site, loaded, maximum: b.var(zero), sum: b.var(zero), rescale: b.var(zero) }
+        let of_row =
+            attention.loads().into_iter().filter(|(at, _)| !at.offset.uses_axis(attention.column_axis() as u32));
+        let (loaded, zero) = (of_row.map(|(at, _)| (at, site.load(b, at))).collect(), float(b, 0.0));
+        Self { site, loaded, base: b.var(zero), maximum: b.var(zero), sum: b.var(zero) }
+    }
+
+    /// The greatest score so far, and the factor that makes it the base of the sums. The whole warp takes part.
+    pub fn maximum_and_factor(&self, b: &mut Builder) -> (Reg, Reg) {
+        let (base, own) = (b.get(self.base), b.get(self.maximum));
+        let maximum = b.across_group(ScalarOp::Max, own, QUAD);
+        (maximum, Accuracy::Estimate.rebase(b, base, maximum).1)
     }
 }
 
@@ -67,6 +75,8 @@ pub struct Step<'a> {
     pub products: &'a [Vec<Var>],
     /// For each output, the pairs of its weights.
     pub weights: &'a [Vec<Var>],
+    /// For each output, its accumulators.
+    pub sums: &'a [Vec<Var>],
 }
 
 impl<'a> Step<'a> {
@@ -92,10 +102,8 @@ impl<'a> Step<'a> {
             }
             all.extend(both);
         }
-        if formula.score.is_some() {
-            for (half, row) in self.rows.iter().enumerate() {
-                self.softmax(b, formula, row, all.iter_mut().skip(half).step_by(2).collect(), whole);
-            }
+        if let Some(score) = formula.score {
+            self.softmax(b, scaled_product(formula, score).filter(|_| whole), score, &mut all, whole);
             all.iter_mut().enumerate().for_each(|(number, values)| pack(b, number, values));
         }
     }
@@ -122,14 +130,11 @@ impl<'a> Step<'a> {
         })
     }
 
-    /// Brings a row's statistics up to date, and gives each of its pairs its exponential.
-    fn softmax(&self, b: &mut Builder, formula: &Formula, row: &Row, mut pairs: Vec<&mut Values>, whole: bool) {
-        let Some(score) = formula.score else { return };
-        // For a positive scale, max(scale * x) is scale * max(x). So the scale is folded into the multiplication that
-        // `exp` needs anyway.
-        let scaled = scaled_product(formula, score).filter(|_| whole);
-        let lowest = float(b, f64::NEG_INFINITY);
-        let score_of = |values: &mut &mut Values| match scaled {
+    /// Brings the rows' statistics up to date, and gives each of the `pairs` its exponential. If the `score` is a `scaled`
+    /// product, the scale is folded into the multiplication that `exp` needs anyway.
+    fn softmax(&self, b: &mut Builder, scaled: Option<(usize, f64)>, score: TermId, pairs: &mut [Values], whole: bool) {
+        let (lowest, zero) = (float(b, f64::NEG_INFINITY), float(b, 0.0));
+        let score_of = |values: &mut Values| match scaled {
             Some((number, _)) => values.products[number],
             None => {
                 let score = values.get(b, score);
@@ -137,28 +142,59 @@ impl<'a> Step<'a> {
             }
         };
         let scores: Vec<Reg> = pairs.iter_mut().map(score_of).collect();
-        let own = fold_pairs(b, ScalarOp::Max, &scores);
-        let mut greatest = b.across_group(ScalarOp::Max, own, QUAD);
-        if let Some((_, factor)) = scaled {
-            let factor = float(b, factor);
-            greatest = b.mul(greatest, factor);
+        let of_row = |all: &[Reg], half: usize| Vec::from_iter(all.iter().copied().skip(half).step_by(2));
+        for (half, row) in self.rows.iter().enumerate() {
+            // For a positive scale, max(scale * x) is scale * max(x).
+            let own = fold_pairs(b, ScalarOp::Max, &of_row(&scores, half));
+            let own = scaled.map(|(_, factor)| float(b, factor)).map_or(own, |factor| b.mul(own, factor));
+            let earlier = b.get(row.maximum);
+            let maximum = b.greatest(earlier, own);
+            b.set(row.maximum, maximum);
         }
-        let old = b.get(row.maximum);
-        let new = b.greatest(old, greatest);
-        let (base, factor) = Accuracy::Estimate.rebase(b, old, new);
-        let exponential = |&score: &Reg| match scaled {
-            Some((_, factor)) => scaled_exp(b, score, factor, base),
+        self.rebase_if_needed(b);
+
+        let bases = self.rows.each_ref().map(|row| {
+            let base = b.get(row.base);
+            let is_empty = b.equal(base, lowest);
+            b.select(is_empty, zero, base)
+        });
+        let exponential = |(number, &score): (usize, &Reg)| match scaled {
+            Some((_, factor)) => scaled_exp(b, (score, factor), (bases[number % 2], 1.0)),
             None => {
-                let fall = b.sub(score, base);
+                let fall = b.sub(score, bases[number % 2]);
                 Accuracy::Estimate.exp(b, fall)
             }
         };
-        let exponentials: Vec<Reg> = scores.iter().map(exponential).collect();
-        let (earlier, added) = (b.get(row.sum), fold_pairs(b, ScalarOp::Add, &exponentials));
-        let sum = b.map(ScalarOp::Fma, &[earlier, factor, added]);
-        [(row.maximum, new), (row.sum, sum), (row.rescale, factor)]
-            .into_iter()
-            .for_each(|(var, value)| b.set(var, value));
-        pairs.into_iter().zip(exponentials).for_each(|(values, exponential)| values.exponential = Some(exponential));
+        let exponentials: Vec<Reg> = scores.iter().enumerate().map(exponential).collect();
+        for (half, row) in self.rows.iter().enumerate() {
+            let (earlier, added) = (b.get(row.sum), fold_pairs(b, ScalarOp::Add, &of_row(&exponentials, half)));
+            let sum = b.add(earlier, added);
+            b.set(row.sum, sum);
+        }
+        pairs.iter_mut().zip(exponentials).for_each(|(values, exponential)| values.exponential = Some(exponential));
+    }
+
+    /// Rescales the warp's sums to their rows' maxima, if one of those is well above its base. After the first steps that is rare.
+    fn rebase_if_needed(&self, b: &mut Builder) {
+        let [first, second] = self.rows.each_ref().map(|row| {
+            let (base, maximum, headroom) = (b.get(row.base), b.get(row.maximum), float(b, HEADROOM));
+            let limit = b.add(base, headroom);
+            b.below(limit, maximum)
+        });
+        let either = b.or(first, second);
+        let ballot = b.inst(Inst::Ballot(either), Type::scalar(DType::U32));
+        let is_needed = b.unequal(ballot, 0);
+        b.when(is_needed, |b| {
+            for (half, row) in self.rows.iter().enumerate() {
+                let (maximum, factor) = row.maximum_and_factor(b);
+                let outputs = self.sums.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
+                for sum in outputs.map(|(_, &var)| var).chain([row.sum]) {
+                    let earlier = b.get(sum);
+                    let rescaled = b.mul(earlier, factor);
+                    b.set(sum, rescaled);
+                }
+                b.set(row.base, maximum);
+            }
+        });
     }
 }
