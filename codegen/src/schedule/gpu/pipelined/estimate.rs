@@ -25,8 +25,9 @@ const WAVE_NS: f64 = 1000.0;
 /// The blocks for each core that stream weights best, and the nanoseconds that more lose: if the tensor cores read the
 /// weights as they lie, and if threads expand them.
 const STREAMING: [(f64, f64); 2] = [(1.5, 1500.0), (2.0, 1200.0)];
-/// What is lost with hardly any.
+/// What is lost with hardly any: so many nanoseconds, or this share of a long stream's time.
 const STARVED_NS: f64 = 2500.0;
+const STARVED_SHARE: f64 = 0.25;
 
 impl Tiled<'_> {
     /// If the length of K varies, the batches are taken to share its points.
@@ -98,6 +99,8 @@ impl Tiled<'_> {
         let most = per_core * f64::from(self.target.cores);
         let askers = self.blocks() / ceil_div(self.gemm.sides[thin].free.points(), self.tiling.tile[thin]);
         let is_crowded = self.blocks() as f64 > most && self.tiling.split_k > 1;
-        STARVED_NS * (1.0 - askers as f64 / most).max(0.0) + if is_crowded { crowded_ns } else { 0.0 }
+        let starved_ns =
+            STARVED_NS.max(STARVED_SHARE * self.gemm.memory_bytes as f64 / f64::from(self.target.bytes_per_ns));
+        starved_ns * (1.0 - askers as f64 / most).max(0.0) + if is_crowded { crowded_ns } else { 0.0 }
     }
 }
