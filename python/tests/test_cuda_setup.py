@@ -110,7 +110,7 @@ def test_a_card_that_cannot_run_the_code_is_an_error(build, mocks, tmp_path):
     done = run(mocks, [build / "xlac", "cufft.mlir", "-o", "out.pjx"], MOCK_SM="70")
     assert "is sm_70, and xlac needs sm_75 or later" in done.stderr and "XLAC_DEVICE=cpu" in done.stderr
     # This needs more shared memory than the later card has.
-    model = lower_to(tmp_path / "attend.mlir", lambda x: jax.nn.softmax(x @ x.T) @ x, [2048, 128])
+    model = lower_to(tmp_path / "attend.mlir", lambda x: jax.nn.softmax(x @ x.T) @ jnp.sin(x), [2048, 128])
     done = run(mocks, [build / "xlac", "run", model, "--target", "sm_100", "--bench"], MOCK_SM="120")
     assert "is for sm_100, but this GPU is sm_120; compile it with --target sm_120" in done.stderr, done.stderr
 

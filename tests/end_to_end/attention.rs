@@ -157,6 +157,21 @@ fn projections_and_their_gradients_are_joined_unless_a_part_has_another_use() {
 }
 
 #[test]
+fn an_empty_row_adds_no_nan_to_the_gradients_of_queries_and_keys() {
+    let case = Case { reach: (2, 9), masked_score: "0xFF800000", ..CAUSAL };
+    // Autodiff divides by the sums before it multiplies by the exponentials.
+    let derived = "%left = stablehlo.divide %dp, %sums : <S>
+        %right = stablehlo.divide %means, %sums : <S>
+        %minus = stablehlo.negate %right : <S>
+        %dexp = stablehlo.add %left, %minus : <S>
+        %dscores = stablehlo.multiply %dexp, %exp";
+    let text = case.module("%dq, %dk", "<Q>, <K>");
+    let text = text.replace("%dscores = stablehlo.multiply %centred, %p", &derived.replace("<S>", "tensor<40x40xf32>"));
+    assert!(listing(&text, GPU_TARGET, Listing::Ir).contains("= log"));
+    agrees_with_kernels(&text, [3, 3]);
+}
+
+#[test]
 fn a_window_of_positions_needs_no_search() {
     let window = "%after = stablehlo.compare GE, %back, %near : (<I>, <I>) -> <B>
         %before = stablehlo.compare LT, %back, %far : (<I>, <I>) -> <B>

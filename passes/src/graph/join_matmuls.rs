@@ -1,4 +1,4 @@
-//! Makes one large matmul of several whose operands can be written side by side at no cost, as those of Q, K and V can:
+//! Makes one large matmul of several whose operands can be written side by side at little cost, as those of Q, K and V can:
 //!
 //! - `x·a` and `x·b` become slices of `x·[a b]`, if `a` and `b` are being converted anyway.
 //! - `p·a + q·b` becomes `[p q]·[a; b]`, if attentions write `p` and `q`. Their other users, the gradients of weights and

@@ -26,6 +26,7 @@ const SHORT_RUN_OF_FILLING_STEPS: Range<u64> = 0..280;
 const SHORT_RUN_OF_BATCHED_LOOPS: Range<u64> = 0..60;
 const SHORT_RUN_OF_RECURRENCES: Range<u64> = 0..4;
 const SHORT_RUN_OF_TILED_MATMULS: Range<u64> = 0..24;
+const SHORT_RUN_OF_ATTENTION: Range<u64> = 0..40;
 const SHORT_RUN_WITH_STACKS: Range<u64> = 0..32;
 const SHORT_RUN_ON_A_MESH: Range<u64> = 0..60;
 const SHORT_RUN_OF_DYNAMIC_SIZES: Range<u64> = 0..60;
@@ -69,6 +70,12 @@ fn steps_that_fill_the_device_agree() {
 fn tiled_matmuls_agree() {
     let generate = |seed| builder::generate_tiled_matmul(seed, if seed < FIRST_LARGE { 400_000 } else { 40_000_000 });
     check_seeds(seeds(SHORT_RUN_OF_TILED_MATMULS), generate, Some(gpu_if_chosen().unwrap_or(Stage::EmulatedGpu)));
+}
+
+#[test]
+fn attention_agrees() {
+    let stage = gpu_if_chosen().unwrap_or(Stage::EmulatedGpu);
+    check_seeds(seeds(SHORT_RUN_OF_ATTENTION), builder::generate_attention, Some(stage));
 }
 
 #[test]

@@ -22,15 +22,15 @@ impl Finder<'_> {
     fn normalized(&mut self, frame: &Frame, weight: Id) -> Option<Id> {
         let mut factors = self.terms.factors(weight).filter(|_| self.terms.dtype(weight) == F32)?;
         let found = |(place, factor): (usize, &Multiplier)| Some((place, self.shifted_exponential(factor.id())?));
-        let (place, exponential) = factors.iter().enumerate().find_map(found)?;
-        let power = factors.remove(place).id();
-        let maximum = self.terms.get(self.terms.get(power).operands()[0]).operands()[1];
+        let (place, exponential) =
+            factors.iter().enumerate().find_map(found).filter(|(_, found)| self.terms.dtype(found.score) == F32)?;
+        factors.remove(place);
         let inverse = match self.take_division(&exponential, &mut factors) {
             Some(inverse) => inverse,
             None => self.take_division_from_sum(frame, &exponential, &mut factors)?,
         };
-        let probability = self.probability(frame, exponential.score, maximum, inverse)?;
-        (self.terms.dtype(power) == F32).then(|| self.terms.multiplied(probability, &factors))
+        let probability = self.probability(frame, exponential.score, exponential.shift, inverse)?;
+        Some(self.terms.multiplied(probability, &factors))
     }
 
     /// Autodiff divides one term of a sum: `(x / sum + y) * k`. Without its division that is `x * k + y * k * sum`, whose second
@@ -54,7 +54,8 @@ impl Finder<'_> {
         let [scaled, offset] = [(leader, inner), (offset, constants)].map(|(x, by)| self.terms.multiplied(x, &by));
         let offset = self.terms.map(ScalarOp::Div, &[offset, inverse], F32);
         let offset = self.stored(frame, offset);
-        factors.push(Multiplier::Times(self.terms.map(ScalarOp::Add, &[scaled, offset], F32)));
+        // Gates stay last, since the offset of an empty row is NaN.
+        factors.insert(0, Multiplier::Times(self.terms.map(ScalarOp::Add, &[scaled, offset], F32)));
         Some(inverse)
     }
 

@@ -6,6 +6,7 @@ use xlac_ir::attention::{Attention, Index};
 use xlac_ir::graph::{Graph, Node, Op, Value};
 use xlac_ir::index::{Coords, Expr, IndexMap, Variable, delinearize};
 use xlac_ir::kernel::BufferId;
+use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{DType, TensorType};
 
 use crate::analysis::storage::{Sliced, owner, position, updated_in_place};
@@ -27,8 +28,8 @@ fn as_slice(graph: &Graph, operand: Value) -> Option<Sliced<'_>> {
     Sliced::of(graph, operand).or_else(|| {
         let (source, position) = position(graph, operand);
         let is_product = |value: Value| matches!(graph.definition(value).op, Op::Dot(_));
-        let is_stored =
-            is_product(source) || graph.definition(source).operands.first().copied().is_some_and(is_product);
+        let Node { op, operands, .. } = graph.definition(source);
+        let is_stored = is_product(source) || *op == Op::Map(ScalarOp::Add) && is_product(operands[0]);
         (is_stored && graph.ty(source).elements() > graph.ty(operand).elements()).then_some(Sliced {
             source,
             position,

@@ -14,6 +14,8 @@ use crate::analysis::operands::{as_plain_view, as_splat};
 #[derive(Clone, PartialEq)]
 pub struct Exponential {
     pub score: Id,
+    /// The maximum, as it is subtracted.
+    pub shift: Id,
     /// The reduction that gives the maxima, and each row's position in it.
     pub maximum: Value,
     pub position: Expr,
@@ -63,7 +65,7 @@ impl Finder<'_> {
     pub fn shifted_exponential(&self, id: Id) -> Option<Exponential> {
         let difference = self.terms.as_map(self.terms.as_map(id, ScalarOp::Exp)?[0], ScalarOp::Sub)?;
         let (maximum, position) = self.loaded(difference[1])?;
-        Some(Exponential { score: difference[0], maximum, position })
+        Some(Exponential { score: difference[0], shift: difference[1], maximum, position })
             .filter(|found| self.terms.has_product(found.score))
     }
 

@@ -8,6 +8,14 @@ use crate::generated::program::Value;
 /// The dimensions of a query, key or value, as `[batch, head, position, feature]`, in the order of its tensor.
 type Layout = [usize; 4];
 
+struct Softmax {
+    exponentials: Value,
+    total: Value,
+    probabilities: Value,
+    /// Where the scores were kept.
+    masks: Vec<Value>,
+}
+
 impl Builder {
     fn heads(&mut self, sizes: [i64; 4], layout: Layout, dtype: Scalar) -> Value {
         // Several heads may share one's keys and values.
@@ -46,12 +54,13 @@ impl Builder {
             let (op, number) = self.random.choose(&[("multiply", scale), ("divide", scale.recip())]);
             scores = self.scaled(op, &scores, number);
         }
+        let mut masks = Vec::new();
         for _ in 0..self.random.below(3) {
-            scores = self.adjust_scores(&scores);
+            scores = self.adjust_scores(&scores, &mut masks);
         }
         let along = if self.random.percent(92) { 3 } else { 2 };
-        let probabilities = self.shifted_softmax(&scores, along);
-        let mut weights = probabilities.clone();
+        let softmax = self.shifted_softmax(&scores, along, masks);
+        let mut weights = softmax.probabilities.clone();
         if self.random.percent(10) {
             let kept = self.small(&weights.shape, wide, 1.0);
             weights = self.rounded("multiply", &[&weights, &kept]);
@@ -60,7 +69,7 @@ impl Builder {
         let weights = self.rounded_to(&weights, dtype);
         let like = weights.clone();
         if self.random.percent(35) {
-            self.attention_gradient([&q, &k, &v], &probabilities, &weights, layout);
+            self.attention_gradient([&q, &k, &v], &softmax, &weights, layout);
         }
         let output = match self.random.percent(50) {
             true => self.dot([&weights, &v], &[(0, batch_dim), (1, head_dim)], &[(3, position)], &like),
@@ -79,8 +88,8 @@ impl Builder {
     }
 
     /// Adds some of the three gradients to the results.
-    fn attention_gradient(&mut self, [q, k, v]: [&Value; 3], softmax: &Value, weights: &Value, layout: Layout) {
-        let [batch, head, position, feature] = layout;
+    fn attention_gradient(&mut self, [q, k, v]: [&Value; 3], of: &Softmax, weights: &Value, layout: Layout) {
+        let ([batch, head, position, feature], softmax) = (layout, &of.probabilities);
         let mut shape = q.shape.clone();
         shape[feature] = v.shape[feature];
         // One that followed the values would make terms so large that 16 bits lose their difference.
@@ -88,10 +97,18 @@ impl Builder {
         let of_weights = self.dot([&seed, v], &[(batch, batch), (head, head)], &[(feature, feature)], softmax);
         let of_weights = self.scaled("multiply", &of_weights, 0.0625);
         let miss = self.random.below(12);
-        let both = self.rounded("multiply", &[if miss == 0 { softmax } else { &of_weights }, softmax]);
-        let mean = self.reduce_from_identity("add", &both, if miss == 1 { 2 } else { 3 });
-        let centred = self.rounded(if miss == 2 { "add" } else { "subtract" }, &[&of_weights, &mean]);
-        let of_scores = self.rounded("multiply", &[&centred, softmax]);
+        let mut of_scores = if softmax.dtype == F32 && miss >= 6 {
+            self.autodiff_of_softmax(of, &of_weights)
+        } else {
+            let both = self.rounded("multiply", &[if miss == 0 { softmax } else { &of_weights }, softmax]);
+            let mean = self.reduce_from_identity("add", &both, if miss == 1 { 2 } else { 3 });
+            let centred = self.rounded(if miss == 2 { "add" } else { "subtract" }, &[&of_weights, &mean]);
+            self.rounded("multiply", &[&centred, softmax])
+        };
+        for visible in &of.masks {
+            let zeros = self.splat(&of_scores, 0.0);
+            of_scores = self.select(visible, &of_scores, &zeros);
+        }
         let of_scores = self.rounded_to(&of_scores, v.dtype);
         let (is_joined, mut gradients) = (self.sliced && q.shape == v.shape && self.random.percent(80), Vec::new());
         for (left, along, right) in [(&of_scores, 3, k), (&of_scores, 2, q), (weights, 2, &seed)] {
@@ -113,8 +130,20 @@ impl Builder {
         self.program.results.extend(gradients);
     }
 
-    /// A mask, a bias or a cap. A mask may hide a whole row.
-    fn adjust_scores(&mut self, scores: &Value) -> Value {
+    /// The gradient of the scores as JAX derives it, from that `of_weights`.
+    fn autodiff_of_softmax(&mut self, Softmax { exponentials, total, .. }: &Softmax, of_weights: &Value) -> Value {
+        let (square, one) = (self.rounded("multiply", &[total, total]), self.splat(total, 1.0));
+        let inverse_square = self.rounded("divide", &[&one, &square]);
+        let scaled = self.rounded("multiply", &[of_weights, &inverse_square]);
+        let terms = self.rounded("multiply", &[&scaled, exponentials]);
+        let of_total = self.reduce_from_identity("add", &terms, 3);
+        let (of_total, direct) = (self.rounded("negate", &[&of_total]), self.rounded("divide", &[of_weights, total]));
+        let of_exponentials = self.rounded("add", &[&direct, &of_total]);
+        self.rounded("multiply", &[&of_exponentials, exponentials])
+    }
+
+    /// A mask, which is added to the `masks`, a bias or a cap. A mask may hide a whole row.
+    fn adjust_scores(&mut self, scores: &Value, masks: &mut Vec<Value>) -> Value {
         let along = self.random.choose(&[&[2, 3][..], &[0, 3], &[0, 1, 2, 3], &[1, 2, 3], &[2]]);
         let shape: Vec<_> = along.iter().map(|&dim| scores.shape[dim]).collect();
         let visible = match self.random.below(8) {
@@ -144,6 +173,7 @@ impl Builder {
             (1, F32) => self.splat(scores, -1e30),
             _ => self.negative_infinity(scores),
         };
+        masks.push(visible.clone());
         self.select(&visible, scores, &hidden)
     }
 
@@ -157,12 +187,12 @@ impl Builder {
     }
 
     /// As `jax.nn.softmax` writes it.
-    fn shifted_softmax(&mut self, scores: &Value, along: usize) -> Value {
+    fn shifted_softmax(&mut self, scores: &Value, along: usize, masks: Vec<Value>) -> Softmax {
         let largest = self.reduce_from_identity("maximum", scores, along);
         let shifted = self.rounded("subtract", &[scores, &largest]);
-        let weights = self.rounded("exponential", &[&shifted]);
-        let total = self.reduce_from_identity("add", &weights, along);
-        self.rounded("divide", &[&weights, &total])
+        let exponentials = self.rounded("exponential", &[&shifted]);
+        let total = self.reduce_from_identity("add", &exponentials, along);
+        Softmax { probabilities: self.rounded("divide", &[&exponentials, &total]), exponentials, total, masks }
     }
 
     fn reduce_from_identity(&mut self, op: &str, a: &Value, along: usize) -> Value {

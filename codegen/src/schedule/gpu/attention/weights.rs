@@ -1,7 +1,7 @@
 //! From the products of a step to its weights, in the registers of a thread.
 
 use xlac_ir::DType;
-use xlac_ir::attention::{Element, Formula, Term, TermId};
+use xlac_ir::attention::{Attention, Element, Formula, Term, TermId};
 use xlac_ir::index::Expr;
 use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
 use xlac_ir::scalar::ScalarOp;
@@ -13,7 +13,7 @@ use crate::schedule::common::attention::{Accuracy, Site, Values, float, scaled_e
 use crate::schedule::common::evaluate::{Indexing, lane, variable};
 use crate::schedule::gpu::mma::{QUAD, pair, rounded_pair};
 
-/// How far a score may exceed its row's base. Its exponential, of at most 256, suits any type of weights.
+/// How far a score may exceed its row's base. Its exponential is then below 256.
 const HEADROOM: f64 = 5.5;
 
 /// One of the two rows in which a thread has elements.
@@ -176,8 +176,12 @@ impl<'a> Step<'a> {
 
     /// Rescales the warp's sums to their rows' maxima, if one of those is well above its base. After the first steps that is rare.
     fn rebase_if_needed(&self, b: &mut Builder) {
+        // An f16 has no range to spare, if other factors multiply the exponential.
+        let Attention { dtype, formula, .. } = self.tiling.attention;
+        let is_bare = formula.weights.iter().all(|weight| formula.terms[weight.index()].0 == Term::Probability);
+        let headroom = float(b, if *dtype != DType::F16 || is_bare { HEADROOM } else { 0.0 });
         let [first, second] = self.rows.each_ref().map(|row| {
-            let (base, maximum, headroom) = (b.get(row.base), b.get(row.maximum), float(b, HEADROOM));
+            let (base, maximum) = (b.get(row.base), b.get(row.maximum));
             let limit = b.add(base, headroom);
             b.below(limit, maximum)
         });
