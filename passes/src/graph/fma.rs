@@ -37,9 +37,13 @@ fn products(graph: &Graph) -> Vec<bool> {
             let is_product = |operand: &Value| graph.dtype(*operand).is_float() && products[operand.index()];
             products[result.index()] = match node.op {
                 Op::Map(Mul) => true,
-                Op::Map(Neg | Abs | Convert | Select | Min | Max) | Op::View(_) | Op::Concatenate(_) => {
-                    node.operands.iter().any(is_product)
-                }
+                Op::Map(Neg | Abs | Convert | Select | Min | Max)
+                | Op::View(_)
+                | Op::Concatenate(_)
+                | Op::Sort { .. }
+                | Op::Collective(_)
+                | Op::Transfer(_) => node.operands.iter().any(is_product),
+                Op::Scatter(ref scatter) if scatter.combiner.is_none() => node.operands.iter().any(is_product),
                 Op::Barrier => is_product(&node.operands[number]),
                 _ => false,
             };
