@@ -139,6 +139,15 @@ impl Graph {
         counts
     }
 
+    /// For each value, the nodes that have it as an operand, once for each use.
+    pub fn users(&self) -> Vec<Vec<NodeId>> {
+        let mut users = vec![Vec::new(); self.values.len()];
+        for (id, node) in self.nodes.iter().enumerate() {
+            node.operands.iter().for_each(|operand| users[operand.index()].push(NodeId::new(id)));
+        }
+        users
+    }
+
     fn structure(&self) -> impl Iterator<Item = (&Op, &Values)> {
         self.nodes.iter().map(|node| (&node.op, &node.operands))
     }

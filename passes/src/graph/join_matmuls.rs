@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use xlac_ir::graph::{Dot, Graph, Node, Op, Value, Values};
+use xlac_ir::graph::{Dot, Graph, Node, NodeId, Op, Value, Values};
 use xlac_ir::index::axes_of;
 use xlac_ir::scalar::ScalarOp;
 use xlac_ir::{Dims, Target, TensorType};
@@ -31,11 +31,7 @@ pub fn join(graph: &Graph, target: &Target) -> Option<Graph> {
 
 fn join_here(graph: &Graph, target: &Target) -> Option<Graph> {
     graph.nodes().iter().find(|node| matches!(node.op, Op::Attention(_)))?;
-    let mut users = vec![Vec::new(); graph.value_count()];
-    for node in graph.nodes() {
-        node.operands.iter().for_each(|operand| users[operand.index()].push(node));
-    }
-    let (uses, min_rows) = (graph.use_counts(), ROWS_PER_CORE * i64::from(target.cores));
+    let (users, uses, min_rows) = (graph.users(), graph.use_counts(), ROWS_PER_CORE * i64::from(target.cores));
     let mut joiner = Joiner { graph, users, uses, min_rows, out: graph.clone(), replacements: FxHashMap::default() };
     joiner.products_of_one_operand();
     for node in graph.nodes().iter().filter(|node| node.op == Op::Map(ScalarOp::Add)) {
@@ -47,7 +43,7 @@ fn join_here(graph: &Graph, target: &Target) -> Option<Graph> {
 
 struct Joiner<'g> {
     graph: &'g Graph,
-    users: Vec<Vec<&'g Node>>,
+    users: Vec<Vec<NodeId>>,
     uses: Vec<u32>,
     min_rows: i64,
     /// The graph with new nodes at its end.
@@ -56,8 +52,12 @@ struct Joiner<'g> {
 }
 
 impl<'g> Joiner<'g> {
+    fn users(&self, value: Value) -> impl Iterator<Item = &'g Node> {
+        self.users[value.index()].iter().map(|&id| self.graph.node(id))
+    }
+
     fn only_user(&self, value: Value) -> Option<&'g Node> {
-        self.users[value.index()].first().copied().filter(|_| self.uses[value.index()] == 1)
+        self.users(value).next().filter(|_| self.uses[value.index()] == 1)
     }
 
     /// The dot of `node`, if its left operand has many rows and its right one is weights that are being converted.
@@ -177,12 +177,10 @@ impl<'g> Joiner<'g> {
     /// The users of the `dots`' left operands, in sets that do the same to each. With each set come the number of that operand,
     /// and where its `dim` is in the result. Nothing if some user is in no set.
     fn other_users(&self, dots: &[&'g Node], dim: usize) -> Option<Vec<(Vec<&'g Node>, usize, usize)>> {
-        let others = |dot: &'g Node| {
-            self.users[dot.operands[0].index()].iter().filter(move |&&user| user.results != dot.results)
-        };
+        let others = |dot: &'g Node| self.users(dot.operands[0]).filter(move |user| user.results != dot.results);
         let count = others(dots[0]).count();
         dots.iter().all(|dot| self.uses[dot.operands[0].index()] as usize == count + 1).then_some(())?;
-        let set = |&first: &&'g Node| {
+        let set = |first: &'g Node| {
             let operand = first.operands.iter().position(|&operand| operand == dots[0].operands[0])?;
             let twin = |&dot: &&'g Node| {
                 let mut operands = first.operands.clone();
@@ -191,7 +189,7 @@ impl<'g> Joiner<'g> {
                     (user.op == first.op && user.operands == operands)
                         && self.graph.dtype(user.results[0]) == self.graph.dtype(first.results[0])
                 };
-                others(dot).copied().find(is_twin)
+                others(dot).find(is_twin)
             };
             let along = result_dim(self.graph, first, operand, dim)?;
             Some((dots.iter().map(twin).collect::<Option<_>>()?, operand, along))

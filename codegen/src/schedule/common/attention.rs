@@ -129,12 +129,17 @@ impl Accuracy {
 
     /// Given a row's old and new maximum: what to take from its scores, and the factor for its earlier sums.
     pub fn rebase(self, b: &mut Builder, old: Reg, new: Reg) -> (Reg, Reg) {
-        let (lowest, zero) = (float(b, f64::NEG_INFINITY), float(b, 0.0));
-        let empty = b.equal(new, lowest);
-        let base = b.select(empty, zero, new);
+        let base = zero_if_empty(b, new);
         let fall = b.sub(old, base);
         (base, self.exp(b, fall))
     }
+}
+
+/// What to take from the scores of a row with this `maximum`. Taking minus infinity from an empty row's would give NaN.
+pub fn zero_if_empty(b: &mut Builder, maximum: Reg) -> Reg {
+    let (lowest, zero) = (float(b, f64::NEG_INFINITY), float(b, 0.0));
+    let is_empty = b.equal(maximum, lowest);
+    b.select(is_empty, zero, maximum)
 }
 
 /// Carries one level of a row's sums. Each level is scaled by the maximum that the row had when it was last written.

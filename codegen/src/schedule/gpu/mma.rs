@@ -55,6 +55,12 @@ pub fn warpgroup(b: &mut Builder) -> Expr {
     variable(b.shuffled(Shuffle::From, warpgroup, 0), ceil_div(threads, WARPGROUP_THREADS))
 }
 
+/// Whether a `condition` holds for any thread of the warp.
+pub fn any_in_warp(b: &mut Builder, condition: Reg) -> Reg {
+    let ballot = b.inst(Inst::Ballot(condition), Type::scalar(DType::U32));
+    b.unequal(ballot, 0)
+}
+
 /// The row and first column, in the block's matrix, of the thread's pair of this `number`.
 pub fn pair_position(b: &mut Builder, number: i64) -> (Expr, Expr) {
     let thread = variable(b.thread_id(), b.program.threads.into());

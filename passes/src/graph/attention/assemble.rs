@@ -191,6 +191,12 @@ impl Finder<'_> {
         Some((*reciprocal, position))
     }
 
+    /// Computes a term over its own axes. Gives the tensor, and where a point of the frame is in it.
+    pub fn materialize(&mut self, frame: &Frame, id: Id) -> (Value, Expr) {
+        let space = Space::new(frame, self.terms.axes(id));
+        (self.tensor(&space, id), space.position(space.dims.len()))
+    }
+
     /// Computes a term at every point of a `space` that has all its axes.
     pub fn tensor(&mut self, space: &Space, root: Id) -> Value {
         let mut values = FxHashMap::<Id, Value>::default();

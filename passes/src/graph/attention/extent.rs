@@ -21,8 +21,7 @@ impl Finder<'_> {
         let count = self.terms.map(ScalarOp::Sub, &[end, first], DType::I32);
         [(first, length), (end, zero), (count, zero)].map(|(kept, empty)| {
             let term = self.terms.map(ScalarOp::Select, &[is_kept, kept, empty], DType::I32);
-            let space = Space::new(frame, self.terms.axes(term));
-            (self.tensor(&space, term), space.position(space.dims.len()))
+            self.materialize(frame, term)
         })
     }
 

@@ -4,11 +4,9 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use xlac_ir::DType::F32;
-use xlac_ir::index::linearize;
 use xlac_ir::scalar::ScalarOp;
 
 use super::Finder;
-use super::assemble::Space;
 use super::lift::Frame;
 use super::softmax::Exponential;
 use super::terms::{Id, Multiplier, Term};
@@ -93,9 +91,8 @@ impl Finder<'_> {
         if let Some(&known) = self.stored.get(&id) {
             return known;
         }
-        let space = Space::new(frame, self.terms.axes(id));
-        let tensor = self.tensor(&space, id);
-        let load = self.terms.push(Term::Load(tensor, linearize(&space.outward, &space.dims)), F32);
+        let (tensor, position) = self.materialize(frame, id);
+        let load = self.terms.push(Term::Load(tensor, position), F32);
         self.stored.insert(id, load);
         load
     }

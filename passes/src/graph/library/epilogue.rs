@@ -91,12 +91,9 @@ struct Finder<'a> {
 
 impl<'a> Finder<'a> {
     fn new(graph: &'a Graph) -> Self {
-        let (mut users, mut results) = (vec![Vec::new(); graph.value_count()], vec![false; graph.value_count()]);
-        for (id, node) in graph.nodes().iter().enumerate() {
-            node.operands.iter().for_each(|operand| users[operand.index()].push(NodeId::new(id)));
-        }
+        let mut results = vec![false; graph.value_count()];
         graph.results.iter().for_each(|result| results[result.index()] = true);
-        Self { graph, users, results, reached: FxHashSet::default() }
+        Self { graph, users: graph.users(), results, reached: FxHashSet::default() }
     }
 
     /// For each matmul, its longest chain that ends in a value which is stored anyway, by that value. Work that feeds

@@ -6,7 +6,7 @@
 use xlac_ir::index::{Expr, Guard};
 use xlac_ir::lir::matrix::Matrix;
 use xlac_ir::lir::pipeline::Pipeline;
-use xlac_ir::lir::{Builder, Inst, Reg, Stmt, Type};
+use xlac_ir::lir::{Builder, Reg, Stmt};
 use xlac_ir::{DType, Target};
 
 use super::memory::Memory;
@@ -17,7 +17,7 @@ use crate::schedule::common::arithmetic::Arithmetic;
 use crate::schedule::common::attention::Site;
 use crate::schedule::common::evaluate::{Indexing, Place, thread, variable};
 use crate::schedule::common::phase::Phase;
-use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS};
+use crate::schedule::gpu::mma::{WARP, WARPGROUP_ROWS, any_in_warp};
 use crate::schedule::gpu::queue::emit;
 
 pub fn phase<'a>(tiling: Tiling<'a>, target: &Target) -> Phase<'a> {
@@ -89,8 +89,7 @@ impl Block<'_> {
         b.stmt(Stmt::Barrier);
         let vote = votes.load(b, &thread.modulo(warps), &Guard::default(), 1);
         let needs = b.unequal(vote, 0);
-        let ballot = b.inst(Inst::Ballot(needs), Type::scalar(DType::U32));
-        b.unequal(ballot, 0)
+        any_in_warp(b, needs)
     }
 
     /// If the warpgroup has its `own` part of the `steps`, it only copies in the others.

@@ -91,9 +91,8 @@ impl<'a> Warpgroup<'a> {
     /// The levels of the cascade for the thread's two rows. The lowest is the accumulators, and the others start empty.
     fn levels(&self, b: &mut Builder, count: usize) -> Vec<[Level; 2]> {
         let lowest = [0, 1].map(|half| {
-            let outputs = self.sums.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
-            let sums = outputs.map(|(_, &var)| var).chain([self.rows[half].sum]).collect();
-            Level { maximum: self.rows[half].base, sums }
+            let row = &self.rows[half];
+            Level { maximum: row.base, sums: row.sums(&self.sums, half) }
         });
         let upper: Vec<_> = (1..count).map(|_| lowest.each_ref().map(|row| Level::empty(b, row.sums.len()))).collect();
         [lowest].into_iter().chain(upper).collect()

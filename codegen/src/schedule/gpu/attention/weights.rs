@@ -3,15 +3,15 @@
 use xlac_ir::DType;
 use xlac_ir::attention::{Attention, Element, Formula, Term, TermId};
 use xlac_ir::index::Expr;
-use xlac_ir::lir::{Builder, Inst, Reg, Type, Var};
+use xlac_ir::lir::{Builder, Reg, Var};
 use xlac_ir::scalar::ScalarOp;
 
 use super::memory::Memory;
 use super::tiling::Tiling;
 use crate::schedule::common::arithmetic::Arithmetic;
-use crate::schedule::common::attention::{Accuracy, Site, Values, float, scaled_exp, scaled_product};
+use crate::schedule::common::attention::{Accuracy, Site, Values, float, scaled_exp, scaled_product, zero_if_empty};
 use crate::schedule::common::evaluate::{Indexing, lane, variable};
-use crate::schedule::gpu::mma::{QUAD, pair, rounded_pair};
+use crate::schedule::gpu::mma::{QUAD, any_in_warp, pair, rounded_pair};
 
 /// How far a score may exceed its row's base. Its exponential is then below 256.
 const HEADROOM: f64 = 5.5;
@@ -35,6 +35,12 @@ impl<'a> Row<'a> {
             attention.loads().into_iter().filter(|(at, _)| !at.offset.uses_axis(attention.column_axis() as u32));
         let (loaded, zero) = (of_row.map(|(at, _)| (at, site.load(b, at))).collect(), float(b, 0.0));
         Self { site, loaded, base: b.var(zero), maximum: b.var(zero), sum: b.var(zero) }
+    }
+
+    /// All that is scaled by its base: its `half` of the thread's `accumulators`, and its sum.
+    pub fn sums(&self, accumulators: &[Vec<Var>], half: usize) -> Vec<Var> {
+        let own = accumulators.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
+        own.map(|(_, &var)| var).chain([self.sum]).collect()
     }
 
     /// The greatest score so far, and the factor that makes it the base of the sums. The whole warp takes part.
@@ -133,7 +139,7 @@ impl<'a> Step<'a> {
     /// Brings the rows' statistics up to date, and gives each of the `pairs` its exponential. If the `score` is a `scaled`
     /// product, the scale is folded into the multiplication that `exp` needs anyway.
     fn softmax(&self, b: &mut Builder, scaled: Option<(usize, f64)>, score: TermId, pairs: &mut [Values], whole: bool) {
-        let (lowest, zero) = (float(b, f64::NEG_INFINITY), float(b, 0.0));
+        let lowest = float(b, f64::NEG_INFINITY);
         let score_of = |values: &mut Values| match scaled {
             Some((number, _)) => values.products[number],
             None => {
@@ -155,8 +161,7 @@ impl<'a> Step<'a> {
 
         let bases = self.rows.each_ref().map(|row| {
             let base = b.get(row.base);
-            let is_empty = b.equal(base, lowest);
-            b.select(is_empty, zero, base)
+            zero_if_empty(b, base)
         });
         let exponential = |(number, &score): (usize, &Reg)| match scaled {
             Some((_, factor)) => scaled_exp(b, (score, factor), (bases[number % 2], 1.0)),
@@ -186,13 +191,11 @@ impl<'a> Step<'a> {
             b.below(limit, maximum)
         });
         let either = b.or(first, second);
-        let ballot = b.inst(Inst::Ballot(either), Type::scalar(DType::U32));
-        let is_needed = b.unequal(ballot, 0);
+        let is_needed = any_in_warp(b, either);
         b.when(is_needed, |b| {
             for (half, row) in self.rows.iter().enumerate() {
                 let (maximum, factor) = row.maximum_and_factor(b);
-                let outputs = self.sums.iter().flatten().enumerate().filter(|(number, _)| number / 2 % 2 == half);
-                for sum in outputs.map(|(_, &var)| var).chain([row.sum]) {
+                for sum in row.sums(self.sums, half) {
                     let earlier = b.get(sum);
                     let rescaled = b.mul(earlier, factor);
                     b.set(sum, rescaled);
